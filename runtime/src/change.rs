@@ -1,0 +1,168 @@
+//! What an input document does to its source, and how a table's changes are written.
+
+use std::borrow::Cow;
+
+use serde_json::Value;
+
+use crate::clock::{self, Clock};
+use crate::error::Error;
+use crate::json::{self, text};
+use crate::reduce::Reduction;
+use crate::schema::{Schema, Violation};
+use crate::spec::{Collection, Kind};
+
+pub const META: &[u8] = b"\"_meta\"";
+pub const OP: &[u8] = b"\"op\"";
+pub const BEFORE: &[u8] = b"\"before\"";
+
+/// A valid input document.
+pub struct Admitted {
+    pub effect: Effect,
+    pub clock: Option<Clock>,
+    pub published_at: Option<Clock>,
+}
+
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub enum Effect {
+    /// Adds a fact to a log.
+    Append,
+    /// Creates or updates a row, after removing the one it had under another key.
+    Upsert {
+        moved_from: Option<Vec<u8>>,
+    },
+    Delete,
+    /// Removes the row that an upsert moved away from. It is not itself a document.
+    Vacate,
+}
+
+/// Why an input line is not used.
+#[derive(Debug)]
+pub enum Refusal {
+    /// The line is at fault, so `--rejects` can take it.
+    Invalid(String),
+    /// The catalog is.
+    Fatal(Error),
+}
+
+pub fn is_acknowledgement(document: &Value) -> bool {
+    document["_meta"]["ack"] == true
+}
+
+impl Collection {
+    /// Checks a document of this source.
+    pub fn admit(&self, document: &Value) -> Result<Admitted, Refusal> {
+        let invalid = |violation| {
+            Refusal::Invalid(format!("invalid document for `{}`: {violation}", self.name))
+        };
+        if !document.is_object() {
+            return Err(invalid(Violation::new("is not a JSON object")));
+        }
+        let op = document["_meta"]["op"].as_str();
+        let effect = match (self.kind, op) {
+            (Kind::Log, Some("u" | "d")) if self.log_by_default => {
+                return Err(Refusal::Fatal(self.unexpected_change()));
+            }
+            (Kind::Log, _) => Effect::Append,
+            (Kind::Table, Some("d")) => Effect::Delete,
+            (Kind::Table, _) => Effect::Upsert { moved_from: self.former_key(document) },
+        };
+        let field = if effect == Effect::Delete {
+            self.validate_key(document).map_err(invalid)?;
+            self.clock_field(document).unwrap_or_default()
+        } else {
+            self.read_schema.validate(document).map_err(invalid)?;
+            self.clock_field(document).map_err(invalid)?
+        };
+        let published_at = self.needs_clock.then(|| clock::published_at(document)).flatten();
+        Ok(Admitted { effect, clock: field.or(published_at), published_at })
+    }
+
+    fn unexpected_change(&self) -> Error {
+        let name = &self.name;
+        let key = if self.key.is_empty() { "\nkey = [\"/<field>\"]" } else { "" };
+        Error::new(format!("this updates or deletes a row, but `{name}` is read as a log")).hint(format!(
+            "add to flowc.toml, with \"log\" instead if every change is a fact:\n[sources.{name:?}]\nkind = \"table\"{key}"
+        ))
+    }
+
+    fn former_key(&self, document: &Value) -> Option<Vec<u8>> {
+        let before = &document["_meta"]["before"];
+        self.key.iter().all(|part| part.field.pointer.get(before).is_some()).then_some(())?;
+        Some(self.key_of(before)).filter(|key| *key != self.key_of(document))
+    }
+
+    fn validate_key(&self, document: &Value) -> Result<(), Violation> {
+        for part in &self.key {
+            let (schema, pointer) = (&self.read_schema, &part.field.pointer);
+            let here = |reason| Violation { at: pointer.clone(), reason };
+            let Some(value) = pointer.get(document) else {
+                if part.required {
+                    return Err(here("is required, but missing".into()));
+                }
+                continue;
+            };
+            for node in pointer
+                .0
+                .iter()
+                .fold(vec![Schema::ROOT], |nodes, token| schema.child_nodes(&nodes, token))
+            {
+                schema.validate_at(node, value).map_err(|violation| here(violation.reason))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Reduces an admitted document into a row. Gives the row as lambdas see it, unless it is gone.
+    pub fn update_row(
+        &self,
+        row: &mut Reduction,
+        document: &Value,
+    ) -> Result<Option<Value>, Error> {
+        let mut update = || {
+            row.push(document, &self.read_schema.validate(document)?)?;
+            (!row.is_deleted()).then(|| row.to_value().map(as_live_row)).transpose()
+        };
+        update().map_err(|violation| {
+            Error::new(format!("cannot update the row of `{}`: {violation}", self.name))
+        })
+    }
+
+    /// The line that takes a reader of `--changes` from one state of a key to the next, if any.
+    pub fn change<'a>(
+        &self,
+        key: &[u8],
+        before: Option<&[u8]>,
+        after: Option<&'a [u8]>,
+    ) -> Option<Cow<'a, [u8]>> {
+        match after {
+            _ if before == after => None,
+            Some(after) if self.kind == Kind::Log => Some(after.into()),
+            Some(after) => Some(with_op(after, if before.is_some() { b"\"u\"" } else { b"\"c\"" })),
+            None => {
+                Some(with_op(&json::to_text(&self.key_document(key)), b"\"d\"").into_owned().into())
+            }
+        }
+    }
+}
+
+/// A source row as lambdas see it: just created, and with no past.
+pub fn as_live_row(mut document: Value) -> Value {
+    if let Some(Value::Object(meta)) = document.get_mut("_meta") {
+        meta.insert("op".into(), "c".into());
+        meta.remove("before");
+    }
+    document
+}
+
+fn with_op<'a>(document: &'a [u8], op: &[u8]) -> Cow<'a, [u8]> {
+    let meta = text::member(document, META).filter(|meta| meta[0] == b'{').unwrap_or(b"{}");
+    if text::member(meta, OP) == Some(op) {
+        return document.into();
+    }
+    text::splice(document, &[META], &[Some(&text::splice(meta, &[OP], &[Some(op)]))]).into()
+}
+
+/// Whether a derived table drops this canonical document.
+pub fn is_deletion(document: &[u8]) -> bool {
+    text::member(document, META).and_then(|meta| text::member(meta, OP)) == Some(b"\"d\"")
+}

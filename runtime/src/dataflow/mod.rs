@@ -1,0 +1,101 @@
+//! The operators of a compiled pipeline.
+//!
+//! Every collection holds one type, [`Row`], so the operators are compiled once, here. A pipeline
+//! supplies its readers, its [`Program`]s and the calls on [`Flow`] that wire them together.
+//!
+//! Invariant: workers move from commit to commit together, so only one time is ever in flight.
+
+mod driver;
+mod faults;
+mod group;
+mod history;
+mod operator;
+mod pick;
+mod program;
+mod reader;
+mod row;
+mod sink;
+mod table;
+mod timing;
+mod turns;
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use differential_dataflow::{AsCollection, VecCollection};
+use timely::dataflow::{ProbeHandle, Scope};
+
+pub use driver::{Compiled, execute, main};
+pub use group::{DocumentReducer, Reduce, Reducer};
+pub use mimalloc::MiMalloc as Allocator;
+pub use program::{Emitted, Keep, Program, Site};
+pub use reader::{Merge, Source};
+pub use row::Row;
+
+use crate::run::Run;
+use crate::spec::CollectionId;
+use faults::Faults;
+
+/// The number of a commit.
+type Time = u64;
+
+/// A collection of rows that changes from commit to commit.
+#[derive(Clone)]
+pub struct Rows<'s>(VecCollection<'s, Time, Row>);
+
+/// One worker's dataflow, while it is being built.
+pub struct Flow<'s> {
+    scope: Scope<'s, Time>,
+    run: Arc<Run>,
+    faults: Faults,
+    probe: ProbeHandle<Time>,
+    /// Whether the commit in hand is the last.
+    ending: Rc<Cell<bool>>,
+    /// The live rows and the history of each source.
+    sources: Vec<(CollectionId, [Rows<'s>; 2])>,
+    sinks: Vec<sink::Sink>,
+}
+
+impl<'s> Flow<'s> {
+    /// Whether this run computes collection `id`.
+    pub fn needs(&self, id: CollectionId) -> bool {
+        self.run.selection.needed[id]
+    }
+
+    /// The live rows of a source table.
+    pub fn rows(&self, id: CollectionId) -> Rows<'s> {
+        self.source(id, 0)
+    }
+
+    /// Every document of a source.
+    pub fn documents(&self, id: CollectionId) -> Rows<'s> {
+        self.source(id, 1)
+    }
+
+    fn source(&self, id: CollectionId, output: usize) -> Rows<'s> {
+        let source = self.sources.iter().find(|(source, _)| *source == id);
+        source.map_or_else(|| self.concat(&[]), |(_, outputs)| outputs[output].clone())
+    }
+
+    /// All the rows of `inputs`. State: none.
+    pub fn concat(&self, inputs: &[&Rows<'s>]) -> Rows<'s> {
+        use timely::dataflow::operators::Concatenate;
+        Rows(self.scope.concatenate(inputs.iter().map(|rows| rows.0.inner.clone())).as_collection())
+    }
+}
+
+/// What generated code imports.
+pub mod prelude {
+    pub use std::cmp::Ordering;
+
+    pub use super::*;
+    pub use crate::json::Scanner;
+    pub use crate::schema::{Format, Schema, Types};
+    pub use crate::spec::Coercion;
+    pub use crate::sql::document::{self, Part};
+    pub use crate::sql::{
+        self, Accumulator, Affinity, Aggregate, Collation, Context, Failure, Outcome, Rules,
+        SortKey, Value, functions,
+    };
+}

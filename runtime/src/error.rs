@@ -1,0 +1,96 @@
+//! The one error type of a run.
+
+use std::fmt;
+use std::io;
+use std::process::ExitCode;
+
+/// Why a run stopped.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Error {
+    /// A fault in the catalog, the data or the machine.
+    Fault {
+        /// Where and why.
+        message: String,
+        /// What to do about it.
+        hint: Option<String>,
+    },
+    /// Whoever was reading the output has gone, as `head` does.
+    OutputClosed,
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    pub fn new(message: impl Into<String>) -> Self {
+        Error::Fault { message: message.into(), hint: None }
+    }
+
+    #[must_use]
+    pub fn hint(self, hint: impl Into<String>) -> Self {
+        match self {
+            Error::Fault { message, .. } => Error::Fault { message, hint: Some(hint.into()) },
+            closed @ Error::OutputClosed => closed,
+        }
+    }
+
+    /// Puts the place of the fault before its message.
+    #[must_use]
+    pub fn at(self, place: impl fmt::Display) -> Self {
+        match self {
+            Error::Fault { message, hint } => {
+                Error::Fault { message: format!("{place}: {message}"), hint }
+            }
+            closed @ Error::OutputClosed => closed,
+        }
+    }
+
+    /// A failed `action`, such as "read `x`".
+    pub fn io(action: impl fmt::Display, cause: &io::Error) -> Self {
+        match cause.kind() {
+            io::ErrorKind::BrokenPipe => Error::OutputClosed,
+            _ => Error::new(format!("cannot {action}: {cause}")),
+        }
+    }
+
+    /// Tells the user, and gives the exit status.
+    pub fn report(&self) -> ExitCode {
+        match self {
+            Error::OutputClosed => ExitCode::SUCCESS,
+            Error::Fault { hint, .. } => {
+                tell(format_args!("error: {self}"));
+                if let Some(hint) = hint {
+                    tell(format_args!("  help: {}", hint.replace('\n', "\n        ")));
+                }
+                ExitCode::FAILURE
+            }
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Error::Fault { message, .. } => f.write_str(message),
+            Error::OutputClosed => f.write_str("the output was closed"),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Writes a line to standard error. Unlike `eprintln!`, it survives a closed pipe.
+pub fn tell(line: impl fmt::Display) {
+    use io::Write;
+    let _ = writeln!(io::stderr().lock(), "{line}");
+}
+
+/// Shortens a user's value to what fits in a message.
+pub fn excerpt(value: impl fmt::Display) -> String {
+    const LIMIT: usize = 120;
+    let mut text = value.to_string();
+    if text.len() > LIMIT {
+        text.truncate(text.floor_char_boundary(LIMIT));
+        text.push('…');
+    }
+    text
+}

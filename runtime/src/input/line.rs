@@ -1,0 +1,55 @@
+//! Reads a line in the plainest way. This decides what any line means; faster readers only agree.
+
+use serde_json::Value;
+
+use super::Origin;
+use crate::change::{self, Admitted, Refusal};
+use crate::run::Run;
+use crate::spec::CollectionId;
+
+pub enum Parsed {
+    Document {
+        source: CollectionId,
+        document: Value,
+        admitted: Admitted,
+    },
+    /// An acknowledgement, or a document that this run has no use for.
+    Ignored,
+    /// A document of a collection that the catalog does not take as input.
+    Unknown(String),
+}
+
+pub fn parse_line(run: &Run, origin: Origin, line: &[u8]) -> Result<Parsed, Refusal> {
+    let (source, document) = match run.files.collection(origin) {
+        Some(source) => (source, serde_json::from_slice(line).map_err(|error| malformed(&error))?),
+        None => {
+            let (name, document): (String, Value) =
+                serde_json::from_slice(line).map_err(|error| {
+                    let misshapen = serde_json::from_slice::<serde::de::IgnoredAny>(line).is_ok()
+                        && (error.is_data() || error.to_string().starts_with("trailing"));
+                    match misshapen {
+                        true => Refusal::Invalid(
+                            r#"a fixture line is ["collection", {document}] or {"commit": true}"#
+                                .into(),
+                        ),
+                        false => malformed(&error),
+                    }
+                })?;
+            match run.pipeline.find(&name).filter(|id| run.collection(*id).derivation.is_none()) {
+                Some(source) => (source, document),
+                None => return Ok(Parsed::Unknown(name)),
+            }
+        }
+    };
+    if !run.selection.needed[source] || change::is_acknowledgement(&document) {
+        return Ok(Parsed::Ignored);
+    }
+    let admitted = run.collection(source).admit(&document)?;
+    Ok(Parsed::Document { source, document, admitted })
+}
+
+fn malformed(error: &serde_json::Error) -> Refusal {
+    let message = error.to_string();
+    let cause = message.split(" at line ").next().unwrap_or_default();
+    Refusal::Invalid(format!("malformed JSON at column {}: {cause}", error.column()))
+}

@@ -1,0 +1,97 @@
+//! Input: files cut into chunks of lines and commits, and lines read as documents.
+
+mod feed;
+mod file;
+mod line;
+mod rejects;
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+pub use feed::{Chunk, Feed, Step};
+pub use line::{Parsed, parse_line};
+pub use rejects::{Discards, Rejected};
+
+use crate::error::{Error, Result};
+use crate::run::InputFlags;
+use crate::spec::{CollectionId, Pipeline};
+
+/// A line of an input file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Origin(pub i64);
+
+impl Origin {
+    const LINE_BITS: u32 = 44;
+
+    fn new(file: usize, line: u64) -> Self {
+        Origin((file as i64) << Origin::LINE_BITS | line as i64)
+    }
+
+    pub fn file(self) -> usize {
+        (self.0 >> Origin::LINE_BITS) as usize
+    }
+
+    pub fn line(self) -> i64 {
+        self.0 & ((1 << Origin::LINE_BITS) - 1)
+    }
+}
+
+/// The input files of a run, each with the collection it holds unless it is a fixture.
+pub struct Files(Vec<(PathBuf, Option<CollectionId>)>);
+
+impl Files {
+    pub fn new(pipeline: &Pipeline, flags: &InputFlags) -> Result<Self> {
+        let mut files = Vec::from_iter(flags.fixture.clone().map(|path| (path, None)));
+        for (name, path) in &flags.input {
+            let source =
+                pipeline.find(name).filter(|id| pipeline.collections[*id].derivation.is_none());
+            let id = source.ok_or_else(|| {
+                let sources = pipeline.collections.iter().filter(|c| c.derivation.is_none());
+                let names: Vec<_> = sources.map(|source| source.name.as_str()).collect();
+                Error::new(format!("`{name}` is not a source of this catalog"))
+                    .hint(format!("--input takes one of: {}", names.join(", ")))
+            })?;
+            files.push((path.clone(), Some(id)));
+        }
+        if files.iter().filter(|(path, _)| is_stdin(path)).count() > 1 {
+            return Err(Error::new("only one input can be standard input"));
+        }
+        Ok(Files(files))
+    }
+
+    /// The collection whose documents `origin`'s file holds, unless each line names its own.
+    #[inline]
+    pub fn collection(&self, origin: Origin) -> Option<CollectionId> {
+        self.0[origin.file()].1
+    }
+
+    pub fn name(&self, origin: Origin) -> String {
+        name(&self.0[origin.file()].0)
+    }
+
+    pub fn describe(&self, origin: Origin) -> String {
+        format!("{}:{}", self.name(origin), origin.line())
+    }
+
+    /// Refuses to let an output overwrite an input.
+    pub fn protect(&self, output: &Path) -> Result<()> {
+        let Ok(target) = output.canonicalize() else { return Ok(()) };
+        if self.0.iter().any(|(input, _)| input.canonicalize().is_ok_and(|input| input == target)) {
+            return Err(Error::new(format!(
+                "`{}` is both an input and an output",
+                output.display()
+            ))
+            .hint("write the output somewhere else"));
+        }
+        Ok(())
+    }
+}
+
+pub fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+fn name(path: &Path) -> String {
+    if is_stdin(path) { "<stdin>".into() } else { path.display().to_string() }
+}

@@ -1,0 +1,130 @@
+//! A table derivation by its definition: an empty database, and all present input in order.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+
+use foldhash::HashMap;
+use serde_json::Value;
+
+use super::contents::{Contents, Key, Row};
+use crate::clock::Clock;
+use crate::error::{Error, Result};
+use crate::lambda::Database;
+use crate::reduce::Reduction;
+use crate::run::{Identity, Run};
+use crate::spec::{CollectionId, Transform};
+use crate::{arrival, json};
+
+struct Read<'c> {
+    transform: usize,
+    document: Document<'c>,
+    identity: Identity,
+    arrival: &'c [u8],
+    clock: Option<Clock>,
+}
+
+enum Document<'c> {
+    Text(&'c [u8]),
+    Tree(&'c Value),
+}
+
+impl Read<'_> {
+    fn document(&self) -> Cow<'_, Value> {
+        match self.document {
+            Document::Text(text) => Cow::Owned(json::to_value(text)),
+            Document::Tree(tree) => Cow::Borrowed(tree),
+        }
+    }
+
+    fn time(&self, transforms: &[Transform]) -> Option<Clock> {
+        self.clock.map(|clock| clock.saturating_add(transforms[self.transform].delay))
+    }
+}
+
+pub fn backfill(run: &Run, id: CollectionId, contents: &[Contents]) -> Result<HashMap<Key, Row>> {
+    let (collection, derivation) = (run.collection(id), run.derivation(id));
+    let reads = ordered_reads(run, id, contents)?;
+    let mut database = Database::new(derivation)?;
+    // Each key's reduction, and the read that first published it.
+    let mut groups: HashMap<Key, (Reduction, &Read)> = HashMap::default();
+    for read in &reads {
+        let at_read = |error: Error| error.at(run.at_read(id, read.transform, &read.identity));
+        for published in
+            database.run(derivation, read.transform, &read.document()).map_err(at_read)?
+        {
+            let document = collection.accept(published.document).map_err(at_read)?;
+            let key = collection.key_of(&document);
+            match groups.get_mut(&key[..]) {
+                Some((reduction, _)) => collection
+                    .reduce(reduction, &document)
+                    .map_err(|e| e.at(collection.at_key(&key)))?,
+                None => drop(
+                    groups.insert(key.into(), (Reduction::new(json::to_text(&document)), read)),
+                ),
+            }
+        }
+    }
+
+    let mut rows = HashMap::default();
+    let checks_on_read = run.checks_on_read(id);
+    for (key, (reduction, first)) in groups {
+        let at_key = |error: Error| error.at(collection.at_key(&key));
+        let Some(document) = collection.result(&reduction).map_err(at_key)? else { continue };
+        if checks_on_read {
+            collection.check_readable(&json::to_value(&document)).map_err(at_key)?;
+        }
+        let (arrival, clock) =
+            (arrival::of_row(first.arrival, &key), first.time(&derivation.transforms));
+        rows.insert(key, Row { document: document.into(), arrival, clock });
+    }
+    Ok(rows)
+}
+
+fn ordered_reads<'c>(
+    run: &Run,
+    id: CollectionId,
+    contents: &'c [Contents],
+) -> Result<Vec<Read<'c>>> {
+    let collection = run.collection(id);
+    let transforms = collection.transforms();
+    let mut reads = Vec::new();
+    for (transform, spec) in transforms.iter().enumerate() {
+        let source = &contents[spec.source];
+        if spec.reads_rows {
+            reads.extend(source.rows.iter().map(|(key, row)| Read {
+                transform,
+                document: Document::Text(&row.document),
+                identity: Identity::Key(key.clone()),
+                arrival: &row.arrival,
+                clock: row.clock,
+            }));
+        } else {
+            reads.extend(source.history.iter().map(|entry| Read {
+                transform,
+                document: Document::Tree(&entry.document),
+                identity: entry.identity.clone(),
+                arrival: &entry.arrival,
+                clock: entry.clock,
+            }));
+        }
+    }
+    reads.retain(|read| {
+        let selector = &transforms[read.transform].selector;
+        selector.is_empty() || selector.selects(&read.document(), read.clock)
+    });
+
+    let by_clock = collection.has_delay();
+    reads.sort_by_key(|read| {
+        let transform = &transforms[read.transform];
+        let time = by_clock.then(|| (read.time(transforms), Reverse(transform.delay)));
+        (Reverse(transform.priority), !transform.loader, time, read.arrival, read.transform)
+    });
+
+    let is_delayed = |read: &Read| transforms[read.transform].delay > 0;
+    if let Some(read) = reads.iter().find(|read| is_delayed(read) && read.clock.is_none()) {
+        return Err(run.missing_clock(id, read.transform, &read.identity));
+    }
+    let now = reads.iter().map(|read| read.clock).max().flatten().max(run.flags.input.now);
+    reads.retain(|read| !is_delayed(read) || read.time(transforms) <= now);
+    Ok(reads)
+}

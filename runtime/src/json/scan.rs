@@ -1,0 +1,285 @@
+//! Checks that text is canonical JSON, in one pass.
+//!
+//! Generated readers drive the scanner member by member. Every method gives `None` for anything
+//! but canonical text of the expected form; the caller then takes a slower path, which decides
+//! whether the input is wrong or merely unusual.
+
+use std::cmp::Ordering;
+
+use wide::i8x16;
+
+use super::text;
+use crate::schema::Types;
+
+/// Below `serde_json`'s limit of 128, so that it alone decides what is too deep.
+pub(super) const MAX_DEPTH: usize = 100;
+
+pub struct Scanner<'a> {
+    text: &'a [u8],
+    at: usize,
+    depth: usize,
+}
+
+impl<'a> Scanner<'a> {
+    #[inline]
+    pub fn new(text: &'a [u8]) -> Self {
+        Scanner { text, at: 0, depth: 0 }
+    }
+
+    #[inline]
+    pub fn position(&self) -> usize {
+        self.at
+    }
+
+    /// What has been scanned since `start`.
+    #[inline]
+    pub fn since(&self, start: usize) -> &'a [u8] {
+        &self.text[start..self.at]
+    }
+
+    #[inline]
+    pub fn rest(&self) -> &'a [u8] {
+        &self.text[self.at..]
+    }
+
+    #[inline]
+    pub fn peek(&self) -> Option<u8> {
+        self.text.get(self.at).copied()
+    }
+
+    #[inline]
+    fn eat(&mut self, byte: u8) -> bool {
+        let found = self.peek() == Some(byte);
+        self.at += usize::from(found);
+        found
+    }
+
+    #[inline]
+    fn expect(&mut self, expected: &[u8]) -> Option<()> {
+        self.rest().starts_with(expected).then(|| self.at += expected.len())
+    }
+
+    /// One value of any of `types`.
+    #[inline]
+    pub fn value(&mut self, types: Types) -> Option<&'a [u8]> {
+        let start = self.at;
+        match self.peek()? {
+            b'"' if types.overlaps(Types::STRING) => self.string()?,
+            b'-' | b'0'..=b'9' if types.overlaps(Types::NUMBER) => {
+                if !self.number()?.overlaps(types) {
+                    return None;
+                }
+            }
+            b'n' if types.overlaps(Types::NULL) => self.expect(b"null")?,
+            b't' if types.overlaps(Types::BOOLEAN) => self.expect(b"true")?,
+            b'f' if types.overlaps(Types::BOOLEAN) => self.expect(b"false")?,
+            b'[' if types.overlaps(Types::ARRAY) => self.any_array()?,
+            b'{' if types.overlaps(Types::OBJECT) => self.any_object()?,
+            _ => return None,
+        }
+        Some(self.since(start))
+    }
+
+    #[inline(never)]
+    fn any(&mut self) -> Option<&'a [u8]> {
+        self.value(Types::ANY)
+    }
+
+    fn any_array(&mut self) -> Option<()> {
+        self.array(Scanner::any).map(drop)
+    }
+
+    fn any_object(&mut self) -> Option<()> {
+        self.object(true)?.finish(self)
+    }
+
+    /// An array whose items `item` scans.
+    #[inline]
+    pub fn array(
+        &mut self,
+        mut item: impl FnMut(&mut Self) -> Option<&'a [u8]>,
+    ) -> Option<&'a [u8]> {
+        let start = self.at;
+        self.enter(b'[')?;
+        if !self.eat(b']') {
+            item(self)?;
+            while self.eat(b',') {
+                item(self)?;
+            }
+            self.expect(b"]")?;
+        }
+        self.depth -= 1;
+        Some(self.since(start))
+    }
+
+    /// Starts an object. If it is not `open`, it may hold only the members that are sought.
+    #[inline]
+    pub fn object(&mut self, open: bool) -> Option<Object<'a>> {
+        self.enter(b'{')?;
+        Some(Object { last: None, open })
+    }
+
+    #[inline]
+    fn enter(&mut self, bracket: u8) -> Option<()> {
+        self.depth += 1;
+        (self.eat(bracket) && self.depth <= MAX_DEPTH).then_some(())
+    }
+
+    #[inline]
+    fn string(&mut self) -> Option<()> {
+        let start = self.at + 1;
+        let stop = start + plain_prefix(self.text.get(start..)?);
+        if self.text.get(stop) == Some(&b'"') {
+            self.at = stop + 1;
+            return Some(());
+        }
+        self.uncommon_string(stop)
+    }
+
+    /// The rest of a string that holds an escape or more than ASCII.
+    #[cold]
+    fn uncommon_string(&mut self, mut at: usize) -> Option<()> {
+        let unchecked = at;
+        loop {
+            at += match *self.text.get(at..)? {
+                [b'"', ..] => break,
+                [b'\\', b'"' | b'\\' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
+                [b'\\', b'u', b'0', b'0', b'0', b'0'..=b'7' | b'b' | b'e' | b'f', ..]
+                | [b'\\', b'u', b'0', b'0', b'1', b'0'..=b'9' | b'a'..=b'f', ..] => 6,
+                [0x80..=0xff, ..] => 1,
+                _ => return None,
+            };
+            at += plain_prefix(&self.text[at..]);
+        }
+        std::str::from_utf8(&self.text[unchecked..at]).ok()?;
+        self.at = at + 1;
+        Some(())
+    }
+
+    /// A number, giving `INTEGER` if it is whole and `FRACTION` if not.
+    #[inline]
+    fn number(&mut self) -> Option<Types> {
+        let rest = self.rest();
+        let number = &rest[..text::number_len(rest)];
+        self.at += number.len();
+        let unsigned = number.strip_prefix(b"-").unwrap_or(number);
+        let whole = unsigned.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        match (unsigned.first()?, &unsigned[whole..]) {
+            (b'1'..=b'9', []) if whole <= 18 => Some(Types::INTEGER),
+            // No shorter decimal has the same float as one of up to 15 digits.
+            (b'1'..=b'9', [b'.', middle @ .., b'1'..=b'9'])
+                if unsigned.len() <= 16 && middle.iter().all(u8::is_ascii_digit) =>
+            {
+                Some(Types::FRACTION)
+            }
+            _ => uncommon_number(number),
+        }
+    }
+}
+
+fn uncommon_number(text: &[u8]) -> Option<Types> {
+    let number: serde_json::Number = serde_json::from_slice(text).ok()?;
+    let mut expected = text;
+    let same = serde_json::to_writer(Expect(&mut expected), &number).is_ok() && expected.is_empty();
+    same.then(|| Types::of_number(&number))
+}
+
+/// A writer that fails unless it is given exactly these bytes.
+struct Expect<'a, 'b>(&'a mut &'b [u8]);
+
+impl std::io::Write for Expect<'_, '_> {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        *self.0 = self.0.strip_prefix(bytes).ok_or(std::io::ErrorKind::InvalidData)?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+/// How many leading bytes are ASCII that needs no escape.
+#[inline]
+pub(super) fn plain_prefix(text: &[u8]) -> usize {
+    let (blocks, tail) = text.as_chunks::<16>();
+    for (index, block) in blocks.iter().enumerate() {
+        let bytes = i8x16::from_array(block.map(u8::cast_signed));
+        // As signed bytes, controls and non-ASCII are both less than a space.
+        let special = bytes.simd_lt(i8x16::splat(0x20))
+            | bytes.simd_eq(i8x16::splat(b'"'.cast_signed()))
+            | bytes.simd_eq(i8x16::splat(b'\\'.cast_signed()));
+        let mask = special.to_bitmask();
+        if mask != 0 {
+            return index * 16 + mask.trailing_zeros() as usize;
+        }
+    }
+    let plain = |byte: &&u8| matches!(byte, 0x20..0x80) && !matches!(byte, b'"' | b'\\');
+    blocks.len() * 16 + tail.iter().take_while(plain).count()
+}
+
+/// A place among an object's members. Labels are names as JSON strings, sought in sorted order.
+pub struct Object<'a> {
+    last: Option<&'a [u8]>,
+    open: bool,
+}
+
+impl<'a> Object<'a> {
+    /// Moves to the value of `label` and gives true, or stops where it would have been.
+    #[inline(always)]
+    pub fn seek(&mut self, scan: &mut Scanner<'a>, label: &'static [u8]) -> Option<bool> {
+        let start = scan.at + usize::from(self.last.is_some());
+        let end = start + label.len();
+        if scan.text.get(end) == Some(&b':')
+            && scan.text[start..end] == *label
+            && (self.last.is_none() || scan.text[scan.at] == b',')
+        {
+            scan.at = end + 1;
+            self.last = Some(label);
+            return Some(true);
+        }
+        self.skip(scan, Some(label))
+    }
+
+    /// Moves to the value of a member that must be there.
+    #[inline(always)]
+    pub fn require(&mut self, scan: &mut Scanner<'a>, label: &'static [u8]) -> Option<()> {
+        self.seek(scan, label)?.then_some(())
+    }
+
+    /// Moves past the end of the object.
+    #[inline]
+    pub fn finish(mut self, scan: &mut Scanner<'a>) -> Option<()> {
+        if scan.peek()? != b'}' {
+            self.skip(scan, None)?;
+        }
+        scan.depth -= 1;
+        scan.expect(b"}")
+    }
+
+    /// Passes over the members that sort before `target`, or over all of them.
+    fn skip(&mut self, scan: &mut Scanner<'a>, target: Option<&[u8]>) -> Option<bool> {
+        while scan.peek()? != b'}' {
+            let before = scan.at;
+            if self.last.is_some() {
+                scan.expect(b",")?;
+            }
+            let label = scan.value(Types::STRING)?;
+            let place = target.map_or(Ordering::Less, |target| text::compare_labels(label, target));
+            if place.is_gt() {
+                scan.at = before;
+                break;
+            }
+            if self.last.is_some_and(|last| text::compare_labels(last, label).is_ge()) {
+                return None;
+            }
+            self.last = Some(label);
+            scan.expect(b":")?;
+            if place.is_eq() {
+                return Some(true);
+            }
+            self.open.then_some(())?;
+            scan.any()?;
+        }
+        Some(false)
+    }
+}

@@ -1,0 +1,195 @@
+//! Runs a derivation's lambdas on SQLite, one source document at a time.
+
+use base64::prelude::*;
+use rusqlite::limits::Limit;
+use rusqlite::types::{Null, ValueRef};
+use rusqlite::{Connection, Statement as Prepared};
+use serde_json::Value;
+
+use crate::clock;
+use crate::error::{Error, Result};
+use crate::json;
+use crate::spec::{Coercion, Derivation, Parameter, RowShape, Statement};
+
+/// An empty database that cannot reach any file.
+pub fn open_database() -> Result<Connection> {
+    let open = || {
+        let connection = Connection::open_in_memory()?;
+        // `VACUUM INTO` attaches too.
+        connection.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
+        connection.pragma_update(None, "temp_store", "memory")?;
+        Ok(connection)
+    };
+    open().map_err(|error| sql_error(error).at("cannot start SQLite"))
+}
+
+/// Runs one migration, discarding any rows.
+pub fn migrate(connection: &Connection, sql: &str) -> rusqlite::Result<()> {
+    use rusqlite::fallible_iterator::FallibleIterator;
+    let mut batch = rusqlite::Batch::new(connection, sql);
+    while let Some(mut statement) = batch.next()? {
+        let mut rows = statement.raw_query();
+        while rows.next()?.is_some() {}
+    }
+    Ok(())
+}
+
+pub fn sql_error(error: rusqlite::Error) -> Error {
+    match error {
+        rusqlite::Error::SqlInputError { msg, .. } => Error::new(msg),
+        other => Error::new(other.to_string()),
+    }
+}
+
+type Lambdas<'c> = Vec<Vec<Prepared<'c>>>;
+
+self_cell::self_cell!(
+    struct Migrated {
+        owner: Connection,
+        #[not_covariant]
+        dependent: Lambdas,
+    }
+);
+
+/// A derivation's database, with its statements prepared.
+pub struct Database(Migrated);
+
+/// A document that a lambda gave, not yet validated.
+pub struct Published {
+    pub document: Value,
+    pub statement: usize,
+    pub row: u64,
+}
+
+impl Database {
+    pub fn new(derivation: &Derivation) -> Result<Self> {
+        let prepare = Migrated::try_new(open_database()?, |connection| {
+            derivation.migrations.iter().try_for_each(|sql| migrate(connection, sql))?;
+            // Nothing here outlives the run, so one transaction serves for all of it.
+            connection.execute_batch("BEGIN")?;
+            let lambdas = derivation.transforms.iter().map(|transform| {
+                transform
+                    .statements
+                    .iter()
+                    .map(|statement| connection.prepare(&statement.sql))
+                    .collect()
+            });
+            lambdas.collect::<rusqlite::Result<_>>()
+        });
+        prepare.map(Database).map_err(sql_error)
+    }
+
+    /// Runs the lambda of `derivation`'s `transform` on one document.
+    pub fn run(
+        &mut self,
+        derivation: &Derivation,
+        transform: usize,
+        document: &Value,
+    ) -> Result<Vec<Published>> {
+        self.0.with_dependent_mut(|_, lambdas| {
+            let mut published = Vec::new();
+            let statements =
+                derivation.transforms[transform].statements.iter().zip(&mut lambdas[transform]);
+            for (index, (statement, prepared)) in statements.enumerate() {
+                let rows = execute(statement, prepared, document)?;
+                published.extend((0..).zip(rows).map(|(row, document)| Published {
+                    document,
+                    statement: index,
+                    row,
+                }));
+            }
+            Ok(published)
+        })
+    }
+}
+
+fn execute(statement: &Statement, prepared: &mut Prepared, document: &Value) -> Result<Vec<Value>> {
+    for (index, parameter) in statement.parameters.iter().enumerate() {
+        bind(prepared, index + 1, parameter, document)?;
+    }
+    let mut documents = Vec::new();
+    let mut rows = prepared.raw_query();
+    while let Some(row) = rows.next().map_err(sql_error)? {
+        let column = |index| to_json(row.get_ref(index).map_err(sql_error)?);
+        documents.push(match &statement.shape {
+            RowShape::Document => column(0)?,
+            RowShape::Properties(names) => names
+                .iter()
+                .enumerate()
+                .map(|(index, name)| Ok((name.clone(), column(index)?)))
+                .collect::<Result<_>>()?,
+        });
+    }
+    Ok(documents)
+}
+
+fn bind(
+    prepared: &mut Prepared,
+    index: usize,
+    parameter: &Parameter,
+    document: &Value,
+) -> Result<()> {
+    let (value, coercion, pointer) = match parameter {
+        Parameter::Field(field, coercion) => (field.get(document), *coercion, &field.pointer),
+        Parameter::Constant(value) => (value, Coercion::None, &json::Pointer::default()),
+        Parameter::PublishedAt => {
+            let time = clock::published_at(document).map(clock::to_rfc3339);
+            return prepared.raw_bind_parameter(index, time).map_err(sql_error);
+        }
+    };
+    let bound = match value {
+        Value::Null => prepared.raw_bind_parameter(index, Null),
+        Value::Bool(truth) => prepared.raw_bind_parameter(index, truth),
+        Value::Number(number) if number.is_f64() => {
+            prepared.raw_bind_parameter(index, number.as_f64())
+        }
+        Value::Number(number) => {
+            let integer = number
+                .as_i64()
+                .ok_or_else(|| Error::new(too_large(number)).at(format!("`{pointer}`")))?;
+            prepared.raw_bind_parameter(index, integer)
+        }
+        Value::String(text) => {
+            if coercion == Coercion::Integer
+                && let Ok(integer) = text.parse::<i64>()
+            {
+                prepared.raw_bind_parameter(index, integer)
+            } else if coercion == Coercion::Real
+                && let Ok(real) = text.parse::<f64>()
+            {
+                prepared.raw_bind_parameter(index, real)
+            } else if coercion == Coercion::Base64
+                && let Ok(bytes) = BASE64_STANDARD.decode(text)
+            {
+                prepared.raw_bind_parameter(index, bytes)
+            } else {
+                prepared.raw_bind_parameter(index, text)
+            }
+        }
+        nested => prepared.raw_bind_parameter(index, ValueRef::Text(&json::to_text(nested))),
+    };
+    bound.map_err(sql_error)
+}
+
+pub fn too_large(integer: impl std::fmt::Display) -> String {
+    format!("{integer} is too large for an SQLite integer")
+}
+
+pub const NOT_UTF8: &str = "the lambda gave text that is not UTF-8";
+
+/// The JSON that a column's value is published as.
+pub fn to_json(value: ValueRef) -> Result<Value> {
+    Ok(match value {
+        ValueRef::Null => Value::Null,
+        ValueRef::Integer(integer) => integer.into(),
+        ValueRef::Real(real) if real.is_finite() => real.into(),
+        ValueRef::Real(infinite) => infinite.to_string().into(),
+        ValueRef::Blob(bytes) => BASE64_STANDARD.encode(bytes).into(),
+        ValueRef::Text(bytes) => {
+            let text = std::str::from_utf8(bytes).map_err(|_| Error::new(NOT_UTF8))?;
+            let nested = matches!(bytes, [b'{', .., b'}'] | [b'[', .., b']'])
+                .then(|| serde_json::from_str(text).ok());
+            nested.flatten().unwrap_or_else(|| text.into())
+        }
+    })
+}

@@ -1,0 +1,114 @@
+//! A log derivation on SQLite: as Estuary runs it on one shard, with nothing taken back.
+
+use std::rc::Rc;
+
+use serde_json::Value;
+
+use crate::arrival;
+use crate::clock::Clock;
+use crate::error::{Error, Result};
+use crate::lambda::Database;
+use crate::run::{Identity, Run};
+use crate::schedule::{Due, Read, Schedule};
+use crate::spec::CollectionId;
+
+/// The most rounds in which a derivation may read its own output within one commit.
+const MAX_ROUNDS: usize = 10_000;
+/// The most documents it may read back in one commit, beyond a hundred for each that started it.
+const MAX_READ_BACK: usize = 1_000_000;
+
+/// A document on its way to a lambda.
+#[derive(Clone)]
+pub struct Entry {
+    pub document: Rc<Value>,
+    pub identity: Identity,
+    pub arrival: Vec<u8>,
+    pub clock: Option<Clock>,
+}
+
+pub struct LogDerivation {
+    id: CollectionId,
+    database: Database,
+    schedule: Schedule<(Rc<Value>, Identity)>,
+}
+
+impl LogDerivation {
+    pub fn new(run: &Run, id: CollectionId) -> Result<Self> {
+        let derivation = run.derivation(id);
+        Ok(LogDerivation {
+            id,
+            database: Database::new(derivation)?,
+            schedule: Schedule::new(&derivation.transforms),
+        })
+    }
+
+    /// Offers each entry to its transform, and gives what is published, validated and in order.
+    /// `now` is given once the input has ended.
+    pub fn advance(
+        &mut self,
+        run: &Run,
+        offered: Vec<(usize, Entry)>,
+        now: Option<Clock>,
+    ) -> Result<Vec<Entry>> {
+        let transforms = run.collection(self.id).transforms();
+        let read_back_limit = MAX_READ_BACK + 100 * offered.len();
+        let (mut offered, mut published, mut read_back) = (offered, Vec::new(), 0);
+        for _ in 0..=MAX_ROUNDS {
+            let selected = offered
+                .into_iter()
+                .filter(|(t, entry)| transforms[*t].selector.selects(&entry.document, entry.clock));
+            let reads =
+                selected.map(|(transform, Entry { document, identity, arrival, clock })| Read {
+                    transform,
+                    arrival,
+                    clock,
+                    document: (document, identity),
+                });
+            let mut due = self
+                .schedule
+                .order(reads.collect())
+                .map_err(|read| run.missing_clock(self.id, read.transform, &read.document.1))?;
+            self.schedule.release(now, &mut due);
+            let round = published.len();
+            due.into_iter().try_for_each(|read| self.read(run, &read, &mut published))?;
+
+            let loops = (0..transforms.len()).filter(|t| transforms[*t].source == self.id);
+            offered = loops
+                .flat_map(|t| published[round..].iter().map(move |entry| (t, entry.clone())))
+                .collect();
+            read_back += offered.len();
+            if offered.is_empty() {
+                return Ok(published);
+            } else if read_back > read_back_limit {
+                break;
+            }
+        }
+        Err(Error::new(format!(
+            "`{}` keeps reading its own output: the limit in one commit is {MAX_ROUNDS} rounds or {read_back_limit} documents",
+            run.collection(self.id).name
+        ))
+        .hint("give the transform that reads it a condition under which it publishes nothing"))
+    }
+
+    fn read(
+        &mut self,
+        run: &Run,
+        read: &Due<(Rc<Value>, Identity)>,
+        published: &mut Vec<Entry>,
+    ) -> Result<()> {
+        let (collection, (document, identity)) = (run.collection(self.id), &read.document);
+        let mut lambda = || {
+            for output in self.database.run(run.derivation(self.id), read.transform, document)? {
+                let document = collection.accept(output.document)?;
+                published.push(Entry {
+                    identity: Identity::Key(collection.key_of(&document).into()),
+                    document: Rc::new(document),
+                    arrival: arrival::of_publication(&read.arrival, output.statement, output.row),
+                    clock: read.clock,
+                });
+            }
+            Ok(())
+        };
+        lambda().map_err(|error: Error| error.at(run.at_read(self.id, read.transform, identity)))
+    }
+}

@@ -1,0 +1,233 @@
+//! Writes results to standard output or to a folder, from any number of threads.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use tempfile::TempPath;
+
+use crate::error::{Error, Result};
+use crate::json::{order, text};
+use crate::run::Run;
+use crate::spec::CollectionId;
+
+const BUFFER_BYTES: usize = 128 << 10;
+
+pub type Stream = Box<dyn Write + Send>;
+
+/// A poisoned lock means a panic, which already ends the process.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+struct Target {
+    stream: Stream,
+    name: String,
+    /// A final state is written beside its file, and takes its place once whole.
+    replaces: Option<(TempPath, PathBuf)>,
+}
+
+impl Target {
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.stream
+            .write_all(bytes)
+            .map_err(|cause| Error::io(format!("write {}", self.name), &cause))
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.stream.flush().map_err(|cause| Error::io(format!("write {}", self.name), &cause))
+    }
+}
+
+/// Where one collection's lines go, and what surrounds each document.
+#[derive(Default)]
+struct Route {
+    target: usize,
+    /// Its place in the order of names.
+    rank: usize,
+    prefix: Vec<u8>,
+    suffix: &'static [u8],
+}
+
+struct SortedLine {
+    rank: usize,
+    key: Vec<u8>,
+    collection: CollectionId,
+    document: Vec<u8>,
+}
+
+pub struct Output {
+    targets: Vec<Mutex<Target>>,
+    routes: Vec<Route>,
+    /// With `--sorted`, the lines of the commit in hand.
+    held: Option<Mutex<Vec<SortedLine>>>,
+    marks_commits: bool,
+}
+
+impl Output {
+    pub fn open(run: &Run, standard: Stream) -> Result<Output> {
+        let flags = &run.flags.output;
+        let mut targets = Vec::new();
+        if flags.out.is_none() {
+            targets.push(Target { stream: standard, name: "the output".into(), replaces: None });
+        }
+        let collections = &run.pipeline.collections;
+        let mut routes = Vec::new();
+        for (collection, written) in collections.iter().zip(&run.selection.written) {
+            let rank = collections.iter().filter(|other| other.name < collection.name).count();
+            routes.push(match &flags.out {
+                _ if !written => Route::default(),
+                None => Route {
+                    target: 0,
+                    rank,
+                    prefix: [b"[", &text::label(&collection.name)[..], b","].concat(),
+                    suffix: b"]\n",
+                },
+                Some(folder) => {
+                    let path = file_of(folder, &collection.name);
+                    run.files.protect(&path)?;
+                    targets.push(create(path, flags.changes)?);
+                    Route { target: targets.len() - 1, rank, prefix: Vec::new(), suffix: b"\n" }
+                }
+            });
+        }
+        Ok(Output {
+            targets: targets.into_iter().map(Mutex::new).collect(),
+            routes,
+            held: flags.sorted.then(Mutex::default),
+            marks_commits: flags.changes && flags.out.is_none(),
+        })
+    }
+
+    pub fn writer(&self) -> Writer<'_> {
+        Writer { output: self, buffers: vec![Vec::new(); self.targets.len()], held: Vec::new() }
+    }
+
+    /// Ends a commit, or the final state, once every writer has finished.
+    pub fn commit(&self) -> Result<()> {
+        if let Some(held) = &self.held {
+            let mut lines = std::mem::take(&mut *lock(held));
+            lines.sort_unstable_by(|a, b| (a.rank, &a.key).cmp(&(b.rank, &b.key)));
+            let mut writer = self.writer();
+            lines.iter().try_for_each(|line| {
+                writer.append(line.collection, |out| out.extend_from_slice(&line.document))
+            })?;
+            writer.finish()?;
+        }
+        for target in &self.targets {
+            let mut target = lock(target);
+            if self.marks_commits {
+                target.write(b"{\"commit\":true}\n")?;
+            }
+            target.flush()?;
+        }
+        for target in &self.targets {
+            if let Some((temporary, path)) = lock(target).replaces.take() {
+                temporary.persist(&path).map_err(|failure| {
+                    Error::io(format!("write `{}`", path.display()), &failure.error)
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the files of a final state that will not be written.
+    pub fn abandon(&self) {
+        self.targets.iter().for_each(|target| lock(target).replaces = None);
+    }
+}
+
+/// A name is never a way out of the folder: a part made of dots has them percent-encoded.
+fn file_of(folder: &Path, collection: &str) -> PathBuf {
+    let name = format!("{collection}.jsonl");
+    let parts = name.split('/').map(|part| {
+        if part.bytes().all(|byte| byte == b'.') { part.replace('.', "%2E") } else { part.into() }
+    });
+    parts.fold(folder.to_owned(), |path, part| path.join(part))
+}
+
+fn create(path: PathBuf, in_place: bool) -> Result<Target> {
+    let name = format!("`{}`", path.display());
+    let open = || -> std::io::Result<_> {
+        let folder = path.parent().unwrap_or(Path::new("."));
+        fs::create_dir_all(folder)?;
+        if in_place {
+            return Ok((File::create(&path)?, None));
+        }
+        let (file, temporary) =
+            tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?.into_parts();
+        Ok((file, Some((temporary, path.clone()))))
+    };
+    let (file, replaces) = open().map_err(|cause| Error::io(format!("write {name}"), &cause))?;
+    Ok(Target { stream: Box::new(file), name, replaces })
+}
+
+/// One thread's share of the output. It hands over whole lines only.
+pub struct Writer<'o> {
+    output: &'o Output,
+    buffers: Vec<Vec<u8>>,
+    held: Vec<SortedLine>,
+}
+
+impl Writer<'_> {
+    /// Writes the document that `render` appends.
+    #[inline]
+    pub fn put(
+        &mut self,
+        collection: CollectionId,
+        key: &[u8],
+        render: impl FnOnce(&mut Vec<u8>),
+    ) -> Result<()> {
+        if self.output.held.is_none() {
+            return self.append(collection, render);
+        }
+        let mut line = SortedLine {
+            rank: self.output.routes[collection].rank,
+            key: Vec::new(),
+            collection,
+            document: Vec::new(),
+        };
+        order::encode(key, &mut line.key);
+        render(&mut line.document);
+        self.held.push(line);
+        Ok(())
+    }
+
+    pub fn put_text(
+        &mut self,
+        collection: CollectionId,
+        key: &[u8],
+        document: &[u8],
+    ) -> Result<()> {
+        self.put(collection, key, |out| out.extend_from_slice(document))
+    }
+
+    #[inline]
+    fn append(
+        &mut self,
+        collection: CollectionId,
+        render: impl FnOnce(&mut Vec<u8>),
+    ) -> Result<()> {
+        let route = &self.output.routes[collection];
+        let buffer = &mut self.buffers[route.target];
+        buffer.extend_from_slice(&route.prefix);
+        render(buffer);
+        buffer.extend_from_slice(route.suffix);
+        if buffer.len() >= BUFFER_BYTES {
+            lock(&self.output.targets[route.target]).write(buffer)?;
+            buffer.clear();
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        if let Some(held) = &self.output.held {
+            lock(held).append(&mut self.held);
+        }
+        let buffers = self.buffers.iter().zip(&self.output.targets);
+        buffers
+            .filter(|(buffer, _)| !buffer.is_empty())
+            .try_for_each(|(buffer, target)| lock(target).write(buffer))
+    }
+}

@@ -1,0 +1,138 @@
+//! Sums that are exact, so that a term can be taken back without a trace.
+
+use std::collections::BTreeMap;
+
+use bigdecimal::num_bigint::{BigInt, Sign};
+use bigdecimal::{BigDecimal, ToPrimitive, Zero};
+use serde_json::Value;
+
+use super::apply::wrong_type;
+use crate::schema::{Violation, decimal};
+
+#[derive(Clone, Debug, Default)]
+pub struct ExactSum {
+    integers: i128,
+    other: Option<Box<NonIntegers>>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct NonIntegers {
+    float_count: isize,
+    floats: Binary,
+    decimals: BigDecimal,
+    /// How many decimal strings have each number of places. The result has the most.
+    places: BTreeMap<i64, isize>,
+}
+
+/// `mantissa` times two to the `exponent`, which is never positive.
+#[derive(Clone, Debug, Default)]
+struct Binary {
+    mantissa: BigInt,
+    exponent: i64,
+}
+
+impl Binary {
+    fn add(&mut self, mantissa: BigInt, exponent: i64) {
+        if exponent < self.exponent {
+            self.mantissa <<= self.exponent - exponent;
+            self.exponent = exponent;
+        }
+        self.mantissa += mantissa << (exponent - self.exponent);
+    }
+
+    /// The nearest float, ties to even.
+    fn round(&self) -> f64 {
+        let magnitude = self.mantissa.magnitude();
+        let dropped = magnitude.bits().saturating_sub(64);
+        // Whatever is dropped can only break a tie, so one low bit stands for it.
+        let inexact = magnitude.trailing_zeros().is_some_and(|zeros| zeros < dropped);
+        let top = (magnitude >> dropped).to_u64().unwrap_or_default() | u64::from(inexact);
+        // In two steps, since the whole power may be out of range when the result is not.
+        let power = (self.exponent + dropped as i64) as i32;
+        let rounded = top as f64 * 2f64.powi(power / 2) * 2f64.powi(power - power / 2);
+        if self.mantissa.sign() == Sign::Minus { -rounded } else { rounded }
+    }
+
+    fn to_decimal(&self) -> BigDecimal {
+        let places = -self.exponent;
+        BigDecimal::new(&self.mantissa * BigInt::from(5).pow(places as u32), places).normalized()
+    }
+}
+
+impl ExactSum {
+    #[inline]
+    pub fn add_integer(&mut self, term: i128, copies: isize) {
+        self.integers += term * copies as i128;
+    }
+
+    /// Adds a finite float.
+    pub fn add_float(&mut self, term: f64, copies: isize) {
+        let other = self.other.get_or_insert_default();
+        other.float_count += copies;
+        if term != 0.0 {
+            let (bits, sign) = (term.to_bits(), term.signum() as i128);
+            let (biased, fraction) = ((bits >> 52 & 0x7ff) as i64, bits & ((1 << 52) - 1));
+            let mantissa = fraction | u64::from(biased > 0) << 52;
+            other
+                .floats
+                .add((sign * i128::from(mantissa) * copies as i128).into(), biased.max(1) - 1075);
+        }
+    }
+
+    pub fn add_json(&mut self, term: &Value, copies: isize) -> Result<(), Violation> {
+        if let Some(integer) = term.as_number().and_then(serde_json::Number::as_i128) {
+            self.add_integer(integer, copies);
+        } else if let Some(float) = term.as_f64() {
+            self.add_float(float, copies);
+        } else {
+            let number = term
+                .as_str()
+                .and_then(decimal)
+                .ok_or_else(|| wrong_type("sum", "a number", term))?;
+            let other = self.other.get_or_insert_default();
+            *other.places.entry(number.fractional_digit_count().max(0)).or_default() += copies;
+            other.places.retain(|_, count| *count != 0);
+            other.decimals += number * BigInt::from(copies);
+        }
+        Ok(())
+    }
+
+    /// The total, if every term is an integer.
+    #[inline]
+    pub fn to_integer(&self) -> Option<i128> {
+        let only_integers = self
+            .other
+            .as_ref()
+            .is_none_or(|other| other.float_count == 0 && other.places.is_empty());
+        only_integers.then_some(self.integers)
+    }
+
+    /// The total of the integers and floats, rounded once.
+    pub fn to_float(&self) -> f64 {
+        let mut total = self.other.as_ref().map(|other| other.floats.clone()).unwrap_or_default();
+        total.add(self.integers.into(), 0);
+        total.round()
+    }
+
+    /// The total as the `sum` strategy gives it: a string if any term is one, else a float if any is.
+    pub fn to_json(&self) -> Result<Value, Violation> {
+        let overflow = || Violation::new("is a sum too large for a 64-bit number");
+        if let Some(integer) = self.to_integer() {
+            return serde_json::Number::from_i128(integer).map(Value::Number).ok_or_else(overflow);
+        }
+        let decimals =
+            self.other.as_ref().and_then(|other| Some((other, *other.places.keys().next_back()?)));
+        let Some((other, mut places)) = decimals else {
+            return serde_json::Number::from_f64(self.to_float())
+                .map(Value::Number)
+                .ok_or_else(overflow);
+        };
+        let mut total = &other.decimals + BigInt::from(self.integers);
+        if !other.floats.mantissa.is_zero() {
+            let floats = other.floats.to_decimal();
+            places = places.max(floats.fractional_digit_count());
+            total += floats;
+        }
+        Ok(Value::String(total.with_scale(places).to_plain_string()))
+    }
+}

@@ -1,0 +1,156 @@
+//! The flags of a run, and what both engines work out from them.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use crate::clock::{self, Clock};
+use crate::error::{Error, Result, excerpt};
+use crate::input::{Files, Origin};
+use crate::spec::{Collection, CollectionId, Derivation, Kind, Pipeline, Selection};
+
+/// What to read.
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Input")]
+pub struct InputFlags {
+    /// Lines of ["collection", {doc}] and {"commit": true}; `-` is standard input
+    #[arg(long, value_name = "FILE", required_unless_present = "input", conflicts_with = "input")]
+    pub fixture: Option<PathBuf>,
+
+    /// One document a line. Repeat it for other collections or files
+    #[arg(long, value_name = "COLLECTION=FILE", value_parser = parse_input)]
+    pub input: Vec<(String, PathBuf)>,
+
+    /// With --input, commit after every N documents instead of once
+    #[arg(long, value_name = "N", conflicts_with = "fixture", value_parser = clap::value_parser!(u64).range(1..))]
+    pub commit_every: Option<u64>,
+
+    /// Write unreadable and invalid lines here, with the reason, and go on
+    #[arg(long, value_name = "FILE")]
+    pub rejects: Option<PathBuf>,
+
+    /// Make delayed reads up to this RFC 3339 time, if the input ends before it
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    pub now: Option<Clock>,
+
+    /// Only this derived collection, and the work it needs. Repeatable
+    #[arg(long = "name", value_name = "COLLECTION")]
+    pub names: Vec<String>,
+
+    /// Threads [default: the cores]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=512))]
+    pub workers: Option<u16>,
+}
+
+/// What to write.
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Output")]
+pub struct OutputFlags {
+    /// Write what each commit changes, instead of the final state
+    #[arg(long)]
+    pub changes: bool,
+
+    /// Write DIR/<collection>.jsonl instead of standard output
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+
+    /// Order by collection, then key
+    #[arg(long)]
+    pub sorted: bool,
+}
+
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct RunFlags {
+    #[command(flatten)]
+    pub input: InputFlags,
+    #[command(flatten)]
+    pub output: OutputFlags,
+}
+
+fn parse_input(text: &str) -> Result<(String, PathBuf), &'static str> {
+    let (collection, file) = text.split_once('=').ok_or("expected COLLECTION=FILE")?;
+    Ok((collection.to_owned(), file.into()))
+}
+
+fn parse_time(text: &str) -> Result<Clock, &'static str> {
+    clock::parse_rfc3339(text.as_bytes()).ok_or("expected a time such as 2026-01-31T09:00:00Z")
+}
+
+/// Which document a lambda was reading: a line of a log, or else a key.
+#[derive(Clone, Debug)]
+pub enum Identity {
+    Line(Origin),
+    Key(Rc<[u8]>),
+}
+
+pub struct Run {
+    pub pipeline: Arc<Pipeline>,
+    pub flags: RunFlags,
+    pub selection: Selection,
+    pub files: Files,
+    /// If not, the whole input is taken as one commit.
+    pub commits_matter: bool,
+}
+
+impl Run {
+    pub fn new(pipeline: Pipeline, flags: RunFlags) -> Result<Run> {
+        let selection = pipeline.select(&flags.input.names)?;
+        let files = Files::new(&pipeline, &flags.input)?;
+        let commits_matter = flags.output.changes || pipeline.depends_on_commits(&selection);
+        Ok(Run { pipeline: Arc::new(pipeline), flags, selection, files, commits_matter })
+    }
+
+    pub fn collection(&self, id: CollectionId) -> &Collection {
+        &self.pipeline.collections[id]
+    }
+
+    pub fn derivation(&self, id: CollectionId) -> &Derivation {
+        self.collection(id).derivation.as_ref().expect("only derived collections are run")
+    }
+
+    pub fn needed(&self) -> impl Iterator<Item = (CollectionId, &Collection)> {
+        self.pipeline.collections.iter().enumerate().filter(|(id, _)| self.selection.needed[*id])
+    }
+
+    /// Whether the end of the input can itself change a result, by releasing a log's delayed reads.
+    pub fn end_matters(&self) -> bool {
+        self.flags.input.now.is_some()
+            && self.needed().any(|(_, c)| c.kind == Kind::Log && c.has_delay())
+    }
+
+    /// Whether the documents of derived collection `id` have a second schema to pass.
+    pub fn checks_on_read(&self, id: CollectionId) -> bool {
+        self.derivation(id).write_schema.is_some()
+            && self.pipeline.readers(id, &self.selection).next().is_some()
+    }
+
+    /// Where a fault lies that arose while a lambda read one document.
+    pub fn at_read(
+        &self,
+        derivation: CollectionId,
+        transform: usize,
+        identity: &Identity,
+    ) -> String {
+        let collection = self.collection(derivation);
+        let transform = &collection.transforms()[transform];
+        let document = match identity {
+            Identity::Line(origin) => format!("at {}", self.files.describe(*origin)),
+            Identity::Key(key) => format!("key {}", excerpt(String::from_utf8_lossy(key))),
+        };
+        let source = &self.collection(transform.source).name;
+        format!(
+            "`{}`, transform `{}`, reading `{source}` {document}",
+            collection.name, transform.name
+        )
+    }
+
+    pub fn missing_clock(
+        &self,
+        derivation: CollectionId,
+        transform: usize,
+        identity: &Identity,
+    ) -> Error {
+        let source = self.collection(derivation).transforms()[transform].source;
+        self.collection(source).missing_clock().at(self.at_read(derivation, transform, identity))
+    }
+}

@@ -1,0 +1,240 @@
+//! A checked catalog, reduced to what running it needs.
+//!
+//! The interpreter runs this directly. A compiled pipeline carries it for names, schemas and the
+//! text of the lambdas.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::clock::Clock;
+use crate::error::{Error, Result};
+use crate::json::{Pointer, order};
+use crate::schema::Schema;
+
+pub type CollectionId = usize;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Pipeline {
+    /// Each comes after those that it reads.
+    pub collections: Vec<Collection>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    /// A document changes the row with its key.
+    Table,
+    /// A document is a fact.
+    Log,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Collection {
+    pub name: String,
+    pub kind: Kind,
+    pub key: Vec<KeyField>,
+    pub read_schema: Schema,
+    /// The field that holds a source document's time.
+    pub clock: Option<Pointer>,
+    /// Whether anything downstream depends on this collection's clocks.
+    pub needs_clock: bool,
+    /// A source that is a log only because nothing said otherwise, so an update is a surprise.
+    pub log_by_default: bool,
+    pub derivation: Option<Derivation>,
+}
+
+/// A location, and what stands in for it in a document that lacks it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Field {
+    pub pointer: Pointer,
+    pub default: Option<Value>,
+}
+
+impl Field {
+    pub fn get<'v>(&'v self, document: &'v Value) -> &'v Value {
+        self.pointer.get(document).or(self.default.as_ref()).unwrap_or(&Value::Null)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KeyField {
+    pub field: Field,
+    pub required: bool,
+    pub nullable: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Derivation {
+    /// Present if it differs from the read schema.
+    pub write_schema: Option<Schema>,
+    /// Only the read schema has `reduce` annotations.
+    pub reduces_on_read: bool,
+    /// Present if the schema redacts.
+    pub redact_salt: Option<Vec<u8>>,
+    pub migrations: Vec<String>,
+    pub transforms: Vec<Transform>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Transform {
+    pub name: String,
+    pub source: CollectionId,
+    /// It sees each live row of a table once, rather than every document.
+    pub reads_rows: bool,
+    pub priority: u32,
+    pub loader: bool,
+    /// In clock ticks.
+    pub delay: Clock,
+    pub selector: Selector,
+    pub statements: Vec<Statement>,
+}
+
+/// Which of its source's documents a transform reads.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Selector {
+    pub include: Vec<(Field, Vec<Value>)>,
+    pub exclude: Vec<(Field, Vec<Value>)>,
+    pub not_before: Option<Clock>,
+    pub not_after: Option<Clock>,
+}
+
+impl Selector {
+    pub fn selects(&self, document: &Value, clock: Option<Clock>) -> bool {
+        let matches = |(field, values): &(Field, Vec<Value>)| {
+            values.iter().any(|value| order::compare(value, field.get(document)).is_eq())
+        };
+        let times = self.not_before.unwrap_or(Clock::MIN)..self.not_after.unwrap_or(Clock::MAX);
+        self.include.iter().all(matches)
+            && !self.exclude.iter().any(matches)
+            && clock.is_none_or(|clock| times.contains(&clock))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        *self == Selector::default()
+    }
+
+    pub fn uses_clock(&self) -> bool {
+        self.not_before.is_some() || self.not_after.is_some()
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Statement {
+    pub sql: String,
+    /// In the order in which SQLite numbers them.
+    pub parameters: Vec<Parameter>,
+    pub shape: RowShape,
+}
+
+/// How a result row becomes a document.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum RowShape {
+    /// The only column is the document.
+    Document,
+    /// Each column is the property with this name.
+    Properties(Vec<String>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Parameter {
+    Field(Field, Coercion),
+    /// The time in `_meta.uuid`, as text.
+    PublishedAt,
+    /// A field that is the same in every document, such as `_meta.op` in a live row.
+    Constant(Value),
+}
+
+/// What a string is bound as, if it can be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Coercion {
+    None,
+    Integer,
+    Real,
+    Base64,
+}
+
+impl Collection {
+    pub fn write_schema(&self) -> &Schema {
+        self.derivation.as_ref().and_then(|d| d.write_schema.as_ref()).unwrap_or(&self.read_schema)
+    }
+
+    /// The schema whose annotations reduce this collection.
+    pub fn reduce_schema(&self) -> &Schema {
+        match &self.derivation {
+            Some(derivation) if !derivation.reduces_on_read => self.write_schema(),
+            _ => &self.read_schema,
+        }
+    }
+
+    pub fn transforms(&self) -> &[Transform] {
+        self.derivation.as_ref().map_or(&[], |derivation| &derivation.transforms)
+    }
+
+    pub fn has_delay(&self) -> bool {
+        self.transforms().iter().any(|transform| transform.delay > 0)
+    }
+
+    pub fn has_priorities(&self) -> bool {
+        self.transforms().windows(2).any(|pair| pair[0].priority != pair[1].priority)
+    }
+}
+
+/// The collections that one run writes, and those that it has to compute.
+#[derive(Clone, Debug)]
+pub struct Selection {
+    pub written: Vec<bool>,
+    pub needed: Vec<bool>,
+}
+
+impl Pipeline {
+    pub fn find(&self, name: &str) -> Option<CollectionId> {
+        self.collections.iter().position(|collection| collection.name == name)
+    }
+
+    /// Selects the derivations in `names`, or all of them if there are none.
+    pub fn select(&self, names: &[String]) -> Result<Selection> {
+        let derived =
+            || self.collections.iter().filter(|c| c.derivation.is_some()).map(|c| c.name.as_str());
+        if let Some(unknown) = names.iter().find(|name| !derived().any(|known| known == *name)) {
+            return Err(Error::new(format!("`{unknown}` is not a derived collection")).hint(
+                format!("--name takes one of: {}", derived().collect::<Vec<_>>().join(", ")),
+            ));
+        }
+        let wanted = |c: &Collection| {
+            c.derivation.is_some() && (names.is_empty() || names.contains(&c.name))
+        };
+        let written: Vec<bool> = self.collections.iter().map(wanted).collect();
+        let mut needed = written.clone();
+        for (id, collection) in self.collections.iter().enumerate().rev() {
+            for transform in collection.transforms() {
+                needed[transform.source] |= needed[id];
+            }
+        }
+        Ok(Selection { written, needed })
+    }
+
+    /// The needed transforms that read `source`, each with its derivation.
+    pub fn readers<'a>(
+        &'a self,
+        source: CollectionId,
+        selection: &'a Selection,
+    ) -> impl Iterator<Item = (&'a Collection, &'a Transform)> {
+        let needed = self.collections.iter().zip(&selection.needed).filter(|(_, needed)| **needed);
+        needed.flat_map(move |(reader, _)| {
+            reader.transforms().iter().filter(move |t| t.source == source).map(move |t| (reader, t))
+        })
+    }
+
+    /// Whether the final state depends on where the commits fall.
+    pub fn depends_on_commits(&self, selection: &Selection) -> bool {
+        self.collections.iter().enumerate().filter(|(id, _)| selection.needed[*id]).any(
+            |(id, collection)| {
+                let derived_table =
+                    collection.derivation.is_some() && collection.kind == Kind::Table;
+                derived_table
+                    && self.readers(id, selection).any(|(_, transform)| !transform.reads_rows)
+                    || collection.kind == Kind::Log && collection.has_priorities()
+                    || collection.transforms().iter().any(|transform| transform.source == id)
+            },
+        )
+    }
+}

@@ -1,0 +1,254 @@
+//! Between documents and SQL, for generated code.
+//!
+//! A *field* is a JSON value as a [`Value::Json`] of canonical text, or NULL where there is none.
+
+use base64::prelude::*;
+
+use super::convert::{number_in, plain_decimal};
+use super::json::{any_element, quote};
+use super::{Context, Failure, Outcome, Value};
+use crate::json::order::small_integer;
+use crate::json::{self, Pointer, Scanner, text};
+use crate::schema::{Schema, Types};
+use crate::spec::{Coercion, CollectionId};
+use crate::{arrival, clock, lambda};
+
+/// Scans one value, and gives its text if it passes a schema. Generated from that schema.
+pub type Check = for<'a> fn(&mut Scanner<'a>, &Schema) -> Option<&'a [u8]>;
+
+/// The member or item `token` of a field.
+#[inline]
+pub fn child<'a>(field: Value<'a>, token: &str) -> Value<'a> {
+    field.bytes().and_then(|json| Pointer::step(json, token)).map_or(Value::Null, Value::Json)
+}
+
+/// The value that a field is bound to a parameter as.
+#[inline]
+pub fn bind<'a>(
+    cx: &'a Context,
+    field: Value<'a>,
+    coercion: Coercion,
+    pointer: &str,
+) -> Outcome<'a> {
+    let Value::Json(json) = field else { return Ok(Value::Null) };
+    Ok(match json[0] {
+        b'"' => coerce(cx, cx.keep_text(text::unescape(json).unwrap_or_default()), coercion),
+        b'[' | b'{' => Value::Text(json),
+        b'n' => Value::Null,
+        b't' => true.into(),
+        b'f' => false.into(),
+        _ => match number_in(json) {
+            Some(number) => number,
+            None => bind_long_number(cx, json, pointer)?,
+        },
+    })
+}
+
+/// True, or the failure of binding this field. SQLite is given every parameter, used or not.
+#[inline]
+pub fn bindable<'a>(cx: &'a Context, field: Value<'a>, pointer: &str) -> Outcome<'a> {
+    if let Value::Json(number @ [b'1'..=b'9', ..]) = field
+        && number.len() > 18
+    {
+        bind_long_number(cx, number, pointer)?;
+    }
+    Ok(true.into())
+}
+
+#[cold]
+fn bind_long_number<'a>(cx: &'a Context, json: &[u8], pointer: &str) -> Outcome<'a> {
+    let number = json::to_value(json);
+    let bound = if number.is_f64() {
+        number.as_f64().map(Value::Real)
+    } else {
+        number.as_i64().map(Value::Integer)
+    };
+    bound.ok_or_else(|| cx.fail(format_args!("`{pointer}`: {}", lambda::too_large(number))))
+}
+
+#[inline]
+fn coerce<'a>(cx: &'a Context, text: &'a [u8], coercion: Coercion) -> Value<'a> {
+    fn parse<T: std::str::FromStr>(text: &[u8]) -> Option<T> {
+        std::str::from_utf8(text).ok()?.parse().ok()
+    }
+    let coerced = match coercion {
+        Coercion::None => None,
+        Coercion::Integer => small_integer(text).or_else(|| parse(text)).map(Value::Integer),
+        Coercion::Real => plain_decimal(text).or_else(|| parse(text)).map(Value::real),
+        Coercion::Base64 => {
+            BASE64_STANDARD.decode(text).ok().map(|bytes| Value::Blob(cx.copy(&bytes)))
+        }
+    };
+    coerced.unwrap_or(Value::Text(text))
+}
+
+/// As [`bind`], for the document argument of a JSON function, which then need not check it again.
+#[inline]
+pub fn bind_json<'a>(
+    cx: &'a Context,
+    field: Value<'a>,
+    coercion: Coercion,
+    pointer: &str,
+) -> Outcome<'a> {
+    match field {
+        Value::Json([b'[' | b'{', ..]) => Ok(field),
+        _ => bind(cx, field, coercion, pointer),
+    }
+}
+
+/// `$flow_published_at`, from the field `_meta.uuid`.
+pub fn published_at<'a>(cx: &'a Context, uuid: Value<'a>) -> Value<'a> {
+    uuid_clock(uuid.bytes())
+        .map_or(Value::Null, |clock| Value::Text(cx.copy(clock::to_rfc3339(clock).as_bytes())))
+}
+
+pub(crate) fn uuid_clock(field: Option<&[u8]>) -> Option<clock::Clock> {
+    clock::of_uuid(field?.strip_prefix(b"\"")?.strip_suffix(b"\"")?)
+}
+
+/// The field that a result column is published as.
+#[inline]
+pub fn publish<'a>(cx: &'a Context, value: Value<'a>) -> Outcome<'a> {
+    let (field, done) = cx.build_with(|out| match value {
+        Value::Text(text @ ([b'{', .., b'}'] | [b'[', .., b']']))
+        | Value::Json(text @ [b'{' | b'[', ..]) => {
+            json::canonicalize(text, out).filter(|rest| rest.is_empty()).map(drop)
+        }
+        Value::Text(text) | Value::Json(text) => quote(text, out),
+        Value::Integer(integer) => Some(json::write(out, &integer)),
+        Value::Real(real) if real.is_finite() => Some(json::write(out, &real)),
+        Value::Null => Some(out.extend_from_slice(b"null")),
+        Value::Real(_) | Value::Blob(_) => None,
+    });
+    if done.is_some() {
+        return Ok(Value::Json(field));
+    }
+    let tree = lambda::to_json(value.into()).map_err(|error| cx.fail(error))?;
+    Ok(Value::Json(cx.copy(&json::to_text(&tree))))
+}
+
+/// The field that a value becomes inside `json_object` or `json_set`, once that is published.
+#[inline]
+pub fn embed<'a>(cx: &'a Context, value: Value<'a>) -> Outcome<'a> {
+    match value {
+        Value::Null | Value::Integer(_) => publish(cx, value),
+        Value::Real(real) if real.is_normal() => publish(cx, value),
+        Value::Text(text) => {
+            let (field, done) = cx.build_with(|out| quote(text, out));
+            done.map(|()| Value::Json(field)).ok_or(Failure(lambda::NOT_UTF8))
+        }
+        _ => canonical(cx, any_element(cx, value)?),
+    }
+}
+
+fn canonical<'a>(cx: &'a Context, json: &'a [u8]) -> Outcome<'a> {
+    if Scanner::new(json).value(Types::ANY).is_some() {
+        return Ok(Value::Json(json));
+    }
+    match cx.build_with(|out| json::canonicalize(json, out)) {
+        (field, Some(_)) => Ok(Value::Json(field)),
+        (_, None) => match serde_json::from_slice(json) {
+            Ok(tree) => Ok(Value::Json(cx.copy(&json::to_text(&tree)))),
+            Err(error) => {
+                Err(cx.fail(format_args!("the published document is not valid JSON: {error}")))
+            }
+        },
+    }
+}
+
+/// As [`embed`], in the second argument of `json_patch`, where null removes a member.
+#[inline]
+pub fn unless_null(field: Value<'_>) -> Value<'_> {
+    if field == Value::Json(b"null") { Value::Null } else { field }
+}
+
+/// The object `base`, with the sorted `labels` set to `fields`.
+#[inline]
+pub fn splice<'a>(
+    cx: &'a Context,
+    base: Value<'a>,
+    labels: &'static [&'static [u8]],
+    fields: &[Value<'a>],
+) -> Value<'a> {
+    let Value::Json(object @ [b'{', ..]) = base else { return base };
+    let (found_for, gaps) = &mut *cx.gaps.borrow_mut();
+    let wanted = (object.as_ptr().addr(), labels.as_ptr().addr(), labels.len());
+    if std::mem::replace(found_for, wanted) != wanted {
+        gaps.find(object, labels);
+    }
+    Value::Json(
+        cx.build(|out| gaps.fill(out, object, labels, fields.iter().map(|field| field.bytes()))),
+    )
+}
+
+/// The key with these parts.
+#[inline]
+pub fn key<'a>(cx: &'a Context, parts: &[Value<'a>]) -> Value<'a> {
+    Value::Json(cx.build(|out| {
+        crate::key::write(out, parts.iter().map(|part| part.bytes().unwrap_or(b"null")))
+    }))
+}
+
+/// Whether a field of collection `id` is absent or passes `check`.
+#[inline]
+pub fn passes<'a>(cx: &'a Context, id: CollectionId, check: Check, field: Value<'a>) -> Value<'a> {
+    let schema = cx.pipeline.collections[id].write_schema();
+    field.bytes().is_none_or(|json| check(&mut Scanner::new(json), schema).is_some()).into()
+}
+
+/// Validates a published document in full, and gives it redacted.
+pub fn accept<'a>(cx: &'a Context, id: CollectionId, document: Value<'a>) -> Outcome<'a> {
+    let accepted =
+        cx.pipeline.collections[id].accept(tree(document)).map_err(|error| cx.fail(error))?;
+    Ok(Value::Json(cx.copy(&json::to_text(&accepted))))
+}
+
+pub fn check_reduced<'a>(cx: &'a Context, id: CollectionId, document: Value<'a>) -> Outcome<'a> {
+    cx.pipeline.collections[id]
+        .check_reduced(&tree(document))
+        .map(|()| document)
+        .map_err(|error| cx.fail(error))
+}
+
+pub fn check_readable<'a>(cx: &'a Context, id: CollectionId, document: Value<'a>) -> Outcome<'a> {
+    cx.pipeline.collections[id]
+        .check_readable(&tree(document))
+        .map(|()| document)
+        .map_err(|error| cx.fail(error))
+}
+
+fn tree(document: Value<'_>) -> serde_json::Value {
+    document.bytes().and_then(|json| serde_json::from_slice(json).ok()).unwrap_or_default()
+}
+
+/// Bytes that sort as `parts` do: whole numbers, clocks with NULL first, and arrivals.
+#[inline]
+pub fn position<'a>(cx: &'a Context, parts: &[Part<'a>]) -> Value<'a> {
+    Value::Blob(cx.build(|out| {
+        for part in parts {
+            match *part {
+                Part::Number(number) => {
+                    arrival::push_number(out, number.integer().unwrap_or_default().cast_unsigned())
+                }
+                Part::Time(time) => out.extend(
+                    (time.integer().unwrap_or(i64::MIN).cast_unsigned() ^ 1 << 63).to_be_bytes(),
+                ),
+                Part::Bytes(bytes) => out.extend_from_slice(bytes.bytes().unwrap_or_default()),
+            }
+        }
+    }))
+}
+
+#[derive(Clone, Copy)]
+pub enum Part<'a> {
+    Number(Value<'a>),
+    Time(Value<'a>),
+    Bytes(Value<'a>),
+}
+
+/// The arrival of a derived row.
+pub fn row_arrival<'a>(cx: &'a Context, cause: Value<'a>, key: Value<'a>) -> Value<'a> {
+    Value::Blob(
+        cx.copy(&arrival::of_row(cause.bytes().unwrap_or_default(), key.bytes().unwrap_or(b"[]"))),
+    )
+}
