@@ -1,1 +1,46 @@
+//! Makes catalogs and change streams, and compares compiled pipelines with the interpreter on them.
 
+pub mod expressions;
+pub mod stream;
+
+use std::path::{Path, PathBuf};
+
+use flowc::testing::{Compilation, Verdict, build_together};
+use flowc_runtime::error::Error;
+use flowc_runtime::run::InputFlags;
+
+pub fn catalogs() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("catalogs")
+}
+
+/// Several pipelines in one binary.
+pub struct Suite {
+    pub compilations: Vec<Compilation>,
+    binary: PathBuf,
+}
+
+impl Suite {
+    pub fn build(compilations: Vec<Compilation>) -> Suite {
+        let in_target =
+            || Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("target").join("flowc-cache");
+        let cache = std::env::var_os("FLOWC_CACHE").map_or_else(in_target, PathBuf::from);
+        let binary =
+            build_together(&compilations, &cache).unwrap_or_else(|error| panic!("{error}"));
+        Suite { compilations, binary }
+    }
+
+    /// Compares pipeline `index` with the interpreter after every commit of `fixture`, and at the end.
+    pub fn verify(&self, index: usize, fixture: &str, flags: InputFlags) -> Result<Verdict, Error> {
+        let file = tempfile::NamedTempFile::new().expect("a temporary file");
+        std::fs::write(&file, fixture).expect("a temporary file");
+        self.compilations[index].verify(
+            &self.binary,
+            index,
+            InputFlags { fixture: Some(file.path().to_owned()), ..flags },
+        )
+    }
+}
+
+pub fn on_workers(workers: u16) -> InputFlags {
+    InputFlags { workers: Some(workers), ..InputFlags::default() }
+}

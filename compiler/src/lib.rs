@@ -1,1 +1,24 @@
+//! The `flowc` compiler.
+//!
+//! Data moves one way through its stages: `catalog`, `sql`, `bind` (to `ir`), `optimize`, `lower`
+//! (to `plan`), `emit`, `build`. Its interface is the command line, and it has no Rust one.
 
+mod bind;
+mod build;
+mod catalog;
+mod cli;
+mod compare;
+mod diagnostic;
+mod emit;
+mod explain;
+mod ir;
+mod lower;
+mod optimize;
+mod plan;
+mod sql;
+#[doc(hidden)]
+pub mod testing;
+mod verify;
+
+#[doc(hidden)]
+pub use cli::main;

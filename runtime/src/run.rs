@@ -1,5 +1,6 @@
 //! The flags of a run, and what both engines work out from them.
 
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -65,6 +66,38 @@ pub struct RunFlags {
     pub input: InputFlags,
     #[command(flatten)]
     pub output: OutputFlags,
+    /// Leave out warnings, for a run that repeats another.
+    #[arg(skip)]
+    pub quiet: bool,
+}
+
+impl RunFlags {
+    /// The command line that gives these flags.
+    pub fn to_arguments(&self) -> Vec<OsString> {
+        let InputFlags { fixture, input, commit_every, rejects, now, names, workers } = &self.input;
+        let OutputFlags { changes, out, sorted } = &self.output;
+        let joined = |prefix: String, value: &dyn AsRef<OsStr>| {
+            OsString::from_iter([OsStr::new(&prefix), value.as_ref()])
+        };
+        let paths = [("fixture", fixture), ("rejects", rejects), ("out", out)];
+        let paths = paths
+            .into_iter()
+            .filter_map(|(flag, path)| Some(joined(format!("--{flag}="), path.as_ref()?)));
+        let inputs =
+            input.iter().map(|(collection, path)| joined(format!("--input={collection}="), path));
+        let others = [
+            commit_every.map(|count| format!("--commit-every={count}")),
+            now.map(|now| format!("--now={}", clock::to_rfc3339(now))),
+            workers.map(|count| format!("--workers={count}")),
+            changes.then(|| "--changes".into()),
+            sorted.then(|| "--sorted".into()),
+        ];
+        let names = names.iter().map(|name| format!("--name={name}"));
+        paths
+            .chain(inputs)
+            .chain(others.into_iter().flatten().chain(names).map(OsString::from))
+            .collect()
+    }
 }
 
 fn parse_input(text: &str) -> Result<(String, PathBuf), &'static str> {
@@ -98,6 +131,13 @@ impl Run {
         let files = Files::new(&pipeline, &flags.input)?;
         let commits_matter = flags.output.changes || pipeline.depends_on_commits(&selection);
         Ok(Run { pipeline: Arc::new(pipeline), flags, selection, files, commits_matter })
+    }
+
+    /// Tells the user something that does not stop the run.
+    pub fn remark(&self, line: impl std::fmt::Display) {
+        if !self.flags.quiet {
+            crate::error::tell(line);
+        }
     }
 
     pub fn collection(&self, id: CollectionId) -> &Collection {

@@ -1,1 +1,65 @@
-fn main() {}
+//! The project's chores, run as `cargo xtask`.
+
+mod banking;
+mod demo;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Compile the banking example, run it, and watch a row being taken back
+    Demo,
+    /// Run every test
+    Test,
+    /// Build a pipeline; takes the arguments of `flowc build`
+    #[command(disable_help_flag = true)]
+    Build {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Write a seeded change stream for the banking example to standard output
+    Generate(banking::Shape),
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Demo => demo::run(),
+        Task::Test => run(cargo("test").args(["--workspace", "--no-fail-fast"])),
+        Task::Build { arguments } => run(flowc().arg("build").args(arguments)),
+        Task::Generate(shape) => {
+            match banking::generate(&shape, std::io::BufWriter::new(std::io::stdout().lock())) {
+                Err(cause) if cause.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+                outcome => Ok(outcome?),
+            }
+        }
+    }
+}
+
+fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("")
+}
+
+fn cargo(subcommand: &str) -> Command {
+    let mut command = Command::new(env!("CARGO"));
+    command.args([subcommand, "--locked", "--manifest-path"]).arg(root().join("Cargo.toml"));
+    command
+}
+
+/// This checkout's `flowc`, which is built first if need be.
+fn flowc() -> Command {
+    let mut command = cargo("run");
+    command.args(["--release", "--package", "flowc", "--"]);
+    command
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let status = command.status().context("cannot run cargo")?;
+    ensure!(status.success(), "cargo ended with {status}");
+    Ok(())
+}

@@ -1,5 +1,6 @@
 //! Runs a compiled pipeline: reads a commit, lets the dataflow settle, and writes it if all is well.
 
+use std::ffi::OsString;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
 use std::sync::{Arc, Barrier, Mutex, mpsc};
@@ -37,14 +38,14 @@ struct Arguments {
     flags: RunFlags,
 }
 
-/// The `main` of a pipeline's binary.
-pub fn main(compiled: Compiled) -> ExitCode {
-    execute(compiled, Arguments::parse().flags, Box::new(std::io::stdout()))
+/// The `main` of a pipeline's binary, given its command line.
+pub fn main(compiled: Compiled, arguments: impl Iterator<Item = OsString>) -> ExitCode {
+    execute(compiled, Arguments::parse_from(arguments).flags, Box::new(std::io::stdout()))
         .map_or_else(|error| error.report(), |()| ExitCode::SUCCESS)
 }
 
 /// Returns once the output is complete, without waiting for the workers to free their state.
-pub fn execute(compiled: Compiled, flags: RunFlags, standard: Stream) -> Result<()> {
+fn execute(compiled: Compiled, flags: RunFlags, standard: Stream) -> Result<()> {
     let pipeline = serde_json::from_str(compiled.spec).map_err(|error| internal(&error))?;
     let cores = || std::thread::available_parallelism().map_or(1, usize::from);
     let workers = flags.input.workers.map_or_else(cores, usize::from);
@@ -117,7 +118,8 @@ impl<'w> Driver<'w> {
                 faults: Faults::default(),
                 probe: ProbeHandle::new(),
                 ending: Default::default(),
-                sources: Vec::new(),
+                rows: Default::default(),
+                documents: Default::default(),
                 sinks: Vec::new(),
             };
             // An input alone would leave batches in the exchange's buffers until the commit ends.
@@ -130,12 +132,10 @@ impl<'w> Driver<'w> {
                 2 * compiled.sources.len(),
                 sources,
             );
-            flow.sources = compiled
-                .sources
-                .iter()
-                .map(|source| source.id)
-                .zip(outputs.as_chunks().0.iter().cloned())
-                .collect();
+            for (source, [rows, documents]) in compiled.sources.iter().zip(outputs.as_chunks().0) {
+                flow.provide_rows(source.id, rows);
+                flow.provide_documents(source.id, documents);
+            }
             (compiled.build)(&mut flow);
             (flow.probe, flow.faults, flow.ending, flow.sinks)
         });

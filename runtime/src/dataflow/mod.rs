@@ -20,17 +20,18 @@ mod timing;
 mod turns;
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use differential_dataflow::{AsCollection, VecCollection};
 use timely::dataflow::{ProbeHandle, Scope};
 
-pub use driver::{Compiled, execute, main};
+pub use driver::{Compiled, main};
 pub use group::{DocumentReducer, Reduce, Reducer};
 pub use mimalloc::MiMalloc as Allocator;
 pub use program::{Emitted, Keep, Program, Site};
-pub use reader::{Merge, Source};
+pub use reader::{Captured, Merge, Source};
 pub use row::Row;
 
 use crate::run::Run;
@@ -52,8 +53,8 @@ pub struct Flow<'s> {
     probe: ProbeHandle<Time>,
     /// Whether the commit in hand is the last.
     ending: Rc<Cell<bool>>,
-    /// The live rows and the history of each source.
-    sources: Vec<(CollectionId, [Rows<'s>; 2])>,
+    rows: BTreeMap<CollectionId, Rows<'s>>,
+    documents: BTreeMap<CollectionId, Rows<'s>>,
     sinks: Vec<sink::Sink>,
 }
 
@@ -63,19 +64,22 @@ impl<'s> Flow<'s> {
         self.run.selection.needed[id]
     }
 
-    /// The live rows of a source table.
+    /// The live rows of a table.
     pub fn rows(&self, id: CollectionId) -> Rows<'s> {
-        self.source(id, 0)
+        self.rows[&id].clone()
     }
 
-    /// Every document of a source.
+    /// Every document of a collection.
     pub fn documents(&self, id: CollectionId) -> Rows<'s> {
-        self.source(id, 1)
+        self.documents[&id].clone()
     }
 
-    fn source(&self, id: CollectionId, output: usize) -> Rows<'s> {
-        let source = self.sources.iter().find(|(source, _)| *source == id);
-        source.map_or_else(|| self.concat(&[]), |(_, outputs)| outputs[output].clone())
+    pub fn provide_rows(&mut self, id: CollectionId, rows: &Rows<'s>) {
+        self.rows.insert(id, rows.clone());
+    }
+
+    pub fn provide_documents(&mut self, id: CollectionId, documents: &Rows<'s>) {
+        self.documents.insert(id, documents.clone());
     }
 
     /// All the rows of `inputs`. State: none.

@@ -13,7 +13,7 @@ use super::reader::{Batch, Event, Layout, Merge, Source, live_document, live_met
 use super::row::{ARRIVAL, CLOCK, IDENTITY, Row};
 use crate::change::Effect;
 use crate::clock::{Clock, ClockTracker};
-use crate::error::{Result, tell};
+use crate::error::Result;
 use crate::json::{self, text};
 use crate::reduce::Reduction;
 use crate::run::Run;
@@ -96,7 +96,10 @@ impl Sources {
                 if let Some(warning) =
                     self.tables[*source].clocks.observe(*clock).filter(|_| batch.worker == 0)
                 {
-                    tell(format_args!("warning: {}: {warning}", self.run.files.describe(*origin)));
+                    self.run.remark(format_args!(
+                        "warning: {}: {warning}",
+                        self.run.files.describe(*origin)
+                    ));
                 }
             }
             let Some(event) = event else { break };

@@ -23,7 +23,7 @@ use crate::sql::Value;
 pub fn count<K: Ord>(counts: &mut BTreeMap<K, isize>, key: K, diff: isize) {
     match counts.entry(key) {
         std::collections::btree_map::Entry::Occupied(entry) if *entry.get() + diff == 0 => {
-            drop(entry.remove())
+            drop(entry.remove_entry())
         }
         entry => *entry.or_default() += diff,
     }

@@ -54,6 +54,10 @@ impl Files {
             })?;
             files.push((path.clone(), Some(id)));
         }
+        for (path, _) in files.iter().filter(|(path, _)| !is_stdin(path)) {
+            path.metadata()
+                .map_err(|cause| Error::io(format!("read `{}`", path.display()), &cause))?;
+        }
         if files.iter().filter(|(path, _)| is_stdin(path)).count() > 1 {
             return Err(Error::new("only one input can be standard input"));
         }

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::Origin;
 use crate::change::Refusal;
-use crate::error::{Error, Result, excerpt, tell};
+use crate::error::{Error, Result, excerpt};
 use crate::run::Run;
 
 /// A line that `--rejects` takes.
@@ -81,14 +81,14 @@ impl Discards {
                 .map(|(name, count)| format!("`{}` ({count})", excerpt(name)))
                 .collect();
             let more = if self.unknown.len() > counts.len() { ", and others" } else { "" };
-            tell(format_args!(
+            run.remark(format_args!(
                 "warning: skipped documents of collections that are not sources of this catalog: {}{more}",
                 counts.join(", ")
             ));
         }
         if let Some(path) = &run.flags.input.rejects {
             let plural = if self.rejected == 1 { "" } else { "s" };
-            tell(format_args!(
+            run.remark(format_args!(
                 "{} line{plural} rejected, written to `{}`",
                 self.rejected,
                 path.display()

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::contents::{Contents, Key, Row};
 use crate::change::{Admitted, Effect, as_live_row};
 use crate::clock::{Clock, ClockTracker};
-use crate::error::{Result, tell};
+use crate::error::Result;
 use crate::input::Origin;
 use crate::json;
 use crate::log::Entry;
@@ -46,7 +46,7 @@ impl Source {
     ) -> Result<()> {
         let place = || run.files.describe(change.origin);
         if let Some(warning) = change.admitted.clock.and_then(|clock| self.clocks.observe(clock)) {
-            tell(format_args!("warning: {}: {warning}", place()));
+            run.remark(format_args!("warning: {}: {warning}", place()));
         }
         if run.pipeline.readers(id, &run.selection).any(|(_, transform)| transform.reads_rows) {
             self.change_row(run.collection(id), &change, contents)

@@ -9,7 +9,7 @@ use std::cmp::Ordering;
 use wide::i8x16;
 
 use super::text;
-use crate::schema::Types;
+use crate::schema::{Format, Types};
 
 /// Below `serde_json`'s limit of 128, so that it alone decides what is too deep.
 pub(super) const MAX_DEPTH: usize = 100;
@@ -80,8 +80,16 @@ impl<'a> Scanner<'a> {
         Some(self.since(start))
     }
 
+    /// One value of any of `types`, in `format` if it is a string. No such format allows a backslash.
+    #[inline]
+    pub fn formatted(&mut self, types: Types, format: Format) -> Option<&'a [u8]> {
+        self.value(types).filter(|value| {
+            if let [b'"', text @ .., b'"'] = value { format.accepts(text) } else { true }
+        })
+    }
+
     #[inline(never)]
-    fn any(&mut self) -> Option<&'a [u8]> {
+    pub fn any(&mut self) -> Option<&'a [u8]> {
         self.value(Types::ANY)
     }
 

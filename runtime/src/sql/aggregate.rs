@@ -2,7 +2,7 @@
 
 use super::convert::{plain_number, to_text};
 use super::json::{any_element, container};
-use super::{Collation, Context, Failure, Outcome, Value};
+use super::{Collation, Context, Distinct, Failure, Outcome, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Aggregate {
@@ -26,6 +26,7 @@ pub struct Accumulator<'a> {
     sum: Sum,
     kept: Value<'a>,
     parts: Vec<&'a [u8]>,
+    distinct: Option<(Collation, Distinct<'a>)>,
 }
 
 impl<'a> Accumulator<'a> {
@@ -37,12 +38,24 @@ impl<'a> Accumulator<'a> {
             sum: Sum::default(),
             kept: Value::Null,
             parts: Vec::new(),
+            distinct: None,
         }
+    }
+
+    /// Makes it take each value once.
+    #[must_use]
+    pub fn distinct(self, collation: Collation) -> Self {
+        Accumulator { distinct: Some((collation, Distinct::default())), ..self }
     }
 
     #[inline]
     pub fn step(&mut self, cx: &'a Context, arguments: &[Value<'a>]) -> Outcome<'a, ()> {
         let value = arguments.first().copied().unwrap_or(Value::Integer(1));
+        if let Some((collation, seen)) = &mut self.distinct
+            && !seen.insert(cx.build(|out| collation.encode(value, out)))
+        {
+            return Ok(());
+        }
         let first = self.count == 0;
         match self.function {
             Aggregate::First if first => self.kept = value,

@@ -95,6 +95,10 @@ pub struct Failure<'a>(pub &'a str);
 
 pub type Outcome<'a, T = Value<'a>> = Result<T, Failure<'a>>;
 
+pub fn fail(reason: &'static str) -> Outcome<'static> {
+    Err(Failure(reason))
+}
+
 /// The type that a column or a cast prefers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Affinity {

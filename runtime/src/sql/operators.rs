@@ -245,7 +245,7 @@ fn folded(text: &[u8]) -> impl Iterator<Item = u8> {
     })
 }
 
-pub fn nullif<'a>(collation: Collation, arguments: &[Value<'a>]) -> Value<'a> {
+pub fn null_if<'a>(collation: Collation, arguments: &[Value<'a>]) -> Value<'a> {
     if collation.order(arguments[0], arguments[1]).is_eq() { Value::Null } else { arguments[0] }
 }
 

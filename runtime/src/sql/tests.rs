@@ -172,7 +172,7 @@ fn operators_agree_with_sqlite() {
     }
     agree("~@1", "a", |cx, a| Ok(bit_not(cx, a[0])));
     agree("NOT @1", "a", |cx, a| Ok(not(cx, a[0])));
-    agree("nullif(@1, @2)", "aa", |_, a| Ok(nullif(Collation::Binary, a)));
+    agree("nullif(@1, @2)", "aa", |_, a| Ok(null_if(Collation::Binary, a)));
     agree("min(@1, @2, @3)", "aaa", |_, a| Ok(least(Collation::Binary, a)));
     agree("max(@1, @2, @3)", "aaa", |_, a| Ok(greatest(Collation::Binary, a)));
 }

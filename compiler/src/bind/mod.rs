@@ -1,0 +1,111 @@
+//! Binds a syntax tree to the IR.
+//!
+//! SQLite has already accepted the statement, so nothing here reports a user's mistake. Whatever
+//! is not known to mean exactly what it means to SQLite is [`Unsupported`].
+
+mod call;
+mod expression;
+mod from;
+mod query;
+mod scope;
+
+use std::collections::BTreeMap;
+
+use flowc_runtime::sql::{Affinity, Collation, Context};
+use sqlparser::ast;
+
+use crate::ir::{Columns, Lowered, Query, Scalar, Unsupported, unsupported};
+use scope::Scope;
+
+/// A bound statement.
+pub struct Bound {
+    /// The rows that it returns.
+    pub query: Option<Query>,
+}
+
+/// Whether a value can have SQLite's JSON subtype, which makes `json_object` embed it unquoted.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Subtype {
+    Never,
+    /// A JSON function gave it. Leaving a subquery drops it.
+    FromFunction,
+    /// It is a `value` of `json_each`. Whether it outlives a subquery depends on SQLite's plan.
+    FromColumn,
+    Unknown,
+}
+
+/// An expression, with what SQLite takes from its syntax.
+#[derive(Clone)]
+struct Typed {
+    scalar: Scalar,
+    affinity: Option<Affinity>,
+    /// With true if a COLLATE names it, and false if a column has it.
+    collation: Option<(Collation, bool)>,
+    subtype: Subtype,
+}
+
+impl From<Scalar> for Typed {
+    fn from(scalar: Scalar) -> Typed {
+        Typed { scalar, affinity: None, collation: None, subtype: Subtype::Never }
+    }
+}
+
+impl Typed {
+    fn collation(&self) -> Collation {
+        self.collation.map_or(Collation::Binary, |(collation, _)| collation)
+    }
+}
+
+pub struct Binder<'a> {
+    columns: &'a mut Columns,
+    constants: &'a Context,
+    /// The value of each parameter, by its spelling.
+    parameters: BTreeMap<&'a str, Scalar>,
+    /// The statement uses `random()` or the current time.
+    volatile: bool,
+    /// Innermost last.
+    scopes: Vec<Scope>,
+    /// The tables of each enclosing WITH, and whether each is being bound.
+    common_tables: Vec<Vec<(ast::Cte, bool)>>,
+    depth: usize,
+    queries: usize,
+}
+
+impl<'a> Binder<'a> {
+    pub fn new(
+        columns: &'a mut Columns,
+        constants: &'a Context,
+        parameters: BTreeMap<&'a str, Scalar>,
+        volatile: bool,
+    ) -> Self {
+        Binder {
+            columns,
+            constants,
+            parameters,
+            volatile,
+            scopes: Vec::new(),
+            common_tables: Vec::new(),
+            depth: 0,
+            queries: 0,
+        }
+    }
+
+    pub fn bind(mut self, sql: &str) -> Lowered<Bound> {
+        let statement = crate::sql::parse(sql)
+            .map_err(|cause| Unsupported::new(format!("only SQLite can parse it ({cause})")))?;
+        match statement {
+            ast::Statement::Query(query) => {
+                Ok(Bound { query: Some(self.query(&query)?.into_query()) })
+            }
+            _ => unsupported("it changes a table"),
+        }
+    }
+}
+
+/// Names in SQL ignore the case of ASCII letters.
+fn name_of(name: &ast::ObjectName) -> Lowered<String> {
+    match &name.0[..] {
+        [ast::ObjectNamePart::Identifier(only)] => Ok(only.value.to_ascii_lowercase()),
+        _ => unsupported(format!("`{name}` names a schema")),
+    }
+}

@@ -1,0 +1,220 @@
+//! A collection's `derive` section, as far as it can be read without its sources.
+
+use base64::prelude::*;
+use flowc_runtime::clock::{self, Clock, TICKS_PER_SECOND};
+use flowc_runtime::json::Pointer;
+
+use super::collection::pointer_at;
+use super::files::Files;
+use super::lambda::{Database, Lambda};
+use super::load::{check_name, is_token};
+use super::yaml::Node;
+use crate::diagnostic::{Diagnostic, Report, Span, Text};
+
+pub struct Derive {
+    /// Why this derivation cannot be run, if it is not SQL.
+    pub unsupported: Option<Diagnostic>,
+    pub migrations: Vec<Text>,
+    pub redact_salt: Vec<u8>,
+    pub transforms: Vec<TransformDefinition>,
+    /// Disabled transforms, which `flowc.toml` may still name.
+    pub disabled: Vec<String>,
+}
+
+pub struct TransformDefinition {
+    pub name: String,
+    pub span: Span,
+    pub source: String,
+    pub source_span: Span,
+    pub partitions: Option<Node>,
+    pub not_before: Option<Clock>,
+    pub not_after: Option<Clock>,
+    /// Empty for `any`, and for a lambda.
+    pub shuffle: Vec<(Pointer, Span)>,
+    pub priority: u32,
+    pub delay: Clock,
+    pub lambda: Lambda,
+}
+
+const SHARD_FIELDS: &[&str] = &[
+    "disable",
+    "flags",
+    "hotStandbys",
+    "logLevel",
+    "maxTxnDuration",
+    "minTxnDuration",
+    "readChannelSize",
+    "ringBufferSize",
+];
+
+impl Derive {
+    pub fn parse(name: &str, node: &Node, files: &Files, report: &mut Report) -> Option<Derive> {
+        node.allow(&["redactSalt", "shards", "shuffleKeyTypes", "transforms", "using"], report);
+        node.get("shards").iter().for_each(|shards| shards.allow(SHARD_FIELDS, report));
+        let using = report.ok(node.require("using"))?;
+        using.allow(&["connector", "local", "python", "sqlite", "typescript"], report);
+        let [(language, config)] = &using.entries(report)[..] else {
+            report.add(using.error("`using` needs exactly one entry, such as `sqlite: {}`"));
+            return None;
+        };
+        let redact_salt = node.get("redactSalt").and_then(|salt| {
+            report.ok(salt.parse::<String>().and_then(|text| {
+                BASE64_STANDARD.decode(text).map_err(|_| salt.error("expected base64"))
+            }))
+        });
+        let mut derive = Derive {
+            unsupported: None,
+            migrations: Vec::new(),
+            redact_salt: redact_salt.unwrap_or_default(),
+            transforms: Vec::new(),
+            disabled: Vec::new(),
+        };
+
+        let mut database = None;
+        if language == "sqlite" {
+            config.allow(&["migrations"], report);
+            for migration in config.items_of("migrations", report) {
+                derive
+                    .migrations
+                    .push(files.text(&migration, report).map_err(|fault| report.add(fault)).ok()?);
+            }
+            database = Some(
+                Database::migrate(&derive.migrations, &report.sources)
+                    .map_err(|fault| report.add(fault))
+                    .ok()?,
+            );
+        } else {
+            let unsupported = Diagnostic::error(format!(
+                "`{name}` is derived using `{language}`, and flowc runs only `sqlite`"
+            ));
+            derive.unsupported = Some(
+                unsupported
+                    .at(&config.key_span())
+                    .help("use --name to choose collections that do not depend on it"),
+            );
+        }
+
+        for node in report.ok(node.require("transforms"))?.items(report) {
+            if node.optional("disable", report) == Some(true) {
+                derive.disabled.extend(node.value()["name"].as_str().map(str::to_owned));
+                continue;
+            }
+            let parsed = TransformDefinition::parse(&node, database.as_mut(), files, report);
+            let Some(transform) = report.ok(parsed) else { continue };
+            if derive
+                .transforms
+                .iter()
+                .any(|other| other.name.to_lowercase() == transform.name.to_lowercase())
+            {
+                report.add(
+                    Diagnostic::error(format!("two transforms are named `{}`", transform.name))
+                        .at(&transform.span),
+                );
+            }
+            derive.transforms.push(transform);
+        }
+        Some(derive)
+    }
+}
+
+impl TransformDefinition {
+    fn parse(
+        node: &Node,
+        database: Option<&mut Database>,
+        files: &Files,
+        report: &mut Report,
+    ) -> Result<Self, Diagnostic> {
+        node.allow(
+            &[
+                "backfill",
+                "disable",
+                "lambda",
+                "name",
+                "priority",
+                "readDelay",
+                "shuffle",
+                "source",
+            ],
+            report,
+        );
+        node.optional::<u32>("backfill", report);
+        let name_node = node.require("name")?;
+        let name: String = name_node.parse()?;
+        if !is_token(&name) {
+            report.add(
+                name_node
+                    .error(format!("{name:?} is not a valid transform name"))
+                    .help("use letters, digits, `-`, `_` and `.`"),
+            );
+        }
+
+        let source = node.require("source")?;
+        let source_name = if source.value().is_string() {
+            source.clone()
+        } else {
+            source.allow(&["name", "notAfter", "notBefore", "partitions"], report);
+            source.require("name")?
+        };
+        check_name(&source_name.parse::<String>()?, &source_name.span())?;
+        let [not_before, not_after] = ["notBefore", "notAfter"]
+            .map(|bound| source.get(bound).and_then(|time| report.ok(parse_time(&time))));
+        if not_before.zip(not_after).is_some_and(|(from, until)| from > until) {
+            report.add(source.error("`notBefore` is later than `notAfter`"));
+        }
+
+        let shuffle = node
+            .require("shuffle")
+            .map_err(|missing| missing.help("add `shuffle: any`, or `shuffle: { key: [/field] }`"));
+        let shuffle = shuffle.and_then(|shuffle| parse_shuffle(&shuffle, report));
+        let lambda = database.map(|database| {
+            Ok(database.prepare(files.text(&node.require("lambda")?, report)?, report))
+        });
+        Ok(TransformDefinition {
+            name,
+            span: name_node.span(),
+            source: source_name.parse()?,
+            source_span: source_name.span(),
+            partitions: source.get("partitions"),
+            not_before,
+            not_after,
+            shuffle: report.ok(shuffle).unwrap_or_default(),
+            priority: node.optional("priority", report).unwrap_or(0),
+            delay: node
+                .get("readDelay")
+                .and_then(|delay| report.ok(parse_delay(&delay)))
+                .unwrap_or(0),
+            lambda: lambda.and_then(|lambda| report.ok(lambda)).unwrap_or_default(),
+        })
+    }
+}
+
+fn parse_time(node: &Node) -> Result<Clock, Diagnostic> {
+    clock::parse_rfc3339(node.parse::<String>()?.as_bytes())
+        .ok_or_else(|| node.error("expected a time such as 2026-01-31T09:00:00Z"))
+}
+
+/// Estuary cuts a delay to whole seconds.
+fn parse_delay(node: &Node) -> Result<Clock, Diagnostic> {
+    const MAX_SECONDS: u64 = 1000 * 366 * 86_400;
+    let delay =
+        humantime::parse_duration(&node.parse::<String>()?).map_err(|cause| cause.to_string());
+    match delay.map(|delay| delay.as_secs()) {
+        Ok(seconds @ ..=MAX_SECONDS) => Ok(seconds as Clock * TICKS_PER_SECOND),
+        Ok(_) => Err(node.error("a delay can be at most 1000 years")),
+        Err(cause) => Err(node
+            .error(format!("invalid delay: {cause}"))
+            .help("write it as `90s`, `1h 30m` or `2d`")),
+    }
+}
+
+fn parse_shuffle(node: &Node, report: &mut Report) -> Result<Vec<(Pointer, Span)>, Diagnostic> {
+    if node.value() == "any" || node.get("lambda").is_some() {
+        return Ok(Vec::new());
+    }
+    let parts = node.items_of("key", report);
+    if parts.is_empty() {
+        return Err(node.error("expected `any` or `{ key: [/field] }`"));
+    }
+    node.allow(&["key"], report);
+    parts.iter().map(|part| Ok((pointer_at(part)?, part.span()))).collect()
+}

@@ -1,0 +1,95 @@
+//! The only code that reads a catalog's files.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use url::Url;
+
+use super::yaml::Node;
+use crate::diagnostic::{Diagnostic, Report, Span, Text};
+
+pub struct Files {
+    documents: BTreeMap<Url, Node>,
+    /// The URL and the root of each document, by file number.
+    parsed: BTreeMap<usize, (Url, Node)>,
+    /// The catalog's folder, as a whole path and as the user wrote it.
+    folder: (PathBuf, PathBuf),
+}
+
+impl Files {
+    /// Starts from the catalog at `path`, and gives its URL.
+    pub fn new(path: &Path) -> Result<(Files, Url), Diagnostic> {
+        let whole = std::path::absolute(path).ok().filter(|whole| whole.is_file());
+        let url = whole
+            .and_then(|whole| Url::parse(Url::from_file_path(whole).ok()?.as_str()).ok())
+            .ok_or_else(|| {
+                Diagnostic::error(format!("there is no catalog file `{}`", path.display()))
+                    .help("give the path of a flow.yaml")
+            })?;
+        let parent = |path: &Path| path.parent().unwrap_or(Path::new("")).to_owned();
+        let folder = (parent(&url.to_file_path().unwrap_or_default()), parent(path));
+        Ok((Files { documents: BTreeMap::new(), parsed: BTreeMap::new(), folder }, url))
+    }
+
+    pub fn url(&self, file: usize) -> &Url {
+        &self.parsed[&file].0
+    }
+
+    pub fn root(&self, file: usize) -> &Node {
+        &self.parsed[&file].1
+    }
+
+    /// The URL that the string at `node` names, from the file it stands in.
+    pub fn resolve(&self, node: &Node) -> Result<Url, Diagnostic> {
+        let reference: String = node.parse()?;
+        self.url(node.file())
+            .join(&reference)
+            .map_err(|cause| node.error(format!("`{reference}` is not a path or URL: {cause}")))
+    }
+
+    /// Reads a file into the report's sources.
+    pub fn read(&self, url: &Url, report: &mut Report) -> Result<usize, String> {
+        let path = url.to_file_path().ok().filter(|_| url.scheme() == "file");
+        let path = path.ok_or_else(|| format!("`{url}` is not a local file, and flowc fetches nothing: save a copy beside the catalog"))?;
+        let shown = path
+            .strip_prefix(&self.folder.0)
+            .map_or_else(|_| path.clone(), |inside| self.folder.1.join(inside));
+        let text = std::fs::read_to_string(&path)
+            .map_err(|cause| format!("cannot read `{}`: {cause}", shown.display()))?;
+        Ok(report
+            .sources
+            .add(shown.display().to_string(), text.trim_start_matches('\u{feff}').to_owned()))
+    }
+
+    /// The YAML document at `url`. A fault in reaching it has no place yet.
+    pub fn document(&mut self, url: &Url, report: &mut Report) -> Result<Node, Diagnostic> {
+        if let Some(root) = self.documents.get(url) {
+            return Ok(root.clone());
+        }
+        let file = self.read(url, report).map_err(Diagnostic::error)?;
+        let root = Node::parse_file(file, report.sources.text(file))?;
+        self.documents.insert(url.clone(), root.clone());
+        self.parsed.insert(file, (url.clone(), root.clone()));
+        Ok(root)
+    }
+
+    /// The document that the string at `node` names.
+    pub fn linked(&mut self, node: &Node, report: &mut Report) -> Result<Node, Diagnostic> {
+        let url = self.resolve(node)?;
+        self.document(&url, report)
+            .map_err(|fault| if fault.span.is_none() { fault.at(&node.span()) } else { fault })
+    }
+
+    /// Text that is written in place if it has any white space, and is otherwise the name of a file.
+    pub fn text(&self, node: &Node, report: &mut Report) -> Result<Text, Diagnostic> {
+        let content: String = node.parse()?;
+        if content.contains(char::is_whitespace) {
+            return Ok(Text { content, span: node.span() });
+        }
+        let file = self.read(&self.resolve(node)?, report).map_err(|cause| {
+            node.error(cause).help("a value without white space names a file; SQL written in place needs a space in it")
+        })?;
+        let content = report.sources.text(file).to_owned();
+        Ok(Text { span: Span { file, range: 0..content.len() }, content })
+    }
+}

@@ -1,0 +1,70 @@
+//! `flowc.toml`: what flowc needs to know and `flowctl` would refuse in a catalog.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use toml::Spanned;
+use url::Url;
+
+use super::files::Files;
+use crate::diagnostic::{Diagnostic, Report, Span};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    #[serde(skip)]
+    file: usize,
+    pub sources: BTreeMap<Spanned<String>, SourceSettings>,
+    pub derivations: BTreeMap<Spanned<String>, DerivationSettings>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SourceSettings {
+    pub kind: Option<SourceKind>,
+    pub clock: Option<Spanned<String>>,
+    pub key: Vec<Spanned<String>>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SourceKind {
+    Table,
+    Log,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct DerivationSettings {
+    pub history: Vec<Spanned<String>>,
+}
+
+impl Settings {
+    /// Reads the file beside `catalog`, if there is one.
+    pub fn load(files: &Files, catalog: &Url, report: &mut Report) -> Settings {
+        let url = catalog
+            .join("flowc.toml")
+            .ok()
+            .filter(|url| url.to_file_path().is_ok_and(|path| path.exists()));
+        let Some(url) = url else { return Settings::default() };
+        let loaded = files.read(&url, report).map_err(Diagnostic::error).and_then(|file| {
+            let settings: Settings =
+                toml::from_str(report.sources.text(file)).map_err(|error| {
+                    Diagnostic::error(error.message())
+                        .at(&Span { file, range: error.span().unwrap_or_default() })
+                })?;
+            Ok(Settings { file, ..settings })
+        });
+        report.ok(loaded).unwrap_or_default()
+    }
+
+    pub fn span<T>(&self, value: &Spanned<T>) -> Span {
+        Span { file: self.file, range: value.span() }
+    }
+
+    pub fn wants_history(&self, derivation: &str, transform: &str) -> bool {
+        self.derivations
+            .get(derivation)
+            .is_some_and(|settings| settings.history.iter().any(|name| name.get_ref() == transform))
+    }
+}

@@ -1,0 +1,221 @@
+//! The IR as text, for `explain`.
+
+use flowc_runtime::sql::{Affinity, Aggregate, Collation, SortKey};
+
+use super::{
+    AggregateCall, ColumnId, Columns, Comparison, Function, Literal, Operator, Query, Scalar, Step,
+};
+
+fn infix(function: &Function) -> Option<&'static str> {
+    Some(match function {
+        Function::And => "AND",
+        Function::Or => "OR",
+        Function::Operator(operator) => match operator {
+            Operator::Add => "+",
+            Operator::Subtract => "-",
+            Operator::Multiply => "*",
+            Operator::Divide => "/",
+            Operator::Remainder => "%",
+            Operator::BitAnd => "&",
+            Operator::BitOr => "|",
+            Operator::ShiftLeft => "<<",
+            Operator::ShiftRight => ">>",
+            Operator::Concatenate => "||",
+            Operator::BitNot => return None,
+        },
+        Function::Compare(comparison, _) => match comparison {
+            Comparison::Equal => "=",
+            Comparison::NotEqual => "!=",
+            Comparison::Less => "<",
+            Comparison::LessOrEqual => "<=",
+            Comparison::Greater => ">",
+            Comparison::GreaterOrEqual => ">=",
+            Comparison::Is => "IS",
+        },
+        Function::Sql(name) if name == "->" => "->",
+        Function::Sql(name) if name == "->>" => "->>",
+        _ => return None,
+    })
+}
+
+/// The name of an enum's variant, in snake case.
+fn name_of(value: &impl std::fmt::Debug) -> String {
+    heck::AsSnakeCase(format!("{value:?}").split(['(', ' ']).next().unwrap_or_default()).to_string()
+}
+
+impl Columns {
+    fn list(&self, scalars: &[Scalar]) -> String {
+        scalars.iter().map(|scalar| self.show(scalar)).collect::<Vec<_>>().join(", ")
+    }
+
+    pub fn names(&self, columns: &[ColumnId]) -> String {
+        columns.iter().map(|column| self[*column].name.as_str()).collect::<Vec<_>>().join(", ")
+    }
+
+    fn operand(&self, scalar: &Scalar) -> String {
+        match scalar {
+            Scalar::Call(function, _) if infix(function).is_some() => {
+                format!("({})", self.show(scalar))
+            }
+            _ => self.show(scalar),
+        }
+    }
+
+    pub fn show(&self, scalar: &Scalar) -> String {
+        match scalar {
+            Scalar::Literal(Literal::Null) => "NULL".into(),
+            Scalar::Literal(Literal::Integer(integer)) => integer.to_string(),
+            Scalar::Literal(Literal::Real(bits)) => format!("{:?}", f64::from_bits(*bits)),
+            Scalar::Literal(Literal::Text(text)) => {
+                format!("'{}'", String::from_utf8_lossy(text).escape_debug())
+            }
+            Scalar::Literal(Literal::Json(text)) => String::from_utf8_lossy(text).into_owned(),
+            Scalar::Literal(Literal::Blob(blob)) => {
+                format!("x'{}'", blob.iter().map(|byte| format!("{byte:02x}")).collect::<String>())
+            }
+            Scalar::Column(column) => self[*column].name.escape_debug().to_string(),
+            Scalar::Subquery(query) => format!("({})", self.show_query(query)),
+            Scalar::Call(function, arguments) => self.show_call(function, arguments),
+        }
+    }
+
+    fn show_call(&self, function: &Function, arguments: &[Scalar]) -> String {
+        match (function, arguments) {
+            (_, [left, right]) if let Some(operator) = infix(function) => {
+                let rules = match function {
+                    Function::Compare(_, rules) if rules.collation != Collation::Binary => {
+                        format!(" COLLATE {}", name_of(&rules.collation))
+                    }
+                    _ => String::new(),
+                };
+                format!("{} {operator} {}{rules}", self.operand(left), self.operand(right))
+            }
+            (Function::Bind(binding) | Function::BindJson(binding), _)
+                if binding.pointer.is_empty() =>
+            {
+                "$flow_document".into()
+            }
+            (Function::Bind(binding) | Function::BindJson(binding), _) => {
+                binding.pointer.replace('/', "$").escape_debug().to_string()
+            }
+            (Function::Not, [inner]) => match inner.call_of(&Function::IsNull) {
+                Some([value]) => format!("{} IS NOT NULL", self.operand(value)),
+                _ => format!("NOT {}", self.operand(inner)),
+            },
+            (Function::IsNull, [value]) => format!("{} IS NULL", self.operand(value)),
+            (Function::Is(truth), [value]) => {
+                format!("{} IS {}", self.operand(value), truth.to_string().to_uppercase())
+            }
+            (Function::Cast(to), [value]) => {
+                format!("CAST({} AS {})", self.show(value), name_of(to).to_uppercase())
+            }
+            (
+                Function::Plain
+                | Function::Publish
+                | Function::Embed
+                | Function::Store(Affinity::Blob),
+                [value],
+            ) => self.show(value),
+            (Function::Child(token), [value]) => {
+                format!("{}/{}", self.show(value), token.escape_debug())
+            }
+            (Function::Splice(names), [base, fields @ ..]) => {
+                let base = (*base != Scalar::json(&serde_json::json!({})))
+                    .then(|| format!("..{}", self.show(base)));
+                let members =
+                    names.iter().zip(fields).map(|(name, field)| match self.show(field) {
+                        shown if shown == *name => shown,
+                        shown => format!("{}: {shown}", name.escape_debug()),
+                    });
+                format!("{{{}}}", base.into_iter().chain(members).collect::<Vec<_>>().join(", "))
+            }
+            (Function::Position(_), _) => "position".into(),
+            (Function::Fail(message), _) => format!("fail({message:?})"),
+            (Function::Sql(name) | Function::Volatile(name), _) => {
+                format!("{name}({})", self.list(arguments))
+            }
+            (Function::Operator(operator), _) => {
+                format!("{}({})", name_of(operator), self.list(arguments))
+            }
+            _ => format!("{}({})", name_of(function), self.list(arguments)),
+        }
+    }
+
+    fn show_query(&self, query: &Query) -> String {
+        let steps = query.steps.iter().map(|step| self.show_step(step));
+        steps.chain([format!("give {}", self.list(&query.outputs))]).collect::<Vec<_>>().join("; ")
+    }
+
+    fn show_keys<'a>(&self, keys: impl Iterator<Item = (&'a Scalar, &'a SortKey)>) -> String {
+        keys.map(|(key, order)| self.show(key) + if order.descending { " DESC" } else { "" })
+            .collect::<Vec<_>>()
+            .join(", ")
+    }
+
+    pub fn show_aggregate(&self, function: Aggregate, arguments: &[Scalar]) -> String {
+        format!("{}({})", name_of(&function), self.list(arguments))
+    }
+
+    pub fn show_step(&self, step: &Step) -> String {
+        let within = |input: &[Step]| {
+            input.iter().map(|step| self.show_step(step)).collect::<Vec<_>>().join("; ")
+        };
+        match step {
+            Step::Filter(condition) => format!("where {}", self.show(condition)),
+            Step::Let { column, value, .. } => {
+                format!("let {} = {}", self.show(&Scalar::Column(*column)), self.show(value))
+            }
+            Step::Each { tree, arguments, .. } => format!(
+                "for each of json_{}({})",
+                if *tree { "tree" } else { "each" },
+                self.list(arguments)
+            ),
+            Step::Scan { table, .. } => format!("for each of table {table}"),
+            Step::Unpack { list, .. } => format!("for each of {}", self.show(list)),
+            Step::Optional(input) => format!("left join [{}]", within(input)),
+            Step::Union { branches, columns } => {
+                let branches: Vec<_> = branches
+                    .iter()
+                    .map(|branch| format!("[{}]", self.show_query(branch)))
+                    .collect();
+                format!("for {} in {}", self.names(columns), branches.join(" then "))
+            }
+            Step::Aggregate { input, keys, calls } => {
+                let call = |call: &AggregateCall| {
+                    format!(
+                        "{} = {}",
+                        self[call.column].name,
+                        self.show_aggregate(call.function, &call.arguments)
+                    )
+                };
+                let by = if keys.is_empty() {
+                    String::new()
+                } else {
+                    format!(" by {}", self.show_keys(keys.iter().map(|key| (&key.1, &key.2))))
+                };
+                format!(
+                    "aggregate {}{by} over [{}]",
+                    calls.iter().map(call).collect::<Vec<_>>().join(", "),
+                    within(input)
+                )
+            }
+            Step::Distinct { input, values } => format!(
+                "distinct {} of [{}]",
+                self.show_keys(values.iter().map(|key| (&key.0, &key.1))),
+                within(input)
+            ),
+            Step::Sort { input, keys } => format!(
+                "sort [{}] by {}",
+                within(input),
+                self.show_keys(keys.iter().map(|key| (&key.0, &key.1)))
+            ),
+            Step::Limit { input, count, offset } => format!(
+                "take {} after {} of [{}]",
+                self.show(count),
+                self.show(offset),
+                within(input)
+            ),
+            Step::Number { input, .. } => within(input),
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! What can be told of an expression or a relation without running it.
+
+use std::ops::{BitOr, Sub};
+
+use flowc_runtime::schema::Types;
+use flowc_runtime::spec::Coercion;
+use flowc_runtime::sql::Affinity;
+
+use super::{Binding, Function, Literal, Operator, Query, Scalar, Step};
+
+/// A set of SQLite's storage classes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Classes(u8);
+
+impl Classes {
+    pub const NONE: Classes = Classes(0);
+    pub const NULL: Classes = Classes(1);
+    pub const INTEGER: Classes = Classes(2);
+    pub const REAL: Classes = Classes(4);
+    pub const NUMBER: Classes = Classes(6);
+    pub const TEXT: Classes = Classes(8);
+    pub const BLOB: Classes = Classes(16);
+    /// Text with the JSON subtype.
+    pub const JSON: Classes = Classes(32);
+    pub const ANY: Classes = Classes(63);
+
+    pub fn overlaps(self, other: Classes) -> bool {
+        self.0 & other.0 != 0
+    }
+
+    /// Whether every value is NULL or one of `other`.
+    pub fn within(self, other: Classes) -> bool {
+        !(self - Classes::NULL).overlaps(Classes::ANY - other)
+    }
+
+    fn when(self, condition: bool) -> Classes {
+        if condition { self } else { Classes::NONE }
+    }
+}
+
+impl BitOr for Classes {
+    type Output = Classes;
+
+    fn bitor(self, other: Classes) -> Classes {
+        Classes(self.0 | other.0)
+    }
+}
+
+impl Sub for Classes {
+    type Output = Classes;
+
+    fn sub(self, other: Classes) -> Classes {
+        Classes(self.0 & !other.0)
+    }
+}
+
+impl Binding {
+    fn classes(&self) -> Classes {
+        let has = |types| self.facts.types.overlaps(types);
+        let coerced = match self.coercion {
+            Coercion::None => Classes::NONE,
+            Coercion::Integer => Classes::INTEGER,
+            Coercion::Real => Classes::REAL | Classes::NULL,
+            Coercion::Base64 => Classes::BLOB,
+        };
+        Classes::NULL.when(has(Types::NULL) || !self.facts.certain)
+            | Classes::INTEGER.when(has(Types::BOOLEAN | Types::INTEGER))
+            | Classes::REAL.when(has(Types::NUMBER))
+            | Classes::TEXT.when(has(Types::STRING | Types::ARRAY | Types::OBJECT))
+            | coerced.when(has(Types::STRING))
+    }
+}
+
+impl Scalar {
+    /// The classes that the value can have.
+    pub fn classes(&self) -> Classes {
+        let (function, arguments) = match self {
+            Scalar::Literal(Literal::Null) => return Classes::NULL,
+            Scalar::Literal(Literal::Integer(_)) => return Classes::INTEGER,
+            Scalar::Literal(Literal::Real(_)) => return Classes::REAL,
+            Scalar::Literal(Literal::Text(_)) => return Classes::TEXT,
+            Scalar::Literal(Literal::Json(_)) => return Classes::JSON,
+            Scalar::Literal(Literal::Blob(_)) => return Classes::BLOB,
+            Scalar::Column(_) | Scalar::Subquery(_) => return Classes::ANY,
+            Scalar::Call(function, arguments) => (function, arguments),
+        };
+        let each: Vec<Classes> = arguments.iter().map(Scalar::classes).collect();
+        let all = each.iter().fold(Classes::NONE, |all, classes| all | *classes);
+        let null = Classes::NULL.when(all.overlaps(Classes::NULL));
+        let plain = all - Classes::JSON | Classes::TEXT.when(all.overlaps(Classes::JSON));
+        match function {
+            Function::Bind(binding) => binding.classes(),
+            Function::Operator(Operator::Concatenate) => Classes::TEXT | null,
+            Function::Operator(_) => Classes::NUMBER | Classes::NULL,
+            Function::Compare(..)
+            | Function::And
+            | Function::Or
+            | Function::Not
+            | Function::Cast(Affinity::Integer) => Classes::INTEGER | null,
+            Function::IsNull | Function::Is(_) => Classes::INTEGER,
+            Function::Cast(Affinity::Real) => Classes::REAL | null,
+            Function::Cast(Affinity::Text) => {
+                Classes::TEXT | Classes::JSON.when(all.overlaps(Classes::JSON)) | null
+            }
+            Function::Case => each
+                .iter()
+                .skip(1)
+                .step_by(2)
+                .chain(each.last())
+                .fold(Classes::NONE, |all, classes| all | *classes),
+            Function::Coalesce => {
+                all - Classes::NULL
+                    .when(each.iter().any(|classes| !classes.overlaps(Classes::NULL)))
+            }
+            Function::Plain | Function::Store(Affinity::Blob) => plain,
+            Function::Store(Affinity::Text) => plain - Classes::NUMBER | Classes::TEXT,
+            Function::Store(_) => plain | Classes::NUMBER,
+            Function::Fail(_) => Classes::NONE,
+            Function::Publish | Function::Embed | Function::Key => Classes::JSON,
+            Function::Sql(name) if name == "json" => Classes::JSON | null,
+            Function::Sql(name) if matches!(name.as_str(), "json_array" | "json_object") => {
+                Classes::JSON
+            }
+            Function::Sql(name) if matches!(name.as_str(), "lower" | "upper") => {
+                Classes::TEXT | null
+            }
+            Function::Sql(name) if name == "round" => Classes::REAL | null,
+            _ => Classes::ANY,
+        }
+    }
+
+    pub fn may_be_null(&self) -> bool {
+        self.classes().overlaps(Classes::NULL)
+    }
+
+    pub fn is_volatile(&self) -> bool {
+        self.has(|part| matches!(part, Scalar::Call(Function::Volatile(_), _)))
+    }
+
+    /// Whether evaluating it can stop the run. Binding is checked apart, before any statement.
+    pub fn may_fail(&self) -> bool {
+        const SAFE: &[&str] = &[
+            "date",
+            "datetime",
+            "instr",
+            "julianday",
+            "length",
+            "lower",
+            "ltrim",
+            "round",
+            "rtrim",
+            "substr",
+            "trim",
+            "typeof",
+            "unixepoch",
+            "upper",
+        ];
+        self.has(|part| match part {
+            Scalar::Call(Function::Sql(name), arguments) if name == "json" => {
+                !matches!(&arguments[0], Scalar::Call(Function::BindJson(binding), _) if !binding.facts.types.overlaps(Types::STRING))
+            }
+            Scalar::Call(Function::Sql(name), _) => !SAFE.contains(&name.as_str()),
+            // Only text that is not UTF-8, or a blob, cannot be published.
+            Scalar::Call(Function::Publish | Function::Embed, arguments) => match &arguments[0] {
+                Scalar::Call(Function::Bind(binding), _) => binding.coercion == Coercion::Base64,
+                other => !other.classes().within(Classes::NUMBER),
+            },
+            Scalar::Call(function, _) => {
+                matches!(function, Function::Fail(_) | Function::Bindable(_) | Function::Accept(_) | Function::CheckReduced(_) | Function::CheckReadable(_))
+            }
+            Scalar::Subquery(_) => true,
+            Scalar::Literal(_) | Scalar::Column(_) => false,
+        })
+    }
+}
+
+impl Step {
+    /// Whether it can turn one row into several.
+    pub fn multiplies(&self) -> bool {
+        match self {
+            Step::Filter(_) | Step::Let { .. } => false,
+            Step::Each { .. } | Step::Scan { .. } | Step::Unpack { .. } => true,
+            Step::Union { branches, .. } => {
+                branches.len() > 1 || branches.iter().any(Query::multiplies)
+            }
+            Step::Aggregate { keys, .. } if keys.is_empty() => false,
+            Step::Limit { count, .. } if *count == Scalar::TRUE => false,
+            _ => self.parts().1.into_iter().flatten().any(Step::multiplies),
+        }
+    }
+}
+
+impl Query {
+    pub fn multiplies(&self) -> bool {
+        self.steps.iter().any(Step::multiplies)
+    }
+
+    /// Whether simplifying has shown that it has no rows.
+    pub fn is_empty(&self) -> bool {
+        self.steps.contains(&Step::Filter(Scalar::FALSE))
+    }
+}

@@ -1,0 +1,399 @@
+//! The bound IR: what a statement means, with every name, affinity and collation resolved.
+//!
+//! A relation is a list of [`Step`]s, each applied to every row of those before it, starting from
+//! one row with no columns. Column ids are unique, so a correlated subquery is just one that uses
+//! a column from outside.
+
+mod display;
+mod facts;
+mod visit;
+
+use flowc_runtime::schema::{Format, Types};
+use flowc_runtime::spec::{Coercion, CollectionId};
+use flowc_runtime::sql::{Affinity, Aggregate, Collation, Rules, SortKey, Value};
+
+pub use facts::Classes;
+pub use visit::{ColumnSet, defined, substitute};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ColumnId(usize);
+
+/// A part of a document that a lambda reads.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    /// Its key, or its line.
+    Identity,
+    Arrival,
+    Clock,
+    Member(String),
+    Document,
+}
+
+pub struct Column {
+    pub name: String,
+    /// Present if the column comes straight from a collection.
+    pub need: Option<Need>,
+    /// Present if it holds a field.
+    pub facts: Option<Facts>,
+}
+
+#[derive(Default)]
+pub struct Columns(Vec<Column>);
+
+impl Columns {
+    pub fn add(&mut self, name: &str) -> ColumnId {
+        self.add_column(Column { name: name.to_owned(), need: None, facts: None })
+    }
+
+    pub fn add_column(&mut self, column: Column) -> ColumnId {
+        self.0.push(column);
+        ColumnId(self.0.len() - 1)
+    }
+}
+
+impl std::ops::Index<ColumnId> for Columns {
+    type Output = Column;
+
+    fn index(&self, id: ColumnId) -> &Column {
+        &self.0[id.0]
+    }
+}
+
+/// What validation has established about a field.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Facts {
+    pub types: Types,
+    pub format: Option<Format>,
+    /// It is never absent.
+    pub certain: bool,
+}
+
+impl Facts {
+    pub const NONE: Facts = Facts { types: Types::ANY, format: None, certain: false };
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Literal {
+    Null,
+    Integer(i64),
+    /// The bits, so that literals can be compared.
+    Real(u64),
+    Text(Vec<u8>),
+    Json(Vec<u8>),
+    Blob(Vec<u8>),
+}
+
+impl Literal {
+    pub fn value(&self) -> Value<'_> {
+        match self {
+            Literal::Null => Value::Null,
+            Literal::Integer(integer) => Value::Integer(*integer),
+            Literal::Real(bits) => Value::Real(f64::from_bits(*bits)),
+            Literal::Text(text) => Value::Text(text),
+            Literal::Json(text) => Value::Json(text),
+            Literal::Blob(blob) => Value::Blob(blob),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scalar {
+    Literal(Literal),
+    Column(ColumnId),
+    Call(Function, Vec<Scalar>),
+    /// The one output of the query's first row, or NULL.
+    Subquery(Box<Query>),
+}
+
+impl From<Value<'_>> for Scalar {
+    fn from(value: Value<'_>) -> Scalar {
+        Scalar::Literal(match value {
+            Value::Null => Literal::Null,
+            Value::Integer(integer) => Literal::Integer(integer),
+            Value::Real(real) => Literal::Real(real.to_bits()),
+            Value::Text(text) => Literal::Text(text.to_vec()),
+            Value::Json(text) => Literal::Json(text.to_vec()),
+            Value::Blob(blob) => Literal::Blob(blob.to_vec()),
+        })
+    }
+}
+
+impl From<ColumnId> for Scalar {
+    fn from(column: ColumnId) -> Scalar {
+        Scalar::Column(column)
+    }
+}
+
+impl Scalar {
+    pub const NULL: Scalar = Scalar::Literal(Literal::Null);
+    pub const FALSE: Scalar = Scalar::integer(0);
+    pub const TRUE: Scalar = Scalar::integer(1);
+
+    pub const fn integer(integer: i64) -> Scalar {
+        Scalar::Literal(Literal::Integer(integer))
+    }
+
+    pub fn json(value: &serde_json::Value) -> Scalar {
+        Value::Json(&flowc_runtime::json::to_text(value)).into()
+    }
+
+    #[must_use]
+    pub fn apply(self, function: Function) -> Scalar {
+        Scalar::Call(function, vec![self])
+    }
+
+    #[must_use]
+    pub fn with(self, function: Function, other: Scalar) -> Scalar {
+        Scalar::Call(function, vec![self, other])
+    }
+
+    #[must_use]
+    pub fn equals(self, other: Scalar) -> Scalar {
+        self.with(Function::Compare(Comparison::Equal, Rules::PLAIN), other)
+    }
+
+    #[must_use]
+    pub fn not_null(self) -> Scalar {
+        self.apply(Function::IsNull).apply(Function::Not)
+    }
+
+    pub fn all(conditions: impl IntoIterator<Item = Scalar>) -> Scalar {
+        conditions
+            .into_iter()
+            .reduce(|all, next| all.with(Function::And, next))
+            .unwrap_or(Scalar::TRUE)
+    }
+
+    pub fn any(conditions: impl IntoIterator<Item = Scalar>) -> Scalar {
+        conditions
+            .into_iter()
+            .reduce(|any, next| any.with(Function::Or, next))
+            .unwrap_or(Scalar::FALSE)
+    }
+
+    pub fn choose(condition: Scalar, then: Scalar, otherwise: Scalar) -> Scalar {
+        Scalar::Call(Function::Case, vec![condition, then, otherwise])
+    }
+
+    pub fn exists(steps: Vec<Step>) -> Scalar {
+        Scalar::Subquery(Box::new(Query { steps, outputs: vec![Scalar::TRUE] }))
+            .with(Function::Coalesce, Scalar::FALSE)
+    }
+
+    /// The arguments, if this is a call of `function`.
+    pub fn call_of(&self, function: &Function) -> Option<&[Scalar]> {
+        if let Scalar::Call(called, arguments) = self
+            && called == function
+        {
+            Some(arguments)
+        } else {
+            None
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Operator {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Remainder,
+    BitAnd,
+    BitOr,
+    BitNot,
+    ShiftLeft,
+    ShiftRight,
+    Concatenate,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Comparison {
+    Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+    Is,
+}
+
+/// How a field becomes a parameter's value.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Binding {
+    pub coercion: Coercion,
+    /// For errors.
+    pub pointer: String,
+    pub facts: Facts,
+}
+
+/// One part of a position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Part {
+    Number,
+    Time,
+    Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Function {
+    Operator(Operator),
+    Compare(Comparison, Rules),
+    And,
+    Or,
+    Not,
+    IsNull,
+    /// `IS TRUE` or `IS FALSE`.
+    Is(bool),
+    /// Conditions and results in pairs, then the result otherwise.
+    Case,
+    Coalesce,
+    Cast(Affinity),
+    /// The value as a column of this affinity holds it.
+    Store(Affinity),
+    /// The value without the JSON subtype.
+    Plain,
+    NullIf(Collation),
+    Least(Collation),
+    Greatest(Collation),
+    /// One of SQLite's functions.
+    Sql(String),
+    /// One that may answer differently each time.
+    Volatile(String),
+    /// Stops the run with this message.
+    Fail(String),
+
+    // The rest deal in fields: JSON values as canonical text, or NULL where there is none.
+    /// A member or an item of a field.
+    Child(String),
+    Bind(Binding),
+    /// Binding as the document argument of a JSON function.
+    BindJson(Binding),
+    /// True, unless binding fails.
+    Bindable(String),
+    PublishedAt,
+    /// The field that a result column becomes.
+    Publish,
+    /// The field that a value inside `json_object` becomes.
+    Embed,
+    UnlessNull,
+    /// An object, with these members set to the other arguments.
+    Splice(Vec<String>),
+    Key,
+    /// Whether a field passes the plan's check with this number.
+    Passes(CollectionId, usize),
+    /// These give their document, or stop the run if it is invalid.
+    Accept(CollectionId),
+    CheckReduced(CollectionId),
+    CheckReadable(CollectionId),
+    /// Bytes that sort as the arguments do.
+    Position(Vec<Part>),
+    RowArrival,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Query {
+    pub steps: Vec<Step>,
+    pub outputs: Vec<Scalar>,
+}
+
+/// None of these keeps state from one document to the next.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Step {
+    /// Keeps the rows for which it is true. As in SQLite, NULL drops the row.
+    Filter(Scalar),
+    /// Adds a column. Unless it is `eager`, a failure counts only if the column is used.
+    Let {
+        column: ColumnId,
+        value: Scalar,
+        eager: bool,
+    },
+    /// The rows of `json_each`, or of `json_tree`.
+    Each {
+        tree: bool,
+        arguments: Vec<Scalar>,
+        columns: Vec<ColumnId>,
+    },
+    /// The rows of a derivation's table, in an order that SQL leaves open. Lowering removes it.
+    Scan {
+        table: usize,
+        columns: Vec<ColumnId>,
+    },
+    /// The rows of a list that a stateful operator attached.
+    Unpack {
+        list: Scalar,
+        columns: Vec<ColumnId>,
+    },
+    /// The rows of the steps, or else one row of NULLs: the right side of a left join.
+    Optional(Vec<Step>),
+    Union {
+        branches: Vec<Query>,
+        columns: Vec<ColumnId>,
+    },
+    /// One row for each group, in key order. With no keys, exactly one row.
+    Aggregate {
+        input: Vec<Step>,
+        keys: Vec<(ColumnId, Scalar, SortKey)>,
+        calls: Vec<AggregateCall>,
+    },
+    /// The first row with each combination of values.
+    Distinct {
+        input: Vec<Step>,
+        values: Vec<(Scalar, SortKey)>,
+    },
+    /// Ties keep their order.
+    Sort {
+        input: Vec<Step>,
+        keys: Vec<(Scalar, SortKey)>,
+    },
+    Limit {
+        input: Vec<Step>,
+        count: Scalar,
+        offset: Scalar,
+    },
+    /// Adds each row's place, from zero.
+    Number {
+        input: Vec<Step>,
+        column: ColumnId,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct AggregateCall {
+    pub column: ColumnId,
+    pub function: Aggregate,
+    pub arguments: Vec<Scalar>,
+    pub distinct: Option<Collation>,
+    pub filter: Scalar,
+}
+
+/// Why a derivation cannot be lowered.
+#[derive(Clone, Debug)]
+pub struct Unsupported {
+    pub reason: String,
+    pub rewrite: Option<&'static str>,
+    /// The transform and the statement.
+    pub at: Option<(usize, usize)>,
+}
+
+impl Unsupported {
+    pub fn new(reason: impl Into<String>) -> Self {
+        Unsupported { reason: reason.into(), rewrite: None, at: None }
+    }
+
+    #[must_use]
+    pub fn rewrite(self, rewrite: &'static str) -> Self {
+        Unsupported { rewrite: Some(rewrite), ..self }
+    }
+
+    #[must_use]
+    pub fn at(self, transform: usize, statement: usize) -> Self {
+        Unsupported { at: self.at.or(Some((transform, statement))), ..self }
+    }
+}
+
+pub type Lowered<T> = Result<T, Unsupported>;
+
+pub fn unsupported<T>(reason: impl Into<String>) -> Lowered<T> {
+    Err(Unsupported::new(reason))
+}

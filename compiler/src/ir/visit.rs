@@ -1,0 +1,206 @@
+//! Walking and rewriting the IR.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{ColumnId, Query, Scalar, Step};
+
+pub type ColumnSet = BTreeSet<ColumnId>;
+
+/// Gives the scalars and the step lists directly within a step, by shared or by unique reference.
+macro_rules! parts {
+    ($step:expr, $iter:ident) => {
+        match $step {
+            Step::Filter(value) | Step::Let { value, .. } | Step::Unpack { list: value, .. } => {
+                (vec![value], vec![])
+            }
+            Step::Each { arguments, .. } => (arguments.$iter().collect(), vec![]),
+            Step::Scan { .. } => (vec![], vec![]),
+            Step::Optional(input) | Step::Number { input, .. } => (vec![], vec![input]),
+            Step::Union { branches, .. } => {
+                let (outputs, steps): (Vec<_>, _) =
+                    branches.$iter().map(|Query { steps, outputs }| (outputs, steps)).unzip();
+                (outputs.into_iter().flatten().collect(), steps)
+            }
+            Step::Aggregate { input, keys, calls } => {
+                let calls =
+                    calls.$iter().flat_map(|super::AggregateCall { arguments, filter, .. }| {
+                        arguments.$iter().chain([filter])
+                    });
+                (keys.$iter().map(|(_, key, _)| key).chain(calls).collect(), vec![input])
+            }
+            Step::Distinct { input, values: keys } | Step::Sort { input, keys } => {
+                (keys.$iter().map(|(key, _)| key).collect(), vec![input])
+            }
+            Step::Limit { input, count, offset } => (vec![count, offset], vec![input]),
+        }
+    };
+}
+
+impl Step {
+    pub fn parts(&self) -> (Vec<&Scalar>, Vec<&Vec<Step>>) {
+        parts!(self, iter)
+    }
+
+    pub fn parts_mut(&mut self) -> (Vec<&mut Scalar>, Vec<&mut Vec<Step>>) {
+        parts!(self, iter_mut)
+    }
+
+    /// The columns that this step adds for those after it.
+    pub fn defines(&self) -> Vec<ColumnId> {
+        match self {
+            Step::Filter(_) => Vec::new(),
+            Step::Let { column, .. } => vec![*column],
+            Step::Each { columns, .. }
+            | Step::Scan { columns, .. }
+            | Step::Unpack { columns, .. }
+            | Step::Union { columns, .. } => columns.clone(),
+            Step::Aggregate { keys, calls, .. } => {
+                keys.iter().map(|key| key.0).chain(calls.iter().map(|call| call.column)).collect()
+            }
+            Step::Optional(input)
+            | Step::Distinct { input, .. }
+            | Step::Sort { input, .. }
+            | Step::Limit { input, .. } => input.iter().flat_map(Step::defines).collect(),
+            Step::Number { input, column } => {
+                input.iter().flat_map(Step::defines).chain([*column]).collect()
+            }
+        }
+    }
+
+    /// Visits this step and all within it, those of subqueries included, and every scalar of theirs.
+    pub fn walk(&self, on_step: &mut dyn FnMut(&Step), on_scalar: &mut dyn FnMut(&Scalar)) {
+        on_step(self);
+        let (scalars, inputs) = self.parts();
+        inputs.into_iter().flatten().for_each(|step| step.walk(on_step, on_scalar));
+        scalars.into_iter().for_each(|scalar| scalar.walk(on_step, on_scalar));
+    }
+
+    pub fn rewrite(&mut self, change: &mut dyn FnMut(&mut Scalar)) {
+        let (scalars, inputs) = self.parts_mut();
+        inputs.into_iter().flatten().for_each(|step| step.rewrite(change));
+        scalars.into_iter().for_each(|scalar| scalar.rewrite(change));
+    }
+
+    /// The columns that it uses from outside.
+    pub fn free(&self) -> ColumnSet {
+        free(|on_step, on_scalar| self.walk(on_step, on_scalar))
+    }
+
+    pub fn has_scalar(&self, test: impl Fn(&Scalar) -> bool) -> bool {
+        let mut found = false;
+        self.walk(&mut |_| (), &mut |scalar| found |= test(scalar));
+        found
+    }
+
+    /// The tables that it scans, once for each scan.
+    pub fn tables(&self) -> Vec<usize> {
+        let mut tables = Vec::new();
+        self.walk(
+            &mut |step| {
+                tables.extend(if let Step::Scan { table, .. } = step { Some(*table) } else { None })
+            },
+            &mut |_| (),
+        );
+        tables
+    }
+}
+
+fn free(walk: impl FnOnce(&mut dyn FnMut(&Step), &mut dyn FnMut(&Scalar))) -> ColumnSet {
+    let (mut used, mut inner) = (ColumnSet::new(), ColumnSet::new());
+    walk(&mut |step| inner.extend(step.defines()), &mut |scalar| used.extend(scalar.column()));
+    &used - &inner
+}
+
+pub fn defined(steps: &[Step]) -> ColumnSet {
+    steps.iter().flat_map(Step::defines).collect()
+}
+
+impl Scalar {
+    pub fn column(&self) -> Option<ColumnId> {
+        if let Scalar::Column(column) = self { Some(*column) } else { None }
+    }
+
+    pub fn walk(&self, on_step: &mut dyn FnMut(&Step), on_scalar: &mut dyn FnMut(&Scalar)) {
+        on_scalar(self);
+        match self {
+            Scalar::Literal(_) | Scalar::Column(_) => {}
+            Scalar::Call(_, arguments) => {
+                arguments.iter().for_each(|argument| argument.walk(on_step, on_scalar))
+            }
+            Scalar::Subquery(query) => query.walk(on_step, on_scalar),
+        }
+    }
+
+    /// Applies `change` to every part, innermost first.
+    pub fn rewrite(&mut self, change: &mut dyn FnMut(&mut Scalar)) {
+        match self {
+            Scalar::Literal(_) | Scalar::Column(_) => {}
+            Scalar::Call(_, arguments) => {
+                arguments.iter_mut().for_each(|argument| argument.rewrite(change))
+            }
+            Scalar::Subquery(query) => query.rewrite(change),
+        }
+        change(self);
+    }
+
+    pub fn free(&self) -> ColumnSet {
+        free(|on_step, on_scalar| self.walk(on_step, on_scalar))
+    }
+
+    pub fn has(&self, test: impl Fn(&Scalar) -> bool) -> bool {
+        let mut found = false;
+        self.walk(&mut |_| (), &mut |scalar| found |= test(scalar));
+        found
+    }
+
+    pub fn has_subquery(&self) -> bool {
+        self.has(|part| matches!(part, Scalar::Subquery(_)))
+    }
+
+    pub fn size(&self) -> usize {
+        let mut size = 0;
+        self.walk(&mut |_| (), &mut |_| size += 1);
+        size
+    }
+
+    #[must_use]
+    pub fn substituted(mut self, values: &BTreeMap<ColumnId, Scalar>) -> Scalar {
+        self.rewrite(&mut substitute(values));
+        self
+    }
+}
+
+/// A rewrite that replaces columns by their values.
+pub fn substitute(values: &BTreeMap<ColumnId, Scalar>) -> impl FnMut(&mut Scalar) {
+    |scalar| {
+        if let Some(value) = scalar.column().and_then(|column| values.get(&column)) {
+            *scalar = value.clone();
+        }
+    }
+}
+
+impl Query {
+    pub fn walk(&self, on_step: &mut dyn FnMut(&Step), on_scalar: &mut dyn FnMut(&Scalar)) {
+        self.steps.iter().for_each(|step| step.walk(on_step, on_scalar));
+        self.outputs.iter().for_each(|output| output.walk(on_step, on_scalar));
+    }
+
+    pub fn rewrite(&mut self, change: &mut dyn FnMut(&mut Scalar)) {
+        self.steps.iter_mut().for_each(|step| step.rewrite(change));
+        self.outputs.iter_mut().for_each(|output| output.rewrite(change));
+    }
+
+    pub fn free(&self) -> ColumnSet {
+        free(|on_step, on_scalar| self.walk(on_step, on_scalar))
+    }
+
+    pub fn has(&self, test: impl Fn(&Scalar) -> bool) -> bool {
+        self.steps.iter().any(|step| step.has_scalar(&test))
+            || self.outputs.iter().any(|output| output.has(&test))
+    }
+
+    /// The tables that it scans, once for each scan.
+    pub fn tables(&self) -> Vec<usize> {
+        Step::Union { branches: vec![self.clone()], columns: Vec::new() }.tables()
+    }
+}

@@ -1,0 +1,90 @@
+//! Works out what a key determines: which values are the same in any two rows that agree on it.
+
+use flowc_runtime::schema::{Format, Types};
+use flowc_runtime::spec::Coercion;
+use flowc_runtime::sql::Affinity;
+
+use crate::ir::{Binding, ColumnSet, Function, Literal, Scalar};
+
+/// The innermost expression that `scalar` is a one-to-one function of, taking an absent field
+/// and a null one to be the same, and equal numbers too.
+pub fn origin(scalar: &Scalar) -> &Scalar {
+    let Scalar::Call(function, arguments) = scalar else { return scalar };
+    let one_to_one = match (function, &arguments[..]) {
+        // Text that is published as an array or an object is no valid key.
+        (Function::Publish | Function::Embed, [value]) => {
+            !value.classes().overlaps(crate::ir::Classes::BLOB)
+                || !value.classes().overlaps(crate::ir::Classes::TEXT)
+        }
+        (Function::Plain, _) => true,
+        (Function::Bind(Binding { coercion: Coercion::None, facts, .. }), _) => {
+            let mixes = |a, b| facts.types.overlaps(a) && facts.types.overlaps(b);
+            !mixes(Types::BOOLEAN, Types::INTEGER)
+                && !mixes(Types::STRING, Types::ARRAY | Types::OBJECT)
+        }
+        (Function::Coalesce, [_, Scalar::Literal(Literal::Json(null))]) => null == b"null",
+        (Function::Store(affinity), [Scalar::Call(Function::Bind(Binding { facts, .. }), _)]) => {
+            match (affinity, facts.types - Types::NULL) {
+                (Affinity::Integer | Affinity::Numeric, Types::STRING) => {
+                    facts.format == Some(Format::Uuid)
+                }
+                (Affinity::Integer | Affinity::Numeric, types) => Types::NUMBER.contains(types),
+                (Affinity::Text, types) => types == Types::INTEGER,
+                _ => false,
+            }
+        }
+        _ => false,
+    };
+    if one_to_one { origin(&arguments[0]) } else { scalar }
+}
+
+/// Rows that agree on `key` agree on `columns`.
+#[derive(Clone)]
+pub struct Dependency {
+    pub key: Vec<Scalar>,
+    pub columns: ColumnSet,
+}
+
+#[derive(Default)]
+pub struct Known {
+    values: Vec<Scalar>,
+    columns: ColumnSet,
+}
+
+impl Known {
+    /// What follows from `values` and `columns`, given `dependencies` and pairs that are equal.
+    pub fn new(
+        values: &[Scalar],
+        columns: ColumnSet,
+        dependencies: &[Dependency],
+        equal: &[(Scalar, Scalar)],
+    ) -> Known {
+        let mut known =
+            Known { values: values.iter().map(|value| origin(value).clone()).collect(), columns };
+        loop {
+            let before = (known.values.len(), known.columns.len());
+            for (from, to) in equal.iter().flat_map(|(a, b)| [(a, b), (b, a)]) {
+                if known.has(from) && !known.has(to) {
+                    known.values.push(origin(to).clone());
+                }
+            }
+            for dependency in dependencies {
+                if dependency.key.iter().all(|part| known.has(part)) {
+                    known.columns.extend(&dependency.columns);
+                }
+            }
+            if before == (known.values.len(), known.columns.len()) {
+                return known;
+            }
+        }
+    }
+
+    pub fn has(&self, scalar: &Scalar) -> bool {
+        self.values.contains(origin(scalar))
+            || !scalar.is_volatile() && scalar.free().is_subset(&self.columns)
+    }
+
+    pub fn has_columns(&self, columns: &ColumnSet) -> bool {
+        columns.is_subset(&self.columns)
+    }
+}

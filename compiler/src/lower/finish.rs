@@ -1,0 +1,404 @@
+//! From what is published to the derived collection: reduction, output, and what readers are given.
+
+use std::collections::BTreeSet;
+
+use flowc_runtime::dataflow::{DocumentReducer, Keep};
+use flowc_runtime::spec::Kind;
+
+use super::exposed_cells;
+use super::planner::Planner;
+use super::publisher::{Named, Publisher};
+use super::stream::free;
+use super::template::Template;
+use crate::ir::{ColumnId, Function, Lowered, Need, Query, Scalar, Step};
+use crate::optimize;
+use crate::plan::{Layout, NodeId, Op, Program, Reduce, Reducer, Site, Unstable};
+
+/// Rows of the collection, as an expression over the rows of some node.
+pub struct View {
+    /// Leads to the template.
+    pub steps: Vec<Step>,
+    /// Follows `steps`, and stops the run if the document is invalid.
+    pub checks: Vec<Step>,
+    pub template: Template,
+    pub key: Scalar,
+    /// The arrival and the time of the read that first published the key.
+    pub cause: [Scalar; 2],
+}
+
+impl Planner<'_> {
+    pub fn finish(&mut self, publishers: Vec<Publisher>) -> Lowered<()> {
+        let mut reduce = self.choose_reduction(&publishers);
+        publishers
+            .iter()
+            .try_for_each(|publisher| self.check_publication_order(publisher, &reduce))?;
+        self.note_unstable(&publishers);
+        let is_local = self.keys_stay_within_rows(&publishers);
+        let is_single =
+            matches!(&publishers[..], [only] if !only.steps.iter().any(Step::multiplies));
+        let only_replaces = reduce.document == DocumentReducer::Last
+            && publishers.iter().all(|p| self.is_deletion(&p.template) == Scalar::FALSE);
+        if is_local {
+            self.note("the key determines the input row, so nothing is reduced across rows");
+        }
+        if is_local && (is_single || only_replaces) {
+            self.finish_without_reduction(
+                &publishers,
+                if is_single { Keep::All } else { Keep::LastPerKey },
+            );
+            return Ok(());
+        }
+
+        let named_cells = reduce.cells.len();
+        let needs = self.demand.rows.clone().unwrap_or_default();
+        if needs.contains(&Need::Arrival) || needs.contains(&Need::Clock) {
+            reduce.cells.extend(
+                ["first_arrival", "first_clock"].map(|name| (name.to_owned(), Reducer::Earliest)),
+            );
+        }
+        let reduced = self.reduce_publications(&publishers, &reduce, named_cells, is_local);
+        self.finish_reduced(reduced, &reduce, named_cells);
+        Ok(())
+    }
+
+    fn note_unstable(&mut self, publishers: &[Publisher]) {
+        let mut fields = BTreeSet::new();
+        for publisher in publishers {
+            let key = self.key_parts(&publisher.template);
+            let in_steps = publisher.steps.iter().any(|step| step.has_scalar(Scalar::is_volatile));
+            if in_steps || key.iter().chain(&publisher.template.base).any(Scalar::is_volatile) {
+                self.result.unstable = Unstable::Everything;
+                return;
+            }
+            fields.extend(
+                publisher
+                    .template
+                    .members
+                    .iter()
+                    .filter(|(_, field)| field.is_volatile())
+                    .map(|(name, _)| name.clone()),
+            );
+        }
+        self.result.unstable = Unstable::Fields(fields);
+    }
+
+    /// Whether two rows of the input can never publish the same key.
+    fn keys_stay_within_rows(&mut self, publishers: &[Publisher]) -> bool {
+        let Some(first) = publishers.first() else { return false };
+        let keys: Vec<_> =
+            publishers.iter().map(|publisher| self.key_parts(&publisher.template)).collect();
+        let agreed = |(index, part): &(usize, &Scalar)| {
+            keys.iter()
+                .all(|key| super::determine::origin(&key[*index]) == super::determine::origin(part))
+        };
+        let common: Vec<_> =
+            keys[0].iter().enumerate().filter(agreed).map(|(_, part)| part.clone()).collect();
+        self.result.unstable == Unstable::Fields(BTreeSet::new())
+            && publishers.iter().all(|publisher| {
+                publisher.stream == first.stream && publisher.transform == first.transform
+            })
+            && self.identifies(&common, &first.stream)
+    }
+
+    fn key_of(&mut self, template: &Template) -> Scalar {
+        Scalar::Call(Function::Key, self.key_parts(template))
+    }
+
+    fn finish_without_reduction(&mut self, publishers: &[Publisher], keep: Keep) {
+        let mut views = Vec::new();
+        for publisher in publishers {
+            let Named { mut steps, template } =
+                self.checked(publisher.steps.clone(), &publisher.template);
+            let checks = steps.split_off(
+                steps
+                    .iter()
+                    .rposition(|step| !matches!(step, Step::Filter(_)))
+                    .map_or(0, |last| last + 1)
+                    .max(publisher.steps.len()),
+            );
+            let deleted = self.is_deletion(&publisher.template);
+            let (key, cause) = (self.key_of(&template), self.cause(publisher));
+            views.push((View { steps, checks, template, key, cause }, deleted));
+        }
+        let [mut rows, mut write] = self.view_programs(views);
+        let first = &publishers[0];
+        let (site, mut needed) = self.prepare(first.transform, &mut rows);
+        needed.extend(self.prepare(first.transform, &mut write).1);
+        let input = self.node_of(&first.stream, &needed);
+        self.add_outputs(input, site, keep, [rows, write]);
+    }
+
+    /// For views, each with whether it is a deletion: the program that checks the rows and gives
+    /// readers what they need, and the one that writes them.
+    fn view_programs(&mut self, views: Vec<(View, Scalar)>) -> [Program; 2] {
+        let (mut rows, mut write) = (Vec::new(), Vec::new());
+        let is_table = self.collection().kind == Kind::Table;
+        for (View { steps, checks, template, key, cause: [arrival, clock] }, deleted) in views {
+            let live = Vec::from_iter(
+                (is_table && deleted != Scalar::FALSE)
+                    .then(|| Step::Filter(deleted.apply(Function::Not))),
+            );
+            write.push(Query {
+                steps: [&steps[..], &live].concat(),
+                outputs: vec![key.clone(), template.document()],
+            });
+            let readable = Vec::from_iter(self.readability(&template).filter(|_| is_table));
+            let header = [key.clone(), arrival.with(Function::RowArrival, key), clock];
+            let outputs = self
+                .demand
+                .rows
+                .as_ref()
+                .map(|needs| self.exposure(needs, &template, header))
+                .unwrap_or_default();
+            rows.push(Query { steps: [steps, checks, live, readable].concat(), outputs });
+        }
+        [rows, write]
+    }
+
+    /// The outputs that give a reader what it `needs` of a document.
+    pub fn exposure(
+        &mut self,
+        needs: &BTreeSet<Need>,
+        template: &Template,
+        [identity, arrival, clock]: [Scalar; 3],
+    ) -> Vec<Scalar> {
+        let output = |need: Need| match need {
+            Need::Identity => identity.clone(),
+            _ if !needs.contains(&need) => Scalar::NULL,
+            Need::Arrival => arrival.clone(),
+            Need::Clock => clock.clone(),
+            Need::Member(name) => self.member(template, &name),
+            Need::Document => template.document(),
+        };
+        exposed_cells(needs).into_iter().chain([Need::Document]).map(output).collect()
+    }
+
+    fn add_outputs(
+        &mut self,
+        input: NodeId,
+        site: Site,
+        keep: Keep,
+        [mut rows, write]: [Program; 2],
+    ) {
+        let is_provided = self.demand.rows.is_some();
+        if is_provided || rows.iter().any(|query| query.has(Scalar::may_fail) || query.multiplies())
+        {
+            rows.retain(|query| is_provided || !query.steps.is_empty());
+            let (name, keep) = if is_provided { ("rows", keep) } else { ("check", Keep::All) };
+            let rows = self.add(
+                name,
+                Op::Map { site, keep, program: rows },
+                &[input],
+                Some(Layout::default()),
+            );
+            if is_provided {
+                self.add("provide", Op::Provide { rows: true }, &[rows], None);
+            }
+            if self.demand.documents.is_some() && self.collection().kind == Kind::Table {
+                let (layout, [key, arrival, clock], document) = self.standard_layout();
+                let history = self.add("history", Op::History, &[rows], Some(layout));
+                self.provide_documents(
+                    history,
+                    &Template::whole(document.into()),
+                    [key, arrival, clock].map(Scalar::Column),
+                );
+            }
+        }
+        self.add("write", Op::Write { keep, program: write }, &[input], None);
+    }
+
+    /// Rows of a key, an arrival and a clock, with a document.
+    pub fn standard_layout(&mut self) -> (Layout, [ColumnId; 3], ColumnId) {
+        let header = ["key", "arrival", "clock"].map(|name| self.plan.columns.add(name));
+        let document = self.plan.columns.add("whole");
+        (Layout { cells: header.map(Some).to_vec(), document: Some(document) }, header, document)
+    }
+
+    pub fn provide_documents(&mut self, input: NodeId, template: &Template, header: [Scalar; 3]) {
+        let Some(needs) = &self.demand.documents else { return };
+        let program =
+            vec![Query { steps: Vec::new(), outputs: self.exposure(needs, template, header) }];
+        let documents = self.add(
+            "documents",
+            Op::Map { site: Site::Result, keep: Keep::All, program },
+            &[input],
+            Some(Layout::default()),
+        );
+        self.add("provide", Op::Provide { rows: false }, &[documents], None);
+    }
+
+    /// Adds the nodes that publish and reduce. The first `named` cells are members of the document.
+    fn reduce_publications(
+        &mut self,
+        publishers: &[Publisher],
+        reduce: &Reduce,
+        named: usize,
+        is_local: bool,
+    ) -> NodeId {
+        // A log's readers get each document as it is published, so that is carried too.
+        let passed_on =
+            self.demand.documents.as_ref().filter(|_| self.collection().kind == Kind::Log);
+        let mut programs: Vec<(&Publisher, Program)> = Vec::new();
+        for publisher in publishers {
+            let query = self.contribution(publisher, reduce, named, passed_on);
+            match programs.iter_mut().find(|(other, _)| {
+                other.stream == publisher.stream && other.transform == publisher.transform
+            }) {
+                Some((_, program)) => program.push(query),
+                None => programs.push((publisher, vec![query])),
+            }
+        }
+        if is_local && let Some((first, mut program)) = programs.pop() {
+            let (site, needed) = self.prepare(first.transform, &mut program);
+            let input = self.node_of(&first.stream, &needed);
+            return self.add(
+                "reduced",
+                Op::MapAndReduce { site, program, reduce: reduce.clone() },
+                &[input],
+                None,
+            );
+        }
+
+        let passed_cells =
+            passed_on.map(|needs| exposed_cells(needs).split_off(2)).unwrap_or_default();
+        let [key, position, document] =
+            ["key", "position", "whole"].map(|name| self.plan.columns.add(name));
+        let name_of = |need: &Need| {
+            if let Need::Member(name) = need { name.clone() } else { "clock".to_owned() }
+        };
+        let passed: Vec<_> =
+            passed_cells.iter().map(|need| self.plan.columns.add(&name_of(need))).collect();
+        let cells = [Some(key), Some(position)]
+            .into_iter()
+            .chain(reduce.cells.iter().map(|_| None))
+            .chain(passed.iter().copied().map(Some));
+        let layout = Layout { cells: cells.collect(), document: Some(document) };
+        let parts: Vec<_> = programs
+            .into_iter()
+            .map(|(first, program)| {
+                self.map(
+                    &format!("{}_published", self.transform(first.transform).name),
+                    &first.stream,
+                    first.transform,
+                    program,
+                    layout.clone(),
+                )
+            })
+            .collect();
+        let published = if let [only] = parts[..] {
+            only
+        } else {
+            self.add("published", Op::Concat, &parts, Some(layout))
+        };
+        if let Some(needs) = passed_on {
+            let document =
+                if needs.contains(&Need::Document) { document.into() } else { Scalar::NULL };
+            let outputs = [key, position]
+                .into_iter()
+                .chain(passed)
+                .map(Scalar::Column)
+                .chain([document])
+                .collect();
+            let program = vec![Query { steps: Vec::new(), outputs }];
+            let documents = self.add(
+                "documents",
+                Op::Map { site: Site::Result, keep: Keep::All, program },
+                &[published],
+                Some(Layout::default()),
+            );
+            self.add("provide", Op::Provide { rows: false }, &[documents], None);
+        }
+        self.add("reduced", Op::Reduce(reduce.clone()), &[published], None)
+    }
+
+    /// The row that one publication adds to its key's reduction.
+    fn contribution(
+        &mut self,
+        publisher: &Publisher,
+        reduce: &Reduce,
+        named: usize,
+        passed_on: Option<&BTreeSet<Need>>,
+    ) -> Query {
+        let by_order = reduce.document != DocumentReducer::None
+            || reduce
+                .cells
+                .iter()
+                .any(|(_, reducer)| !matches!(reducer, Reducer::Same | Reducer::Sum));
+        let mut steps = publisher.steps.clone();
+        let ordered = by_order || passed_on.is_some_and(|needs| needs.contains(&Need::Arrival));
+        let position =
+            if ordered { self.publication_position(publisher, &mut steps) } else { Scalar::NULL };
+        let Named { mut steps, template } = self.checked(steps, &publisher.template);
+        let [arrival, clock] = self.cause(publisher);
+
+        let mut outputs = vec![self.key_of(&template), position];
+        outputs.extend(reduce.cells[..named].iter().map(|(name, _)| self.member(&template, name)));
+        if reduce.cells.len() > named {
+            let needs = self.demand.rows.clone().unwrap_or_default();
+            outputs.extend(
+                [(Need::Arrival, arrival), (Need::Clock, clock.clone())]
+                    .map(|(need, value)| if needs.contains(&need) { value } else { Scalar::NULL }),
+            );
+        }
+        let mut document = if reduce.document == DocumentReducer::None {
+            Scalar::NULL
+        } else {
+            template.document()
+        };
+        if let Some(needs) = passed_on {
+            steps.extend(self.readability(&template));
+            let mut exposed = self.exposure(needs, &template, [Scalar::NULL, Scalar::NULL, clock]);
+            document = exposed.pop().filter(|exposed| *exposed != Scalar::NULL).unwrap_or(document);
+            outputs.extend(exposed.into_iter().skip(2));
+        }
+        outputs.push(document);
+        Query { steps, outputs }
+    }
+
+    /// Names the columns of the node that reduces, and adds what follows it.
+    pub fn finish_reduced(&mut self, reduced: NodeId, reduce: &Reduce, named: usize) {
+        let [key, document] = ["key", "whole"].map(|name| self.plan.columns.add(name));
+        let cells: Vec<_> =
+            reduce.cells.iter().map(|(name, _)| self.plan.columns.add(name)).collect();
+        self.result.nodes[reduced].layout = Some(Layout {
+            cells: [key].iter().chain(&cells).copied().map(Some).collect(),
+            document: Some(document),
+        });
+
+        let (template, checks) = if reduce.document == DocumentReducer::None {
+            let members = reduce.cells[..named]
+                .iter()
+                .zip(&cells)
+                .map(|((name, _), column)| (name.clone(), Scalar::Column(*column)));
+            let template = Template { base: None, members: members.collect() };
+            let checks = self.validation(&template, Function::CheckReduced(self.id));
+            (template, checks)
+        } else {
+            (Template::whole(document.into()), None)
+        };
+        let cause = [0, 1].map(|index| {
+            cells.get(named + index).map_or(Scalar::NULL, |column| Scalar::Column(*column))
+        });
+        let deleted = if reduce.document == DocumentReducer::Fold {
+            Scalar::FALSE
+        } else {
+            self.is_deletion(&template)
+        };
+        let view = View {
+            steps: Vec::new(),
+            checks: Vec::from_iter(checks),
+            template,
+            key: key.into(),
+            cause,
+        };
+        let mut programs = self.view_programs(vec![(view, deleted)]);
+        programs.iter_mut().flatten().for_each(optimize::prune);
+        debug_assert!(
+            programs
+                .iter()
+                .flat_map(free)
+                .all(|column| cells.contains(&column) || [key, document].contains(&column))
+        );
+        self.add_outputs(reduced, Site::Result, Keep::All, programs);
+    }
+}

@@ -1,0 +1,143 @@
+//! Lowers a catalog to a plan.
+//!
+//! Derivations are planned from last to first, so that each knows what its readers need of it and
+//! carries nothing else.
+
+mod check;
+mod determine;
+mod finish;
+mod order;
+mod planner;
+mod publisher;
+mod reading;
+mod reduction;
+mod source;
+mod strategy;
+mod stream;
+mod template;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use flowc_runtime::spec::{CollectionId, Pipeline};
+use flowc_runtime::sql::Context;
+
+use crate::catalog::Catalog;
+use crate::ir::{Columns, Need, Unsupported};
+use crate::plan::{DerivationPlan, Layout, Op, Plan, Unstable};
+use planner::Planner;
+
+/// What the readers of a collection need of it.
+#[derive(Clone, Default)]
+struct Demand {
+    /// Of its live rows, if any reads them.
+    rows: Option<BTreeSet<Need>>,
+    documents: Option<BTreeSet<Need>>,
+}
+
+/// The cells of a row that lambdas read, for these needs.
+fn exposed_cells(needs: &BTreeSet<Need>) -> Vec<Need> {
+    let members = needs.iter().filter(|need| matches!(need, Need::Member(_))).cloned();
+    [Need::Identity, Need::Arrival, Need::Clock].into_iter().chain(members).collect()
+}
+
+pub fn lower(catalog: &Catalog) -> Result<Plan, Vec<(CollectionId, Unsupported)>> {
+    let mut plan = Plan {
+        columns: Columns::default(),
+        checks: Vec::new(),
+        sources: Vec::new(),
+        derivations: Vec::new(),
+    };
+    let constants = Context::new(Arc::new(Pipeline { collections: Vec::new() }));
+    let mut demands = vec![Demand::default(); catalog.collections.len()];
+    let mut refused = Vec::new();
+    // The cells that each collection's rows and documents end up with.
+    let mut exposed: BTreeMap<(CollectionId, bool), Vec<Need>> = BTreeMap::new();
+
+    for (id, collection) in catalog.pipeline.collections.iter().enumerate().rev() {
+        let mut demand = std::mem::take(&mut demands[id]);
+        if collection.derivation.is_none() {
+            if demand.rows.is_some() || demand.documents.is_some() {
+                let source = source::plan(catalog, id, &demand);
+                let cells = exposed_cells(
+                    &source.members[..source.carried].iter().cloned().map(Need::Member).collect(),
+                );
+                exposed.extend([((id, true), cells.clone()), ((id, false), cells)]);
+                plan.sources.insert(0, source);
+            }
+            continue;
+        }
+        if collection.kind == flowc_runtime::spec::Kind::Table && demand.documents.is_some() {
+            // A table's history is made from its rows.
+            demand.rows.get_or_insert_default().extend([Need::Document, Need::Clock]);
+        }
+        let derivation = match Planner::new(catalog, id, &demand, &mut plan, &constants).lower() {
+            Ok(derivation) => derivation,
+            Err(why) => {
+                refused.insert(0, (id, why));
+                continue;
+            }
+        };
+        exposed.extend(
+            [(true, &demand.rows), (false, &demand.documents)]
+                .into_iter()
+                .filter_map(|(rows, needs)| Some(((id, rows), exposed_cells(needs.as_ref()?)))),
+        );
+        for node in &derivation.nodes {
+            if let Op::Input { collection, rows, used } = &node.op {
+                let needs = if *rows {
+                    &mut demands[*collection].rows
+                } else {
+                    &mut demands[*collection].documents
+                };
+                needs
+                    .get_or_insert_default()
+                    .extend(used.iter().filter_map(|column| plan.columns[*column].need.clone()));
+            }
+        }
+        plan.derivations.insert(0, derivation);
+    }
+    if !refused.is_empty() {
+        return Err(refused);
+    }
+
+    for node in plan.derivations.iter_mut().flat_map(|derivation| &mut derivation.nodes) {
+        if let Op::Input { collection, rows, used } = &node.op {
+            let column = |need: &Need| {
+                used.iter()
+                    .copied()
+                    .find(|column| plan.columns[*column].need.as_ref() == Some(need))
+            };
+            node.layout = Some(Layout {
+                cells: exposed[&(*collection, *rows)].iter().map(column).collect(),
+                document: column(&Need::Document),
+            });
+        }
+    }
+    spread_inexactness(&mut plan.derivations, &plan.columns);
+    Ok(plan)
+}
+
+/// What reads a value that is unstable or rounded is so too.
+fn spread_inexactness(derivations: &mut [DerivationPlan], columns: &Columns) {
+    for index in 0..derivations.len() {
+        let (earlier, [reader, ..]) = derivations.split_at_mut(index) else { continue };
+        for node in &reader.nodes {
+            let Op::Input { collection, used, .. } = &node.op else { continue };
+            let Some(source) = earlier.iter().find(|source| source.id == *collection) else {
+                continue;
+            };
+            let differs = |need: &Need| match (&source.unstable, need) {
+                (Unstable::Fields(fields), Need::Member(name)) => fields.contains(name),
+                (Unstable::Fields(fields), Need::Document) => !fields.is_empty(),
+                _ => false,
+            };
+            if source.unstable == Unstable::Everything
+                || used.iter().filter_map(|column| columns[*column].need.as_ref()).any(differs)
+            {
+                reader.unstable = Unstable::Everything;
+            }
+            reader.rounds |= source.rounds;
+        }
+    }
+}

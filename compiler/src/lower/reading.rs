@@ -1,0 +1,194 @@
+//! One transform's view of its source: a column for each part of a document that it uses.
+
+use std::collections::BTreeMap;
+
+use flowc_runtime::json::Pointer;
+use flowc_runtime::schema::Types;
+use flowc_runtime::spec::{self, Coercion, Field, Kind, Parameter, Selector};
+use flowc_runtime::sql::{Rules, Value};
+
+use super::planner::Planner;
+use super::strategy::merge_of;
+use crate::ir::{Binding, Column, ColumnId, ColumnSet, Comparison, Facts, Function, Need, Scalar};
+use crate::plan::Merge;
+
+#[derive(Default)]
+pub struct Reading(BTreeMap<Need, ColumnId>);
+
+impl Reading {
+    pub fn columns(&self) -> ColumnSet {
+        self.0.values().copied().collect()
+    }
+}
+
+impl<'a> Planner<'a> {
+    pub fn transform(&self, transform: usize) -> &'a spec::Transform {
+        &self.collection().transforms()[transform]
+    }
+
+    pub fn source(&self, transform: usize) -> &'a spec::Collection {
+        &self.catalog.pipeline.collections[self.transform(transform).source]
+    }
+
+    /// The transform whose document a column is part of.
+    pub fn owner(&self, column: ColumnId) -> Option<usize> {
+        self.readings.iter().position(|reading| reading.0.values().any(|own| *own == column))
+    }
+
+    pub fn need(&mut self, transform: usize, need: Need) -> ColumnId {
+        if let Some(column) = self.readings[transform].0.get(&need) {
+            return *column;
+        }
+        let (name, facts) = match &need {
+            Need::Identity => ("identity", None),
+            Need::Arrival => ("arrival", None),
+            Need::Clock => ("clock", None),
+            Need::Document => ("source", None),
+            Need::Member(name) => {
+                (name.as_str(), Some(self.facts(transform, &Pointer::of(&[name]))))
+            }
+        };
+        let column = self.plan.columns.add_column(Column {
+            name: name.to_owned(),
+            need: Some(need.clone()),
+            facts,
+        });
+        self.readings[transform].0.insert(need, column);
+        column
+    }
+
+    /// What holds of a field in every document that a transform reads.
+    fn facts(&self, transform: usize, pointer: &Pointer) -> Facts {
+        let (spec, source) = (self.transform(transform), self.source(transform));
+        let schema = &self.catalog.collections[spec.source].definition.read;
+        let is_key = source.key.iter().any(|part| part.field.pointer == *pointer);
+        // Of a deletion, only the key is validated. Redaction comes after validation.
+        let unchecked = source.kind == Kind::Table && !spec.reads_rows && !is_key
+            || source.derivation.as_ref().is_some_and(|d| d.redact_salt.is_some());
+        let located = schema.shape.locate(pointer).filter(|_| !unchecked || pointer.0.is_empty());
+        let Some((shape, required)) = located else { return Facts::NONE };
+        let may_be_dropped = match &source.derivation {
+            Some(_) => pointer.0.first().is_some_and(|first| first == "_meta"),
+            None => {
+                spec.reads_rows
+                    && !is_key
+                    && !pointer.0.is_empty()
+                    && merge_of(schema) == Merge::General
+            }
+        };
+        let types = if pointer.0.is_empty() { Types::OBJECT } else { shape.types };
+        Facts { types, format: shape.format, certain: required && !may_be_dropped }
+    }
+
+    /// A field as it is in the document, or its default.
+    pub fn field(&mut self, transform: usize, field: &Field) -> (Scalar, Facts) {
+        let facts = self.facts(transform, &field.pointer);
+        let value = match field.pointer.0.split_first() {
+            None => self.need(transform, Need::Document).into(),
+            Some((first, rest)) => {
+                let member = Scalar::Column(self.need(transform, Need::Member(first.clone())));
+                rest.iter()
+                    .fold(member, |parent, token| parent.apply(Function::Child(token.clone())))
+            }
+        };
+        match &field.default {
+            Some(default) if !facts.certain => (
+                value.with(Function::Coalesce, Scalar::json(default)),
+                Facts { certain: true, ..facts },
+            ),
+            _ => (value, facts),
+        }
+    }
+
+    pub fn parameter(&mut self, transform: usize, parameter: &Parameter) -> Scalar {
+        let (field, coercion) = match parameter {
+            Parameter::Field(field, coercion) => (field, *coercion),
+            Parameter::Constant(value) => {
+                return Scalar::json(value).apply(Function::Bind(Binding {
+                    coercion: Coercion::None,
+                    pointer: "/".into(),
+                    facts: Facts::NONE,
+                }));
+            }
+            Parameter::PublishedAt => {
+                return self
+                    .field(
+                        transform,
+                        &Field { pointer: Pointer::of(&["_meta", "uuid"]), default: None },
+                    )
+                    .0
+                    .apply(Function::PublishedAt);
+            }
+        };
+        let (value, facts) = self.field(transform, field);
+        value.apply(Function::Bind(Binding { coercion, pointer: field.pointer.to_string(), facts }))
+    }
+
+    /// For each parameter that could be too large to bind, a condition that fails if it is.
+    pub fn binding_guards(&mut self, transform: usize) -> Vec<Scalar> {
+        let mut guards = Vec::new();
+        for parameter in
+            self.transform(transform).statements.iter().flat_map(|statement| &statement.parameters)
+        {
+            let Parameter::Field(field, _) = parameter else { continue };
+            let shape = self.catalog.collections[self.transform(transform).source]
+                .definition
+                .read
+                .shape
+                .locate(&field.pointer);
+            let bounded = shape.is_some_and(|(shape, _)| {
+                shape.maximum.as_ref().is_some_and(serde_json::Number::is_i64)
+            });
+            let (value, facts) = self.field(transform, field);
+            let guard = value.apply(Function::Bindable(field.pointer.to_string()));
+            if facts.types.overlaps(Types::INTEGER)
+                && (!bounded || facts == Facts::NONE)
+                && !guards.contains(&guard)
+            {
+                guards.push(guard);
+            }
+        }
+        guards
+    }
+
+    /// The fields whose values identify a row, if the transform reads rows.
+    pub fn source_key(&mut self, transform: usize) -> Option<Vec<Scalar>> {
+        let parts = self
+            .source(transform)
+            .key
+            .iter()
+            .map(|part| self.field(transform, &part.field).0)
+            .collect();
+        self.transform(transform).reads_rows.then_some(parts)
+    }
+
+    /// The condition under which a transform reads a document.
+    pub fn selection(&mut self, transform: usize) -> Scalar {
+        let Selector { include, exclude, not_before, not_after } =
+            &self.transform(transform).selector;
+        let mut conditions = Vec::new();
+        for ((field, values), wanted) in include
+            .iter()
+            .map(|entry| (entry, true))
+            .chain(exclude.iter().map(|entry| (entry, false)))
+        {
+            let key = self.field(transform, field).0.apply(Function::Key);
+            let keys = values.iter().map(|value| {
+                let mut text = Vec::new();
+                flowc_runtime::key::write(&mut text, [&flowc_runtime::json::to_text(value)[..]]);
+                key.clone().equals(Value::Json(&text).into())
+            });
+            conditions.push(Scalar::any(keys).apply(Function::Is(wanted)));
+        }
+        for (bound, refused) in
+            [(not_before, Comparison::Less), (not_after, Comparison::GreaterOrEqual)]
+        {
+            if let Some(bound) = bound {
+                let outside = Scalar::Column(self.need(transform, Need::Clock))
+                    .with(Function::Compare(refused, Rules::PLAIN), Scalar::integer(*bound));
+                conditions.push(outside.apply(Function::Is(true)).apply(Function::Not));
+            }
+        }
+        Scalar::all(conditions)
+    }
+}

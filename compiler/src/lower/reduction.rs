@@ -1,0 +1,124 @@
+//! Chooses how the documents of one key are reduced.
+//!
+//! Where every member is known and has a simple strategy, each is reduced by itself, and a sum
+//! needs one total per key. Otherwise whole documents are kept.
+
+use std::collections::BTreeSet;
+
+use flowc_runtime::dataflow::DocumentReducer;
+use flowc_runtime::reduce::Strategy;
+use flowc_runtime::schema::Types;
+
+use super::order::open_order;
+use super::planner::Planner;
+use super::publisher::Publisher;
+use super::strategy::Location;
+use crate::ir::{Lowered, Scalar};
+use crate::plan::{Reduce, Reducer};
+
+impl Planner<'_> {
+    pub fn choose_reduction(&mut self, publishers: &[Publisher]) -> Reduce {
+        let whole = |document| Reduce { cells: Vec::new(), document };
+        let has_meta = publishers.iter().any(|publisher| {
+            publisher.template.base.is_some() || publisher.template.members.contains_key("_meta")
+        });
+        let schema = self.collection().reduce_schema();
+        let may_delete = publishers
+            .iter()
+            .any(|publisher| self.is_deletion(&publisher.template) != Scalar::FALSE);
+        let is_conditional = || {
+            schema
+                .nodes
+                .iter()
+                .flatten()
+                .any(|keyword| matches!(keyword, flowc_runtime::schema::Keyword::If { .. }))
+        };
+        // Only the write schema is known to hold, and annotations come only from a schema that does.
+        let trusted = self
+            .collection()
+            .derivation
+            .as_ref()
+            .is_some_and(|d| !d.reduces_on_read && d.redact_salt.is_none());
+        let root = Location::root(schema, has_meta)
+            .filter(|_| trusted && !(may_delete && is_conditional()));
+        match root.as_ref().map(|root| (root, &root.strategy)) {
+            Some((_, Strategy::LastWriteWins { delete: false, .. })) => {
+                whole(DocumentReducer::Last)
+            }
+            Some((root, Strategy::Merge { delete: false, .. }))
+                if publishers.iter().all(|publisher| publisher.template.base.is_none()) =>
+            {
+                let names: BTreeSet<_> = publishers
+                    .iter()
+                    .flat_map(|publisher| publisher.template.members.keys())
+                    .collect();
+                let cells = names.into_iter().map(|name| {
+                    Some((name.clone(), self.reducer(name, &root.member(name)?.strategy)?))
+                });
+                cells.collect::<Option<_>>().map_or(whole(DocumentReducer::Fold), |cells| Reduce {
+                    cells,
+                    document: DocumentReducer::None,
+                })
+            }
+            _ => whole(DocumentReducer::Fold),
+        }
+    }
+
+    fn reducer(&self, name: &str, strategy: &Strategy) -> Option<Reducer> {
+        let shape = &self.catalog.collections[self.id].definition.written().shape;
+        let key = self
+            .collection()
+            .key
+            .iter()
+            .find(|part| part.field.pointer.is(&[name]) && part.required);
+        // A number can be spelled `1` in one document and `1.0` in another.
+        let one_spelling = key
+            .and_then(|part| shape.locate(&part.field.pointer))
+            .is_some_and(|(shape, _)| !shape.types.overlaps(Types::NUMBER));
+        Some(match strategy {
+            Strategy::LastWriteWins { delete: false, .. } if one_spelling => Reducer::Same,
+            Strategy::LastWriteWins { delete: false, .. } => Reducer::Last,
+            Strategy::FirstWriteWins {} => Reducer::First,
+            Strategy::Sum {} => Reducer::Sum,
+            Strategy::Minimize { key } if key.0.is_empty() => Reducer::Min,
+            Strategy::Maximize { key } if key.0.is_empty() => Reducer::Max,
+            _ => return None,
+        })
+    }
+
+    /// Refuses a publisher whose documents come in an open order that the reduction would show.
+    pub fn check_publication_order(
+        &mut self,
+        publisher: &Publisher,
+        reduce: &Reduce,
+    ) -> Lowered<()> {
+        if self.is_ordered(publisher) {
+            return Ok(());
+        }
+        let known = self.known_within_read(publisher);
+        let by_order = |name: &String| {
+            !reduce.cells.iter().any(|(cell, reducer)| {
+                cell == name && matches!(reducer, Reducer::Sum | Reducer::Min | Reducer::Max)
+            })
+        };
+        let ordered_members = publisher
+            .template
+            .members
+            .iter()
+            .filter(|(name, _)| by_order(name))
+            .map(|(_, member)| member);
+        let hidden =
+            publisher.template.base.iter().chain(ordered_members).all(|field| known.has(field));
+        let is_read_in_order = self.collection().kind == flowc_runtime::spec::Kind::Log
+            && self.demand.documents.is_some();
+        if hidden && !is_read_in_order {
+            return Ok(());
+        }
+        let user = if hidden {
+            "a derivation that reads this one"
+        } else {
+            "the reduction of two documents with one key"
+        };
+        Err(open_order(user).at(publisher.transform, publisher.statement))
+    }
+}

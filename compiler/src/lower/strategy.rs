@@ -1,0 +1,173 @@
+//! Finds the `reduce` strategies of a schema where they are the same for every document.
+
+use std::collections::BTreeMap;
+
+use flowc_runtime::json::Pointer;
+use flowc_runtime::reduce::Strategy;
+use flowc_runtime::schema::{Keyword, NodeId, Schema, Shape, Types};
+use serde_json::{Value, json};
+
+use crate::catalog::BuiltSchema;
+use crate::plan::Merge;
+
+/// The schemas that apply at one location, and the strategy that they give it.
+pub struct Location<'s> {
+    schema: &'s Schema,
+    nodes: Vec<NodeId>,
+    pub strategy: Strategy,
+}
+
+fn reduces(schema: &Schema, node: NodeId) -> bool {
+    schema.any_keyword(node, |keyword| matches!(keyword, Keyword::Reduce(_)))
+}
+
+impl<'s> Location<'s> {
+    /// The root, for documents that are not deletions. If `has_meta` is false, they have no `_meta`.
+    pub fn root(schema: &'s Schema, has_meta: bool) -> Option<Location<'s>> {
+        Location::new(schema, &[Schema::ROOT], &samples(schema, has_meta))
+    }
+
+    /// `samples` stand for every document, as far as a condition on `_meta.op` can tell them apart.
+    fn new(schema: &'s Schema, roots: &[NodeId], samples: &[Value]) -> Option<Location<'s>> {
+        let (mut nodes, mut strategies) = (Vec::new(), Vec::new());
+        let mut pending: Vec<_> = roots.iter().map(|node| (*node, false)).collect();
+        while let Some((node, overridden)) = pending.pop() {
+            nodes.push(node);
+            let overrides =
+                schema.nodes[node].iter().any(|keyword| matches!(keyword, Keyword::Reduce(_)));
+            for keyword in &schema.nodes[node] {
+                match keyword {
+                    Keyword::Reduce(strategy) if !overridden => strategies.push(strategy),
+                    Keyword::Ref(target) => pending.push((*target, overridden || overrides)),
+                    Keyword::AllOf(all) => {
+                        pending.extend(all.iter().map(|node| (*node, overridden)))
+                    }
+                    Keyword::Properties { .. } | Keyword::Items { .. } => {}
+                    _ if !keyword
+                        .in_place()
+                        .into_iter()
+                        .chain(keyword.children())
+                        .any(|node| reduces(schema, node)) => {}
+                    Keyword::If { condition, then, otherwise }
+                        if only_tests_op(schema, *condition, 0) =>
+                    {
+                        let passed: Vec<_> = samples
+                            .iter()
+                            .map(|sample| schema.validate_at(*condition, sample).is_ok())
+                            .collect();
+                        let branch = if *passed
+                            .first()
+                            .filter(|first| passed.iter().all(|other| other == *first))?
+                        {
+                            then
+                        } else {
+                            otherwise
+                        };
+                        pending.extend(branch.map(|node| (node, overridden)));
+                    }
+                    _ => return None,
+                }
+            }
+        }
+        let strategy = strategies.first().copied().unwrap_or(&Strategy::REPLACE);
+        strategies.iter().all(|other| *other == strategy).then(|| Location {
+            schema,
+            nodes,
+            strategy: strategy.clone(),
+        })
+    }
+
+    pub fn member(&self, name: &str) -> Option<Location<'s>> {
+        let mut children = self.schema.child_nodes(&self.nodes, name);
+        children.dedup();
+        Location::new(self.schema, &children, &[])
+    }
+
+    fn merge(&self, shape: Option<&Shape>, depth: usize) -> Option<Merge> {
+        let shape = match (&self.strategy, shape) {
+            (Strategy::LastWriteWins { delete: false, .. }, _) => return Some(Merge::Replace),
+            (Strategy::FirstWriteWins {}, _) => return Some(Merge::Keep),
+            (Strategy::Merge { delete: false, .. }, Some(shape))
+                if shape.types == Types::OBJECT && depth < 8 =>
+            {
+                shape
+            }
+            _ => return None,
+        };
+        let mut members = BTreeMap::new();
+        for keyword in self.nodes.iter().flat_map(|node| &self.schema.nodes[*node]) {
+            let Keyword::Properties { named, patterns, additional } = keyword else { continue };
+            if patterns
+                .iter()
+                .map(|(_, node)| node)
+                .chain(additional)
+                .any(|node| reduces(self.schema, *node))
+            {
+                return None;
+            }
+            for name in named.keys() {
+                let rule = self
+                    .member(name)?
+                    .merge(shape.properties.get(name).map(|property| &property.shape), depth + 1)?;
+                members.extend((rule != Merge::Replace).then(|| (name.clone(), rule)));
+            }
+        }
+        Some(Merge::Members(members))
+    }
+}
+
+/// How an update is reduced into a row of a source with this schema.
+pub fn merge_of(source: &BuiltSchema) -> Merge {
+    let root =
+        Location::root(&source.schema, true).and_then(|root| root.merge(Some(&source.shape), 0));
+    root.filter(|merge| *merge != Merge::Keep).unwrap_or(Merge::General)
+}
+
+/// Whether a schema, applied at `depth` along `/_meta/op`, looks at nothing else.
+fn only_tests_op(schema: &Schema, node: NodeId, depth: usize) -> bool {
+    let next = ["_meta", "op"].get(depth);
+    schema.unconditional(&[node]).into_iter().flat_map(|node| &schema.nodes[node]).all(|keyword| {
+        match keyword {
+            Keyword::Type(_) | Keyword::Ref(_) | Keyword::AllOf(_) => true,
+            Keyword::Enum(values) => {
+                depth == 2
+                    && values.iter().all(|value| ["c", "u", "d"].iter().any(|op| value == op))
+            }
+            Keyword::Required(names) => names.iter().all(|name| Some(&name.as_str()) == next),
+            Keyword::Properties { named, patterns, additional: None } if patterns.is_empty() => {
+                named.iter().all(|(name, child)| {
+                    Some(&name.as_str()) == next && only_tests_op(schema, *child, depth + 1)
+                })
+            }
+            _ => false,
+        }
+    })
+}
+
+/// One document for each form that `_meta.op` can take in a valid document that is not a deletion.
+fn samples(schema: &Schema, has_meta: bool) -> Vec<Value> {
+    let others =
+        [json!(null), json!(true), json!(1), json!(0.5), json!([]), json!({}), json!("other")];
+    let ops = others.iter().cloned().chain([json!("c"), json!("u")]).map(|op| json!({"op": op}));
+    let metas =
+        others.iter().cloned().chain(ops).map(|meta| json!({"_meta": meta})).filter(|_| has_meta);
+    let root = Shape::infer(schema);
+    let is_possible = |sample: &Value| {
+        [Pointer::of(&["_meta"]), Pointer::of(&["_meta", "op"])].iter().all(|pointer| {
+            match (root.locate(pointer), pointer.get(sample)) {
+                (None, _) => true,
+                (Some((_, required)), None) => !required || !has_meta,
+                (Some((shape, _)), Some(value)) => {
+                    shape.types.overlaps(Types::of(value))
+                        && shape.values.as_ref().is_none_or(|values| {
+                            values.contains(value)
+                                || values
+                                    .iter()
+                                    .any(|allowed| !["c", "u", "d"].iter().any(|op| allowed == op))
+                        })
+                }
+            }
+        })
+    };
+    [json!({})].into_iter().chain(metas).filter(is_possible).collect()
+}

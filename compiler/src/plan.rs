@@ -1,0 +1,202 @@
+//! The plan: every operator of the pipeline, with the code that it runs.
+//!
+//! Invariant: every choice has been made here. The emitter only transcribes, and `explain` only reads.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use flowc_runtime::dataflow::{DocumentReducer, Keep};
+use flowc_runtime::schema::{Format, Types};
+use flowc_runtime::spec::CollectionId;
+
+use crate::ir::{ColumnId, ColumnSet, Columns, Query, Unsupported};
+
+pub struct Plan {
+    pub columns: Columns,
+    /// What `Function::Passes` refers to, each with the name of its field.
+    pub checks: Vec<(String, Check)>,
+    pub sources: Vec<SourcePlan>,
+    /// In the order of their collections.
+    pub derivations: Vec<DerivationPlan>,
+}
+
+/// The part of a schema that generated code checks itself. What passes it is valid.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Check {
+    pub types: Types,
+    pub format: Option<Format>,
+    /// The canonical text of each value that is allowed.
+    pub values: Option<Vec<Vec<u8>>>,
+    /// Each with whether it is required.
+    pub properties: BTreeMap<String, (Check, bool)>,
+    pub open: bool,
+    pub items: Option<Box<Check>>,
+    /// The schemas that are left to the general validator.
+    pub general: Vec<flowc_runtime::schema::NodeId>,
+}
+
+/// State: for a table that is read by its rows, the carried members of each live row.
+pub struct SourcePlan {
+    pub id: CollectionId,
+    pub check: Check,
+    /// The members that the reader captures. The first `carried` stay in the row.
+    pub members: Vec<String>,
+    pub carried: usize,
+    pub keeps_document: bool,
+    pub keeps_arrival: bool,
+    /// `None` if nothing reads its live rows.
+    pub merge: Option<Merge>,
+}
+
+/// How an update is reduced into a row.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Merge {
+    Replace,
+    Keep,
+    Members(BTreeMap<String, Merge>),
+    General,
+}
+
+pub type NodeId = usize;
+
+pub struct DerivationPlan {
+    pub id: CollectionId,
+    /// Each comes after its inputs.
+    pub nodes: Vec<Node>,
+    /// What was recognised, in words.
+    pub notes: Vec<String>,
+    /// Why its lambdas could not be lowered.
+    pub fallback: Option<Unsupported>,
+    pub unstable: Unstable,
+    /// It adds floats in another order than SQLite would.
+    pub rounds: bool,
+}
+
+/// What may differ from one run to the next.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Unstable {
+    Fields(BTreeSet<String>),
+    Everything,
+}
+
+pub struct Node {
+    pub name: String,
+    pub op: Op,
+    pub inputs: Vec<NodeId>,
+    /// `None` if its rows are those of its first input.
+    pub layout: Option<Layout>,
+}
+
+/// The columns of a node's rows.
+#[derive(Clone, Default)]
+pub struct Layout {
+    pub cells: Vec<Option<ColumnId>>,
+    pub document: Option<ColumnId>,
+}
+
+/// Code that is run on one row. The outputs of each query are a row's cells and then its document;
+/// a query without outputs is run only for its failures.
+pub type Program = Vec<Query>;
+
+/// What a program's failure is blamed on.
+#[derive(Clone, Copy)]
+pub enum Site {
+    Read { transform: usize, identity: ColumnId },
+    Result,
+}
+
+pub enum Op {
+    /// The live rows of a collection, or all its documents. State: none.
+    Input {
+        collection: CollectionId,
+        rows: bool,
+        used: ColumnSet,
+    },
+    /// The rows for which the program emits anything. State: none.
+    Filter(Program),
+    /// State: none.
+    Map {
+        site: Site,
+        keep: Keep,
+        program: Program,
+    },
+    /// For a volatile program. State: each row, with what was emitted for it.
+    MapOnce {
+        site: Site,
+        program: Program,
+    },
+    /// Reduces what is emitted for one row. State: none.
+    MapAndReduce {
+        site: Site,
+        program: Program,
+        reduce: Reduce,
+    },
+    Concat,
+    /// State: one total per key for a sum; otherwise the input rows, unless they are a log's.
+    Reduce(Reduce),
+    /// A table's changes, as documents. State: one commit's.
+    History,
+    /// Stops the run at a row that has no clock. State: none.
+    RequireClock {
+        transform: usize,
+    },
+    /// The rows of the first input that are due, by the clocks of the others. State: both.
+    Release {
+        transform: usize,
+    },
+    /// Orders the reads of a log derivation; it has an output for each input. State: delayed reads.
+    Sequence,
+    /// One output of a node that has several.
+    Part(usize),
+    /// Makes the input known to other derivations, as this one's live rows or as its documents.
+    Provide {
+        rows: bool,
+    },
+    /// Writes the key and the document that the program emits. State: one commit's rows.
+    Write {
+        keep: Keep,
+        program: Program,
+    },
+}
+
+#[derive(Clone)]
+pub struct Reduce {
+    /// Each cell's name and reducer.
+    pub cells: Vec<(String, Reducer)>,
+    pub document: DocumentReducer,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reducer {
+    Same,
+    Earliest,
+    First,
+    Last,
+    Min,
+    Max,
+    Sum,
+}
+
+impl Op {
+    pub fn program(&self) -> Option<&Program> {
+        match self {
+            Op::Filter(program)
+            | Op::Map { program, .. }
+            | Op::MapOnce { program, .. }
+            | Op::MapAndReduce { program, .. }
+            | Op::Write { program, .. } => Some(program),
+            _ => None,
+        }
+    }
+}
+
+impl DerivationPlan {
+    pub fn layout(&self, node: NodeId) -> &Layout {
+        match &self.nodes[node] {
+            Node { layout: Some(layout), .. } => layout,
+            Node { op: Op::Part(index), inputs, .. } => {
+                self.layout(self.nodes[inputs[0]].inputs[*index])
+            }
+            Node { inputs, .. } => self.layout(inputs[0]),
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! The compiler's stages, for the project's own tests. This is not a stable interface.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use flowc_runtime::error::{Error, Result};
+use flowc_runtime::run::InputFlags;
+use quote::{format_ident, quote};
+
+use crate::build::Crate;
+use crate::catalog::{self, Catalog, Options};
+use crate::diagnostic::Report;
+use crate::plan::Plan;
+pub use crate::verify::Verdict;
+use crate::{emit, explain, lower, verify};
+
+pub struct Compilation {
+    catalog: Catalog,
+    plan: Plan,
+    report: Report,
+}
+
+impl Compilation {
+    /// Fails with the rendered diagnostics.
+    pub fn new(path: &Path, as_written: bool) -> Result<Compilation, String> {
+        let mut report = Report::default();
+        let catalog = catalog::load(path, &Options { as_written, names: Vec::new() }, &mut report)
+            .ok_or_else(|| report.drain(false))?;
+        let plan = lower::lower(&catalog).map_err(|refused| format!("{refused:?}"))?;
+        Ok(Compilation { catalog, plan, report })
+    }
+
+    pub fn explain(&self) -> String {
+        explain::explain(&self.catalog, &self.plan, &self.report.sources, explain::Format::Text)
+    }
+
+    /// The generated modules, one after another.
+    pub fn rust(&self) -> String {
+        let files = emit::emit(&self.catalog.pipeline, &self.plan);
+        files
+            .iter()
+            .filter(|(name, _)| name.ends_with(".rs"))
+            .map(|(name, text)| format!("// ---- {name}\n{text}\n"))
+            .collect()
+    }
+
+    /// Each derivation's name, and why it is on the SQLite operator if it is.
+    pub fn fallbacks(&self) -> Vec<(&str, Option<&str>)> {
+        let derivations = self.plan.derivations.iter();
+        derivations
+            .map(|d| {
+                (
+                    self.catalog.pipeline.collections[d.id].name.as_str(),
+                    d.fallback.as_ref().map(|why| why.reason.as_str()),
+                )
+            })
+            .collect()
+    }
+
+    /// Compares the interpreter with pipeline `index` of a binary that [`build_together`] made.
+    pub fn verify(&self, binary: &Path, index: usize, input: InputFlags) -> Result<Verdict> {
+        let command = || {
+            let mut command = Command::new(binary);
+            command.arg(index.to_string());
+            command
+        };
+        verify::verify(&self.catalog.pipeline, &self.plan, command, input)
+    }
+}
+
+/// Builds one binary whose first argument says which of `compilations` to run. Their own code is
+/// not optimised, since building it is most of what a test costs.
+pub fn build_together<'c>(
+    compilations: impl IntoIterator<Item = &'c Compilation>,
+    cache: &Path,
+) -> Result<PathBuf, Error> {
+    let (mut together, mut modules) = (Crate::empty(), Vec::new());
+    for (index, compilation) in compilations.into_iter().enumerate() {
+        modules.push(format_ident!("pipeline_{index}"));
+        together.add_module(
+            &format!("pipeline_{index}"),
+            emit::emit(&compilation.catalog.pipeline, &compilation.plan),
+        );
+    }
+    let main = quote! {
+        #(mod #modules;)*
+        fn main() -> std::process::ExitCode {
+            let index: usize = std::env::args().nth(1).and_then(|index| index.parse().ok()).expect("a pipeline's number");
+            dataflow::main([#(#modules::COMPILED),*][index], std::env::args_os().skip(1))
+        }
+    };
+    together.0.insert("src/main.rs".into(), emit::main_file(&main));
+    together
+        .0
+        .entry("Cargo.toml".into())
+        .or_default()
+        .push_str("\n[profile.release.package.pipeline]\nopt-level = 0\n");
+    together.build(cache)
+}

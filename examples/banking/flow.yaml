@@ -1,0 +1,5 @@
+import:
+  - sources.flow.yaml
+  - approved.flow.yaml
+  - totals.flow.yaml
+  - tags.flow.yaml
