@@ -1,6 +1,8 @@
 //! Makes catalogs and change streams, and compares compiled pipelines with the interpreter on them.
 
+pub mod conformance;
 pub mod expressions;
+pub mod shapes;
 pub mod stream;
 
 use std::path::{Path, PathBuf};

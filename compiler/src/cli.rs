@@ -13,7 +13,7 @@ use crate::build::{self, Crate};
 use crate::catalog::{self, Catalog, Options};
 use crate::diagnostic::{Diagnostic, Report};
 use crate::plan::{Plan, Unstable};
-use crate::{emit, explain, lower, verify};
+use crate::{drift, emit, explain, lower, verify};
 
 /// Compiles an Estuary Flow catalog to a native program that is right after every update
 #[derive(Parser)]
@@ -77,6 +77,14 @@ enum Command {
         #[command(flatten)]
         input: InputFlags,
     },
+    /// Count and show the rows that Estuary's event-at-a-time execution leaves wrong
+    #[command(mut_arg("as_written", |argument| argument.hide(true)))]
+    Drift {
+        #[command(flatten)]
+        catalog: CatalogFlags,
+        #[command(flatten)]
+        input: InputFlags,
+    },
 }
 
 #[derive(Args)]
@@ -90,6 +98,12 @@ struct CatalogFlags {
     /// Read every source as a log, as Estuary does
     #[arg(long)]
     as_written: bool,
+}
+
+impl CatalogFlags {
+    fn path(&self) -> &Path {
+        self.path.as_deref().or(self.source.as_deref()).unwrap_or(Path::new("flow.yaml"))
+    }
 }
 
 #[derive(Args)]
@@ -189,6 +203,14 @@ impl Session {
                 }
                 interpret(catalog.pipeline, flags, Box::new(std::io::stdout()))?;
             }
+            Command::Drift { mut catalog, input } => {
+                catalog.as_written = false;
+                let right = self.load(&catalog, &input.names)?;
+                // Its warnings have just been shown.
+                let options = Options { as_written: true, names: input.names.clone() };
+                let as_written = catalog::load(catalog.path(), &options, &mut Report::default());
+                print(&drift::drift(&right.pipeline, &self.settle(as_written)?.pipeline, input)?)?;
+            }
             Command::Verify { catalog, lowering, input } => {
                 let catalog = self.load(&catalog, &input.names)?;
                 flowc_runtime::input::Files::new(&catalog.pipeline, &input)?;
@@ -210,34 +232,34 @@ impl Session {
     }
 
     fn load(&mut self, flags: &CatalogFlags, names: &[String]) -> Result<Catalog> {
-        let path =
-            flags.path.as_deref().or(flags.source.as_deref()).unwrap_or(Path::new("flow.yaml"));
         let catalog = catalog::load(
-            path,
+            flags.path(),
             &Options { as_written: flags.as_written, names: names.to_vec() },
             &mut self.report,
         );
         self.settle(catalog)
     }
 
-    fn lower(&mut self, catalog: &Catalog, _native_only: bool) -> Result<Plan> {
-        let plan = lower::lower(catalog).map_err(|refused| {
-            for (id, why) in refused {
-                let definition = &catalog.collections[id].definition;
-                let span = why.at.map_or(&definition.span, |(transform, statement)| {
-                    &catalog.transforms(id)[transform].lambda.statements[statement].span
-                });
-                self.report.add(
-                    Diagnostic::error(format!(
-                        "`{}` cannot be compiled: {}",
-                        definition.name, why.reason
-                    ))
-                    .at(span)
-                    .help("run it with `--engine sqlite`"),
-                );
-            }
-        });
-        self.settle(plan.ok())
+    fn lower(&mut self, catalog: &Catalog, native_only: bool) -> Result<Plan> {
+        let plan = lower::lower(catalog);
+        for derivation in plan.derivations.iter().filter(|_| native_only) {
+            let Some(why) = &derivation.fallback else { continue };
+            let definition = &catalog.collections[derivation.id].definition;
+            let statement = why.at.map(|(transform, statement)| {
+                &catalog.transforms(derivation.id)[transform].lambda.statements[statement]
+            });
+            let refusal = Diagnostic::error(format!(
+                "`{}` needs the SQLite operator, because {}",
+                definition.name, why.reason
+            ));
+            let help = why.rewrite.map_or(String::new(), |rewrite| format!("{rewrite}; or "));
+            self.report.add(
+                refusal
+                    .at(statement.map_or(&definition.span, |statement| &statement.span))
+                    .help(format!("{help}leave out --native-only")),
+            );
+        }
+        self.settle(Some(plan))
     }
 }
 

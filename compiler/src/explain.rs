@@ -9,7 +9,9 @@ use serde::Serialize;
 use crate::catalog::Catalog;
 use crate::diagnostic::Sources;
 use crate::ir::{Columns, Scalar};
-use crate::plan::{DerivationPlan, Merge, Node, Op, Plan, Program, Reduce, Reducer, SourcePlan};
+use crate::plan::{
+    DerivationPlan, Gather, Merge, Node, Op, Plan, Program, Reduce, Reducer, SourcePlan,
+};
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub enum Format {
@@ -208,7 +210,10 @@ fn describe_node(
         Op::Reduce(reduce) => {
             details.push(reduction(reduce));
             let only_totals = reduce.document == DocumentReducer::None
-                && reduce.cells.iter().all(|(_, r)| matches!(r, Reducer::Same | Reducer::Sum));
+                && reduce
+                    .cells
+                    .iter()
+                    .all(|(_, r)| matches!(r, Reducer::Same | Reducer::Sum | Reducer::Add));
             (
                 "reduce",
                 Some(if only_totals || spec.kind == Kind::Log {
@@ -226,6 +231,46 @@ fn describe_node(
         Op::Sequence => {
             ("order by priority and time", Some("the delayed reads that are not yet due"))
         }
+        Op::Join => ("join", Some("both inputs, by key")),
+        Op::Timeline { table, gather, .. } => {
+            details.push(match gather {
+                Gather::One => format!("the row of `{table}`, if any"),
+                Gather::Totals(_) => format!("totals over the rows of `{table}`"),
+                Gather::List { limit: Some(limit), .. } => {
+                    format!("the first {limit} of the rows of `{table}`")
+                }
+                Gather::List { limit: None, .. } => {
+                    format!("the rows of `{table}`, each of which every read then visits")
+                }
+            });
+            (
+                "look up as of each read",
+                Some(if spec.kind == Kind::Log {
+                    "the table's present rows"
+                } else {
+                    "one entry for each read and each write, bounded by the input"
+                }),
+            )
+        }
+        Op::Versions { table, writers } => {
+            details.push(format!("to the rows of `{table}`"));
+            details
+                .extend(writers.iter().flat_map(|writer| program_lines(columns, &writer.program)));
+            (
+                "apply writes in order",
+                Some(if spec.kind == Kind::Log {
+                    "the table's present rows"
+                } else {
+                    "one entry for each write, bounded by the input"
+                }),
+            )
+        }
+        Op::Regroup(_) => ("send to the key's worker", None),
+        Op::SqliteTable(_) => (
+            "run on SQLite",
+            Some("each input document, what it published, and the lambdas' tables"),
+        ),
+        Op::SqliteLog => ("run on SQLite", Some("the lambdas' tables, and the delayed reads")),
         Op::Part(index) => {
             details.push(format!("output {}", index + 1));
             ("take", None)

@@ -9,6 +9,7 @@ mod catalog;
 mod cli;
 mod compare;
 mod diagnostic;
+mod drift;
 mod emit;
 mod explain;
 mod ir;

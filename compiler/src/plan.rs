@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use flowc_runtime::dataflow::{DocumentReducer, Keep};
 use flowc_runtime::schema::{Format, Types};
 use flowc_runtime::spec::CollectionId;
+use flowc_runtime::sql::{Aggregate, Collation};
 
 use crate::ir::{ColumnId, ColumnSet, Columns, Query, Unsupported};
 
@@ -145,6 +146,27 @@ pub enum Op {
     },
     /// Orders the reads of a log derivation; it has an output for each input. State: delayed reads.
     Sequence,
+    /// The pairs of rows with equal first cells. State: both inputs.
+    Join,
+    /// Each row of the first input, with what the second says that a table holds at its position.
+    /// State: both inputs; for a log derivation, the table's present rows.
+    Timeline {
+        table: String,
+        site: Site,
+        gather: Gather,
+        width: usize,
+    },
+    /// The changes to a table, from each statement's writes. State: those; for a log, the rows.
+    Versions {
+        table: String,
+        writers: Vec<Writer>,
+    },
+    /// Sends each row to the worker of the key that the program emits. State: one commit's rows.
+    Regroup(Program),
+    /// The lambdas on SQLite. State: every read with what it published, and the tables.
+    SqliteTable(Partitioning),
+    /// The lambdas on SQLite. State: the tables, and the delayed reads.
+    SqliteLog,
     /// One output of a node that has several.
     Part(usize),
     /// Makes the input known to other derivations, as this one's live rows or as its documents.
@@ -156,6 +178,32 @@ pub enum Op {
         keep: Keep,
         program: Program,
     },
+}
+
+/// What a lookup is told of the rows that it finds.
+#[derive(Clone, PartialEq)]
+pub enum Gather {
+    One,
+    Totals(Vec<Aggregate>),
+    /// The first of `columns` is only there to make a row.
+    List {
+        limit: Option<usize>,
+        columns: Vec<ColumnId>,
+    },
+}
+
+/// Applies one statement's write to a row. Its input is the write, followed by the row.
+pub struct Writer {
+    pub site: Site,
+    pub layout: Layout,
+    pub program: Program,
+}
+
+pub enum Partitioning {
+    ByRead,
+    /// Holds the statements that delete one partition's rows.
+    ByValue(Vec<String>),
+    Whole,
 }
 
 #[derive(Clone)]
@@ -174,12 +222,17 @@ pub enum Reducer {
     Min,
     Max,
     Sum,
+    Latest,
+    Add,
+    Least(Collation),
+    Greatest(Collation),
 }
 
 impl Op {
     pub fn program(&self) -> Option<&Program> {
         match self {
             Op::Filter(program)
+            | Op::Regroup(program)
             | Op::Map { program, .. }
             | Op::MapOnce { program, .. }
             | Op::MapAndReduce { program, .. }

@@ -26,7 +26,7 @@ impl Compilation {
         let mut report = Report::default();
         let catalog = catalog::load(path, &Options { as_written, names: Vec::new() }, &mut report)
             .ok_or_else(|| report.drain(false))?;
-        let plan = lower::lower(&catalog).map_err(|refused| format!("{refused:?}"))?;
+        let plan = lower::lower(&catalog);
         Ok(Compilation { catalog, plan, report })
     }
 

@@ -79,6 +79,29 @@ impl Database {
         prepare.map(Database).map_err(sql_error)
     }
 
+    /// Does `work`, and undoes its writes if it fails.
+    pub fn atomically<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.0.borrow_owner().execute_batch("SAVEPOINT one_document").map_err(sql_error)?;
+        let outcome = work(self);
+        let ending = if outcome.is_ok() {
+            "RELEASE one_document"
+        } else {
+            "ROLLBACK TO one_document; RELEASE one_document"
+        };
+        let ended = self.0.borrow_owner().execute_batch(ending).map_err(sql_error);
+        outcome.and_then(|done| ended.map(|()| done))
+    }
+
+    /// Runs a statement of flowc's own, which has one parameter.
+    pub fn execute(&self, sql: &str, parameter: ValueRef) -> Result<()> {
+        self.0
+            .borrow_owner()
+            .prepare_cached(sql)
+            .and_then(|mut statement| statement.execute([parameter]))
+            .map(drop)
+            .map_err(sql_error)
+    }
+
     /// Runs the lambda of `derivation`'s `transform` on one document.
     pub fn run(
         &mut self,

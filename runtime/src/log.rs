@@ -7,7 +7,8 @@ use serde_json::Value;
 use crate::arrival;
 use crate::clock::Clock;
 use crate::error::{Error, Result};
-use crate::lambda::Database;
+use crate::input::Origin;
+use crate::lambda::{Database, Published};
 use crate::run::{Identity, Run};
 use crate::schedule::{Due, Read, Schedule};
 use crate::spec::CollectionId;
@@ -22,6 +23,8 @@ const MAX_READ_BACK: usize = 1_000_000;
 pub struct Entry {
     pub document: Rc<Value>,
     pub identity: Identity,
+    /// The input line that it stems from, where that is known.
+    pub line: Option<Origin>,
     pub arrival: Vec<u8>,
     pub clock: Option<Clock>,
 }
@@ -29,7 +32,7 @@ pub struct Entry {
 pub struct LogDerivation {
     id: CollectionId,
     database: Database,
-    schedule: Schedule<(Rc<Value>, Identity)>,
+    schedule: Schedule<Entry>,
 }
 
 impl LogDerivation {
@@ -57,17 +60,15 @@ impl LogDerivation {
             let selected = offered
                 .into_iter()
                 .filter(|(t, entry)| transforms[*t].selector.selects(&entry.document, entry.clock));
-            let reads =
-                selected.map(|(transform, Entry { document, identity, arrival, clock })| Read {
-                    transform,
-                    arrival,
-                    clock,
-                    document: (document, identity),
-                });
-            let mut due = self
-                .schedule
-                .order(reads.collect())
-                .map_err(|read| run.missing_clock(self.id, read.transform, &read.document.1))?;
+            let reads = selected.map(|(transform, mut entry)| Read {
+                transform,
+                arrival: std::mem::take(&mut entry.arrival),
+                clock: entry.clock,
+                document: entry,
+            });
+            let mut due = self.schedule.order(reads.collect()).map_err(|read| {
+                run.missing_clock(self.id, read.transform, &read.document.identity)
+            })?;
             self.schedule.release(now, &mut due);
             let round = published.len();
             due.into_iter().try_for_each(|read| self.read(run, &read, &mut published))?;
@@ -90,25 +91,37 @@ impl LogDerivation {
         .hint("give the transform that reads it a condition under which it publishes nothing"))
     }
 
-    fn read(
-        &mut self,
-        run: &Run,
-        read: &Due<(Rc<Value>, Identity)>,
-        published: &mut Vec<Entry>,
-    ) -> Result<()> {
-        let (collection, (document, identity)) = (run.collection(self.id), &read.document);
-        let mut lambda = || {
-            for output in self.database.run(run.derivation(self.id), read.transform, document)? {
+    fn read(&mut self, run: &Run, read: &Due<Entry>, published: &mut Vec<Entry>) -> Result<()> {
+        let (collection, source) = (run.collection(self.id), &read.document);
+        let lambda = |database: &mut Database| {
+            let entry = |output: Published| {
                 let document = collection.accept(output.document)?;
-                published.push(Entry {
+                Ok(Entry {
                     identity: Identity::Key(collection.key_of(&document).into()),
+                    line: source.line,
                     document: Rc::new(document),
                     arrival: arrival::of_publication(&read.arrival, output.statement, output.row),
                     clock: read.clock,
-                });
-            }
-            Ok(())
+                })
+            };
+            database
+                .run(run.derivation(self.id), read.transform, &source.document)?
+                .into_iter()
+                .map(entry)
+                .collect::<Result<Vec<_>>>()
         };
-        lambda().map_err(|error: Error| error.at(run.at_read(self.id, read.transform, identity)))
+        let outcome = if run.model.skips_failures {
+            self.database.atomically(lambda)
+        } else {
+            lambda(&mut self.database)
+        };
+        let outcome = outcome.map_err(|error| match run.model.skips_failures {
+            true => {
+                error.at(format!("transform `{}`", collection.transforms()[read.transform].name))
+            }
+            false => error.at(run.at_read(self.id, read.transform, &source.identity)),
+        });
+        published.extend(run.tolerate(self.id, source.line, outcome)?.into_iter().flatten());
+        Ok(())
     }
 }

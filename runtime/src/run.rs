@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use crate::clock::{self, Clock};
 use crate::error::{Error, Result, excerpt};
@@ -116,6 +116,24 @@ pub enum Identity {
     Key(Rc<[u8]>),
 }
 
+/// How the interpreter departs from flowc's rules, to stand in for Estuary.
+#[derive(Clone, Copy, Default)]
+pub struct Model {
+    /// A document's clock is when it was published: the time in its UUID, or else the latest time
+    /// that its source has shown.
+    pub by_publication: bool,
+    /// A document that would stop a log derivation is noted and left out.
+    pub skips_failures: bool,
+}
+
+/// A document that [`Model::skips_failures`] left out.
+pub struct Skipped {
+    pub derivation: String,
+    /// The input line that it came from.
+    pub line: Option<String>,
+    pub error: Error,
+}
+
 pub struct Run {
     pub pipeline: Arc<Pipeline>,
     pub flags: RunFlags,
@@ -123,6 +141,8 @@ pub struct Run {
     pub files: Files,
     /// If not, the whole input is taken as one commit.
     pub commits_matter: bool,
+    pub model: Model,
+    pub skipped: Mutex<Vec<Skipped>>,
 }
 
 impl Run {
@@ -130,7 +150,35 @@ impl Run {
         let selection = pipeline.select(&flags.input.names)?;
         let files = Files::new(&pipeline, &flags.input)?;
         let commits_matter = flags.output.changes || pipeline.depends_on_commits(&selection);
-        Ok(Run { pipeline: Arc::new(pipeline), flags, selection, files, commits_matter })
+        Ok(Run {
+            pipeline: Arc::new(pipeline),
+            flags,
+            selection,
+            files,
+            commits_matter,
+            model: Model::default(),
+            skipped: Mutex::default(),
+        })
+    }
+
+    /// Gives the outcome of `derivation`'s work on one document, or `None` if the model skips it.
+    pub fn tolerate<T>(
+        &self,
+        derivation: CollectionId,
+        line: Option<Origin>,
+        outcome: Result<T>,
+    ) -> Result<Option<T>> {
+        match outcome {
+            Err(error) if self.model.skips_failures => {
+                let (derivation, line) = (
+                    self.collection(derivation).name.clone(),
+                    line.map(|line| self.files.describe(line)),
+                );
+                crate::output::lock(&self.skipped).push(Skipped { derivation, line, error });
+                Ok(None)
+            }
+            other => other.map(Some),
+        }
     }
 
     /// Tells the user something that does not stop the run.

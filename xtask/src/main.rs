@@ -23,6 +23,14 @@ enum Task {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         arguments: Vec<OsString>,
     },
+    /// Compare many random catalogs with SQLite, and shrink any difference to a small case
+    Conformance {
+        #[arg(long, default_value_t = 1200)]
+        catalogs: u64,
+        /// The seed of the first catalog
+        #[arg(long, default_value_t = 1000)]
+        seed: u64,
+    },
     /// Write a seeded change stream for the banking example to standard output
     Generate(banking::Shape),
 }
@@ -32,6 +40,9 @@ fn main() -> Result<()> {
         Task::Demo => demo::run(),
         Task::Test => run(cargo("test").args(["--workspace", "--no-fail-fast"])),
         Task::Build { arguments } => run(flowc().arg("build").args(arguments)),
+        Task::Conformance { catalogs, seed } => run(cargo("run")
+            .args(["--release", "--package", "codegen-tests", "--"])
+            .args([seed, catalogs].map(|number| number.to_string()))),
         Task::Generate(shape) => {
             match banking::generate(&shape, std::io::BufWriter::new(std::io::stdout().lock())) {
                 Err(cause) if cause.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),

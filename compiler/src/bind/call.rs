@@ -117,10 +117,7 @@ impl Binder<'_> {
                     if name.starts_with("jsonb") { Subtype::Never } else { Subtype::FromFunction };
                 Typed { subtype, ..call(Function::Sql(name.into()), &arguments) }
             }
-            "changes" | "total_changes" | "last_insert_rowid" => {
-                return Err(Unsupported::new(format!("`{name}()` depends on what earlier statements did"))
-                    .rewrite("to publish only what a statement wrote, give that statement a RETURNING clause"));
-            }
+            "changes" => Scalar::Call(Function::Volatile(name.into()), Vec::new()).into(),
             _ => return unsupported(format!("it calls `{name}`")),
         })
     }

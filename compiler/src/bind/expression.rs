@@ -100,7 +100,7 @@ impl Binder<'_> {
                     [self.expression(expr)?, self.expression(low)?, self.expression(high)?];
                 let between = |value: &Typed| {
                     call(
-                        Function::And,
+                        Function::Between,
                         &[
                             compare(Comparison::GreaterOrEqual, value, &low),
                             compare(Comparison::LessOrEqual, value, &high),
@@ -346,7 +346,13 @@ impl Binder<'_> {
                 let some = |condition| {
                     Scalar::exists([relation.steps.clone(), vec![Step::Filter(condition)]].concat())
                 };
-                let (found, unknown) = (some(equal.clone()), some(equal.apply(Function::IsNull)));
+                let is_null = |typed: &Typed| some(typed.scalar.clone().apply(Function::IsNull));
+                // Asked apart, neither question depends on both a row and the value.
+                let unknown = match (&left[..], &relation.outputs[..]) {
+                    ([left], [right]) => is_null(left).with(Function::Or, is_null(&right.typed)),
+                    _ => some(equal.clone().apply(Function::IsNull)),
+                };
+                let found = some(equal);
                 let scalar = Scalar::Call(
                     Function::Case,
                     vec![found, Scalar::TRUE, unknown, Scalar::NULL, Scalar::FALSE],

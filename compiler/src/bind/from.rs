@@ -139,7 +139,11 @@ impl Binder<'_> {
                 let name = name_of(name)?;
                 let (columns, steps) = match self.common_table(&name)? {
                     Some(relation) => self.subquery_item(relation, keeps_order)?,
-                    None => return unsupported(format!("it reads the table `{name}`")),
+                    None => {
+                        let table = self.find_table(&name)?;
+                        let (item, columns) = self.table_item(table, alias_of(alias));
+                        return Ok((item, vec![Step::Scan { table, columns }], Vec::new()));
+                    }
                 };
                 Ok((
                     Item { name: alias_of(alias).or(Some(name)), columns, opaque: ROWID },
@@ -224,7 +228,11 @@ impl Binder<'_> {
         }
         let mut columns = Vec::new();
         for Named { name, typed, .. } in outputs {
-            if typed.affinity == Some(Affinity::Numeric) && typed.scalar.column().is_none() {
+            if typed.affinity == Some(Affinity::Numeric)
+                && typed.scalar.has(|part| {
+                    part.call_of(&crate::ir::Function::Cast(Affinity::Numeric)).is_some()
+                })
+            {
                 return unsupported(
                     "the type of a CAST to NUMERIC in a subquery depends on SQLite's plan",
                 );

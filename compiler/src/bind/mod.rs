@@ -8,18 +8,22 @@ mod expression;
 mod from;
 mod query;
 mod scope;
+mod write;
 
 use std::collections::BTreeMap;
 
 use flowc_runtime::sql::{Affinity, Collation, Context};
-use sqlparser::ast;
+use sqlparser::ast::{self, SetExpr};
 
-use crate::ir::{Columns, Lowered, Query, Scalar, Unsupported, unsupported};
+use crate::catalog::Table;
+use crate::ir::{Columns, Lowered, Query, Scalar, Unsupported, Write, unsupported};
 use scope::Scope;
+pub use write::stored;
 
 /// A bound statement.
 pub struct Bound {
-    /// The rows that it returns.
+    pub write: Option<Write>,
+    /// The rows that it returns. For a write, a scan of the table stands for the rows written.
     pub query: Option<Query>,
 }
 
@@ -59,6 +63,7 @@ impl Typed {
 pub struct Binder<'a> {
     columns: &'a mut Columns,
     constants: &'a Context,
+    tables: &'a [Table],
     /// The value of each parameter, by its spelling.
     parameters: BTreeMap<&'a str, Scalar>,
     /// The statement uses `random()` or the current time.
@@ -75,12 +80,14 @@ impl<'a> Binder<'a> {
     pub fn new(
         columns: &'a mut Columns,
         constants: &'a Context,
+        tables: &'a [Table],
         parameters: BTreeMap<&'a str, Scalar>,
         volatile: bool,
     ) -> Self {
         Binder {
             columns,
             constants,
+            tables,
             parameters,
             volatile,
             scopes: Vec::new(),
@@ -93,11 +100,18 @@ impl<'a> Binder<'a> {
     pub fn bind(mut self, sql: &str) -> Lowered<Bound> {
         let statement = crate::sql::parse(sql)
             .map_err(|cause| Unsupported::new(format!("only SQLite can parse it ({cause})")))?;
-        match statement {
-            ast::Statement::Query(query) => {
-                Ok(Bound { query: Some(self.query(&query)?.into_query()) })
+        match &statement {
+            ast::Statement::Query(query)
+                if let SetExpr::Insert(write) | SetExpr::Update(write) | SetExpr::Delete(write) =
+                    &*query.body =>
+            {
+                self.open_with(query.with.as_ref());
+                self.write(write)
             }
-            _ => unsupported("it changes a table"),
+            ast::Statement::Query(query) => {
+                Ok(Bound { write: None, query: Some(self.query(query)?.into_query()) })
+            }
+            write => self.write(write),
         }
     }
 }

@@ -15,6 +15,9 @@ impl Catalog {
     pub(super) fn assemble(&mut self, settings: &Settings, as_written: bool, report: &mut Report) {
         for id in 0..self.collections.len() {
             let decision = self.decide_kind(id, settings, as_written, report);
+            if decision.kind == Kind::Table && self.collections[id].definition.remote {
+                self.collections[id].definition.require_key();
+            }
             let collection = &self.collections[id];
             let definition = &collection.definition;
             let clock = settings

@@ -124,6 +124,35 @@ impl Definition {
         Definition { remote: true, ..Definition::new(name, span.clone(), read, None) }
     }
 
+    /// Makes the key of a remote table a required number or string, since nothing else says what it is.
+    pub fn require_key(&mut self) {
+        let nodes = &mut self.read.schema.nodes;
+        for part in &self.key {
+            let mut parent = Schema::ROOT;
+            for token in &part.field.pointer.0 {
+                let member = Keyword::Properties {
+                    named: [(token.clone(), nodes.len())].into(),
+                    patterns: Vec::new(),
+                    additional: None,
+                };
+                let both = nodes.len() + 1;
+                nodes[parent].push(Keyword::AllOf(vec![both]));
+                parent = nodes.len();
+                nodes.extend([
+                    Vec::new(),
+                    vec![
+                        Keyword::Type(Types::OBJECT),
+                        Keyword::Required(vec![token.clone()]),
+                        member,
+                    ],
+                ]);
+            }
+            nodes[parent].push(Keyword::Type(Types::NUMBER | Types::STRING));
+        }
+        self.read.spans.resize(nodes.len(), self.span.clone());
+        self.read.shape = Shape::infer(&self.read.schema);
+    }
+
     fn new(name: &str, span: Span, read: BuiltSchema, write: Option<BuiltSchema>) -> Definition {
         let mut projections = BTreeMap::from([
             ("flow_document".to_owned(), Pointer::default()),
@@ -181,7 +210,7 @@ impl Definition {
         pointer: &Pointer,
         span: &Span,
     ) -> Result<Option<Types>, Diagnostic> {
-        let Some((shape, _)) = schema.shape.locate(pointer) else {
+        let Some((shape, _)) = schema.shape.locate(pointer).filter(|_| !self.remote) else {
             return if schema.open { Ok(None) } else { Err(self.undeclared(what, pointer, span)) };
         };
         let types = shape.types - Types::NULL;

@@ -8,6 +8,7 @@ use super::collection::pointer_at;
 use super::files::Files;
 use super::lambda::{Database, Lambda};
 use super::load::{check_name, is_token};
+use super::tables::Table;
 use super::yaml::Node;
 use crate::diagnostic::{Diagnostic, Report, Span, Text};
 
@@ -15,6 +16,7 @@ pub struct Derive {
     /// Why this derivation cannot be run, if it is not SQL.
     pub unsupported: Option<Diagnostic>,
     pub migrations: Vec<Text>,
+    pub tables: Vec<Table>,
     pub redact_salt: Vec<u8>,
     pub transforms: Vec<TransformDefinition>,
     /// Disabled transforms, which `flowc.toml` may still name.
@@ -65,6 +67,7 @@ impl Derive {
         let mut derive = Derive {
             unsupported: None,
             migrations: Vec::new(),
+            tables: Vec::new(),
             redact_salt: redact_salt.unwrap_or_default(),
             transforms: Vec::new(),
             disabled: Vec::new(),
@@ -113,6 +116,7 @@ impl Derive {
             }
             derive.transforms.push(transform);
         }
+        derive.tables = database.map(|database| database.tables).unwrap_or_default();
         Some(derive)
     }
 }

@@ -8,6 +8,7 @@ use flowc_runtime::output::lock;
 use rusqlite::Connection;
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 
+use super::tables::Table;
 use crate::diagnostic::{Diagnostic, Report, Sources, Span, Text};
 use crate::sql::{self, Token, TokenKind};
 
@@ -25,6 +26,8 @@ pub struct Statement {
     pub compared: Vec<(String, Span)>,
     pub columns: Vec<String>,
     pub access: Access,
+    /// It changes the database.
+    pub writes: bool,
     /// It uses `random()` or the current time.
     pub volatile: bool,
 }
@@ -34,10 +37,10 @@ pub struct Statement {
 pub struct Access {
     pub reads: BTreeSet<String>,
     pub writes: BTreeSet<String>,
-    pub functions: BTreeSet<String>,
 }
 
 pub struct Database {
+    pub tables: Vec<Table>,
     connection: Connection,
     seen: Arc<Mutex<Access>>,
     /// A default, a view or a trigger uses `random()` or the current time.
@@ -94,6 +97,7 @@ impl Database {
                     .map_err(|error| invalid_sql(error, text, range, sources))?;
             }
         }
+        let tables = super::tables::tables(&connection).map_err(Diagnostic::error)?;
         let seen = Arc::<Mutex<Access>>::default();
         let recorded = seen.clone();
         connection
@@ -103,7 +107,7 @@ impl Database {
             volatile_token(&text.content, &sql::tokenize(&text.content).collect::<Vec<_>>())
                 .is_some()
         });
-        Ok(Database { connection, seen, volatile })
+        Ok(Database { tables, connection, seen, volatile })
     }
 
     pub fn prepare(&mut self, text: Text, report: &mut Report) -> Lambda {
@@ -184,6 +188,7 @@ impl Database {
             parameters,
             compared,
             columns,
+            writes: !prepared.readonly() || !access.writes.is_empty(),
             access,
             volatile: volatile.is_some(),
         })
@@ -202,9 +207,7 @@ fn authorize(context: &AuthContext, access: &mut Access) -> Authorization {
             // The first use of a table-valued function shows as a write to the schema.
             table_name != "sqlite_master" && access.writes.insert(table_name.to_lowercase())
         }
-        AuthAction::Function { function_name } => {
-            access.functions.insert(function_name.to_lowercase())
-        }
+
         _ => false,
     };
     Authorization::Allow

@@ -14,6 +14,7 @@ mod load;
 mod parameters;
 mod schemas;
 mod settings;
+mod tables;
 mod yaml;
 
 use std::path::Path;
@@ -23,6 +24,7 @@ use flowc_runtime::spec::{CollectionId, Pipeline};
 pub use collection::Definition;
 pub use derivation::{Derive, TransformDefinition};
 pub use schemas::BuiltSchema;
+pub use tables::{Rowid, Table, TableColumn, quoted};
 
 use crate::diagnostic::{Diagnostic, Report};
 use files::Files;

@@ -196,7 +196,7 @@ impl Body<'_> {
                 let (patterns, rest) = (self.patterns(&columns[..width]), then(self));
                 quote!(for &[#(#patterns),*] in #rows { #rest })
             }
-            Step::Unpack { list, columns } => {
+            Step::Unpack { list, columns, .. } => {
                 let (list, patterns, rest) =
                     (self.scalar(list), self.patterns(columns), then(self));
                 quote!(for [#(#patterns),*] in unpack(#list) { #rest })

@@ -107,9 +107,9 @@ impl Body<'_> {
     pub fn condition(&mut self, scalar: &Scalar, wanted: bool) -> TokenStream {
         match scalar {
             Scalar::Call(Function::Not, inner) => self.condition(&inner[0], !wanted),
-            Scalar::Call(logic @ (Function::And | Function::Or), parts) => {
+            Scalar::Call(logic @ (Function::And | Function::Between | Function::Or), parts) => {
                 let [left, right] = [0, 1].map(|index| self.condition(&parts[index], wanted));
-                if (*logic == Function::And) == wanted {
+                if (*logic != Function::Or) == wanted {
                     quote!((#left && #right))
                 } else {
                     quote!((#left || #right))
@@ -167,6 +167,8 @@ impl Body<'_> {
                 )
             }
             Function::And | Function::Or | Function::Not => quote!(sql::#name(cx, #(#arguments),*)),
+            Function::Between => quote!(sql::and(cx, #(#arguments),*)),
+            Function::Within(_) => quote!(#first),
             Function::IsNull => quote!(Value::from(#first.is_null())),
             Function::Is(true) => quote!(Value::from(sql::is_true(cx, #first))),
             Function::Is(false) => quote!(Value::from(sql::is_false(cx, #first))),
@@ -193,6 +195,15 @@ impl Body<'_> {
                 (None, None) => quote!(cx.call(#called, &[#(#arguments),*])?),
             },
             Function::Volatile(called) => quote!(cx.call(#called, &[#(#arguments),*])?),
+            Function::Evaluate => quote!(sql::evaluated(#first)),
+            Function::MatchKey(collations) => {
+                let collations = collations.iter().copied().map(collation);
+                quote!(sql::match_key(cx, &[#(#collations),*], &[#(#arguments),*]))
+            }
+            Function::SortKey(keys) => {
+                let keys = keys.iter().copied().map(super::program::sort_key);
+                quote!(Value::Blob(SortKey::encode(cx, &[#(#keys),*], &[#(#arguments),*])))
+            }
             Function::Fail(message) => quote!(sql::fail(#message)?),
             Function::Child(token) => quote!(document::child(#first, #token)),
             Function::Bind(Binding { coercion, pointer, .. })

@@ -5,7 +5,9 @@ use quote::quote;
 
 use super::names::Names;
 use super::{Module, number, variant};
-use crate::plan::{DerivationPlan, Layout, NodeId, Op, Reduce, Reducer, Site};
+use crate::plan::{
+    DerivationPlan, Gather, Layout, NodeId, Op, Partitioning, Reduce, Reducer, Site,
+};
 
 fn site(derivation: &DerivationPlan, site: Site, input: &Layout) -> TokenStream {
     let id = number(derivation.id);
@@ -20,35 +22,58 @@ fn site(derivation: &DerivationPlan, site: Site, input: &Layout) -> TokenStream 
 
 fn reduce(derivation: &DerivationPlan, reduce: &Reduce) -> TokenStream {
     let cells = reduce.cells.iter().map(|(name, reducer)| {
-        let (kind, name) = (variant(reducer), (*reducer == Reducer::Sum).then(|| quote!((#name))));
-        quote!(Reducer::#kind #name)
+        let kind = variant(reducer);
+        match reducer {
+            Reducer::Sum => quote!(Reducer::#kind(#name)),
+            Reducer::Least(order) | Reducer::Greatest(order) => {
+                let order = super::scalar::collation(*order);
+                quote!(Reducer::#kind(#order))
+            }
+            _ => quote!(Reducer::#kind),
+        }
     });
     let (id, document) = (number(derivation.id), variant(&reduce.document));
     quote!(Reduce { collection: #id, cells: &[#(#cells),*], document: DocumentReducer::#document })
 }
 
+fn gather(gather: &Gather, width: usize) -> TokenStream {
+    match gather {
+        Gather::One => {
+            let width = number(width);
+            quote!(Gather::One(#width))
+        }
+        Gather::Totals(aggregates) => {
+            let aggregates = aggregates.iter().copied().map(super::program::aggregate);
+            quote!(Gather::Totals(&[#(#aggregates),*]))
+        }
+        Gather::List { limit, .. } => limit
+            .map(number)
+            .map_or(quote!(Gather::List(None)), |limit| quote!(Gather::List(Some(#limit)))),
+    }
+}
+
 impl Module<'_> {
     /// Adds the derivation's programs, and gives the function that builds its operators.
     pub fn wiring(&mut self, derivation: &DerivationPlan) -> TokenStream {
-        let programs: Vec<_> = derivation
-            .nodes
-            .iter()
-            .map(|node| {
-                node.op.program().map(|program| {
-                    self.program(
-                        &format!("run_{}", node.name),
-                        derivation.layout(node.inputs[0]),
-                        program,
-                    )
-                })
-            })
-            .collect();
+        let programs = derivation.nodes.iter().map(|node| {
+            let name = format!("run_{}", node.name);
+            match &node.op {
+                Op::Versions { writers, .. } => writers
+                    .iter()
+                    .map(|writer| self.program(&name, &writer.layout, &writer.program))
+                    .collect(),
+                op => Vec::from_iter(op.program().map(|program| {
+                    self.program(&name, derivation.layout(node.inputs[0]), program)
+                })),
+            }
+        });
+        let programs: Vec<Vec<Ident>> = programs.collect();
         let mut names: Names = self.names.clone();
         let variables: Vec<_> =
             derivation.nodes.iter().map(|node| names.fresh(&node.name)).collect();
         let statements = (0..variables.len()).map(|node| {
             let (call, variable) =
-                (operator(derivation, node, &variables, programs[node].as_ref()), &variables[node]);
+                (operator(derivation, node, &variables, &programs[node]), &variables[node]);
             if derivation.nodes.iter().any(|later| later.inputs.contains(&node)) {
                 quote!(let #variable = #call;)
             } else {
@@ -63,12 +88,14 @@ fn operator(
     derivation: &DerivationPlan,
     node: NodeId,
     variables: &[Ident],
-    program: Option<&Ident>,
+    programs: &[Ident],
 ) -> TokenStream {
     let (id, node) = (number(derivation.id), &derivation.nodes[node]);
     let inputs: Vec<_> = node.inputs.iter().map(|input| &variables[*input]).collect();
     let (input, others) = (inputs.first(), inputs.get(1..).unwrap_or_default());
-    let site = |blamed: &Site| site(derivation, *blamed, derivation.layout(node.inputs[0]));
+    let program = programs.first();
+    let site_in = |blamed: &Site, input: &Layout| site(derivation, *blamed, input);
+    let site = |blamed: &Site| site_in(blamed, derivation.layout(node.inputs[0]));
     match &node.op {
         Op::Input { collection, rows, .. } => {
             let (collection, view) =
@@ -103,6 +130,25 @@ fn operator(
             quote!(flow.release(#id, #transform, &#input, &[#(&#others),*]))
         }
         Op::Sequence => quote!(flow.sequence(#id, &[#(&#inputs),*])),
+        Op::Join => quote!(flow.join(#(&#inputs),*)),
+        Op::Timeline { site: blamed, gather: how, width, .. } => {
+            let (site, gather) = (site(blamed), gather(how, *width));
+            quote!(flow.timeline(#(&#inputs),*, #site, #gather))
+        }
+        Op::Versions { writers, .. } => {
+            let sites = writers.iter().map(|writer| site_in(&writer.site, &writer.layout));
+            quote!(flow.versions(&[#((&#inputs, #sites, #programs)),*]))
+        }
+        Op::Regroup(_) => quote!(flow.regroup(&#input, #program)),
+        Op::SqliteTable(partitioning) => {
+            let partitioning = match partitioning {
+                Partitioning::ByRead => quote!(ByRead),
+                Partitioning::ByValue(statements) => quote!(ByValue(&[#(#statements),*])),
+                Partitioning::Whole => quote!(Whole),
+            };
+            quote!(flow.sqlite_table(#id, &[#(&#inputs),*], Partitioning::#partitioning))
+        }
+        Op::SqliteLog => quote!(flow.sqlite_log(#id, &[#(&#inputs),*])),
         Op::Part(index) => {
             let index = number(*index);
             quote!(#input[#index].clone())

@@ -8,7 +8,7 @@ use super::{
 
 fn infix(function: &Function) -> Option<&'static str> {
     Some(match function {
-        Function::And => "AND",
+        Function::And | Function::Between => "AND",
         Function::Or => "OR",
         Function::Operator(operator) => match operator {
             Operator::Add => "+",
@@ -111,6 +111,7 @@ impl Columns {
             }
             (
                 Function::Plain
+                | Function::Within(_)
                 | Function::Publish
                 | Function::Embed
                 | Function::Store(Affinity::Blob),
@@ -130,6 +131,7 @@ impl Columns {
                 format!("{{{}}}", base.into_iter().chain(members).collect::<Vec<_>>().join(", "))
             }
             (Function::Position(_), _) => "position".into(),
+            (Function::MatchKey(_), _) => format!("key({})", self.list(arguments)),
             (Function::Fail(message), _) => format!("fail({message:?})"),
             (Function::Sql(name) | Function::Volatile(name), _) => {
                 format!("{name}({})", self.list(arguments))

@@ -9,7 +9,7 @@ use flowc_runtime::sql::Affinity;
 use super::{Binding, Function, Literal, Operator, Query, Scalar, Step};
 
 /// A set of SQLite's storage classes.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Classes(u8);
 
 impl Classes {
@@ -94,6 +94,7 @@ impl Scalar {
             Function::Operator(_) => Classes::NUMBER | Classes::NULL,
             Function::Compare(..)
             | Function::And
+            | Function::Between
             | Function::Or
             | Function::Not
             | Function::Cast(Affinity::Integer) => Classes::INTEGER | null,
@@ -116,6 +117,9 @@ impl Scalar {
             Function::Store(Affinity::Text) => plain - Classes::NUMBER | Classes::TEXT,
             Function::Store(_) => plain | Classes::NUMBER,
             Function::Fail(_) => Classes::NONE,
+            Function::Within(classes) => *classes,
+            Function::Position(_) | Function::SortKey(_) => Classes::BLOB,
+            Function::MatchKey(_) => Classes::BLOB | null,
             Function::Publish | Function::Embed | Function::Key => Classes::JSON,
             Function::Sql(name) if name == "json" => Classes::JSON | null,
             Function::Sql(name) if matches!(name.as_str(), "json_array" | "json_object") => {

@@ -7,6 +7,7 @@
 mod display;
 mod facts;
 mod visit;
+mod write;
 
 use flowc_runtime::schema::{Format, Types};
 use flowc_runtime::spec::{Coercion, CollectionId};
@@ -14,6 +15,7 @@ use flowc_runtime::sql::{Affinity, Aggregate, Collation, Rules, SortKey, Value};
 
 pub use facts::Classes;
 pub use visit::{ColumnSet, defined, substitute};
+pub use write::{Present, Write};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ColumnId(usize);
@@ -240,6 +242,8 @@ pub enum Function {
     Operator(Operator),
     Compare(Comparison, Rules),
     And,
+    /// The AND of the two comparisons of a BETWEEN, which SQLite evaluates in their own way.
+    Between,
     Or,
     Not,
     IsNull,
@@ -262,6 +266,15 @@ pub enum Function {
     Volatile(String),
     /// Stops the run with this message.
     Fail(String),
+
+    /// Its argument, which is known to have one of these classes.
+    Within(Classes),
+    /// True, once its argument has been evaluated.
+    Evaluate,
+    /// Bytes that are equal exactly when the arguments are, or NULL if any is.
+    MatchKey(Vec<Collation>),
+    /// Bytes that sort as the arguments do.
+    SortKey(Vec<SortKey>),
 
     // The rest deal in fields: JSON values as canonical text, or NULL where there is none.
     /// A member or an item of a field.
@@ -319,10 +332,12 @@ pub enum Step {
         table: usize,
         columns: Vec<ColumnId>,
     },
-    /// The rows of a list that a stateful operator attached.
+    /// The rows of a list that a stateful operator attached. If they are not `ordered`, their order
+    /// need not be SQLite's, even after a Sort around them.
     Unpack {
         list: Scalar,
         columns: Vec<ColumnId>,
+        ordered: bool,
     },
     /// The rows of the steps, or else one row of NULLs: the right side of a left join.
     Optional(Vec<Step>),

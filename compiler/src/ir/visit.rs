@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{ColumnId, Query, Scalar, Step};
+use super::{ColumnId, Columns, Query, Scalar, Step};
 
 pub type ColumnSet = BTreeSet<ColumnId>;
 
@@ -65,6 +65,36 @@ impl Step {
                 input.iter().flat_map(Step::defines).chain([*column]).collect()
             }
         }
+    }
+
+    /// Gives the columns that it and the steps within it add the ids in `fresh`.
+    fn rename(&mut self, fresh: &BTreeMap<ColumnId, ColumnId>) {
+        let own: Vec<&mut ColumnId> = match self {
+            Step::Let { column, .. } | Step::Number { column, .. } => vec![column],
+            Step::Each { columns, .. }
+            | Step::Scan { columns, .. }
+            | Step::Unpack { columns, .. }
+            | Step::Union { columns, .. } => columns.iter_mut().collect(),
+            Step::Aggregate { keys, calls, .. } => keys
+                .iter_mut()
+                .map(|key| &mut key.0)
+                .chain(calls.iter_mut().map(|call| &mut call.column))
+                .collect(),
+            _ => Vec::new(),
+        };
+        own.into_iter().for_each(|column| *column = fresh.get(column).copied().unwrap_or(*column));
+        self.parts_mut().1.into_iter().flatten().for_each(|step| step.rename(fresh));
+    }
+
+    /// The columns that it and the steps within it add, subqueries aside.
+    fn all_defines(&self) -> Vec<ColumnId> {
+        self.parts()
+            .1
+            .into_iter()
+            .flatten()
+            .flat_map(Step::all_defines)
+            .chain(self.defines())
+            .collect()
     }
 
     /// Visits this step and all within it, those of subqueries included, and every scalar of theirs.
@@ -180,6 +210,23 @@ pub fn substitute(values: &BTreeMap<ColumnId, Scalar>) -> impl FnMut(&mut Scalar
 }
 
 impl Query {
+    /// Gives each subquery columns of its own. One that the binder copied shares them with its twin,
+    /// which is sound only for as long as the two are rewritten alike.
+    pub fn separate_subqueries(&mut self, columns: &mut Columns) {
+        self.rewrite(&mut |scalar| {
+            let Scalar::Subquery(inner) = scalar else { return };
+            let own: ColumnSet = inner.steps.iter().flat_map(Step::all_defines).collect();
+            let fresh: BTreeMap<_, _> = own
+                .into_iter()
+                .map(|column| (column, columns.add(&columns[column].name.clone())))
+                .collect();
+            inner.steps.iter_mut().for_each(|step| step.rename(&fresh));
+            inner.rewrite(&mut substitute(
+                &fresh.iter().map(|(old, new)| (*old, Scalar::Column(*new))).collect(),
+            ));
+        });
+    }
+
     pub fn walk(&self, on_step: &mut dyn FnMut(&Step), on_scalar: &mut dyn FnMut(&Scalar)) {
         self.steps.iter().for_each(|step| step.walk(on_step, on_scalar));
         self.outputs.iter().for_each(|output| output.walk(on_step, on_scalar));

@@ -4,7 +4,7 @@ use flowc_runtime::schema::{Format, Types};
 use flowc_runtime::spec::Coercion;
 use flowc_runtime::sql::Affinity;
 
-use crate::ir::{Binding, ColumnSet, Function, Literal, Scalar};
+use crate::ir::{Binding, Classes, ColumnSet, Function, Literal, Scalar};
 
 /// The innermost expression that `scalar` is a one-to-one function of, taking an absent field
 /// and a null one to be the same, and equal numbers too.
@@ -12,11 +12,13 @@ pub fn origin(scalar: &Scalar) -> &Scalar {
     let Scalar::Call(function, arguments) = scalar else { return scalar };
     let one_to_one = match (function, &arguments[..]) {
         // Text that is published as an array or an object is no valid key.
+        // A blob could meet the text of its base64, but only where some expression makes blobs.
         (Function::Publish | Function::Embed, [value]) => {
-            !value.classes().overlaps(crate::ir::Classes::BLOB)
-                || !value.classes().overlaps(crate::ir::Classes::TEXT)
+            value.column().is_some()
+                || !value.classes().overlaps(Classes::BLOB)
+                || !value.classes().overlaps(Classes::TEXT)
         }
-        (Function::Plain, _) => true,
+        (Function::Plain | Function::Within(_), _) => true,
         (Function::Bind(Binding { coercion: Coercion::None, facts, .. }), _) => {
             let mixes = |a, b| facts.types.overlaps(a) && facts.types.overlaps(b);
             !mixes(Types::BOOLEAN, Types::INTEGER)
@@ -43,6 +45,26 @@ pub fn origin(scalar: &Scalar) -> &Scalar {
 pub struct Dependency {
     pub key: Vec<Scalar>,
     pub columns: ColumnSet,
+}
+
+/// What is known of the rows of a stream.
+#[derive(Default)]
+pub struct Dependencies {
+    /// For each row that one of them is made of, what identifies it, if anything does.
+    pub rows: Vec<Option<Dependency>>,
+    pub derived: Vec<Dependency>,
+    pub equal: Vec<(Scalar, Scalar)>,
+}
+
+impl Dependencies {
+    pub fn given(&self, values: &[Scalar], columns: ColumnSet) -> Known {
+        Known::new(
+            values,
+            columns,
+            &self.rows.iter().flatten().chain(&self.derived).cloned().collect::<Vec<_>>(),
+            &self.equal,
+        )
+    }
 }
 
 #[derive(Default)]

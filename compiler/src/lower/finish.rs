@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use flowc_runtime::dataflow::{DocumentReducer, Keep};
 use flowc_runtime::spec::Kind;
 
+use super::determine::origin;
 use super::exposed_cells;
 use super::planner::Planner;
 use super::publisher::{Named, Publisher};
@@ -82,22 +83,76 @@ impl Planner<'_> {
         self.result.unstable = Unstable::Fields(fields);
     }
 
-    /// Whether two rows of the input can never publish the same key.
-    fn keys_stay_within_rows(&mut self, publishers: &[Publisher]) -> bool {
-        let Some(first) = publishers.first() else { return false };
+    /// The parts of the key that every publisher takes from the same columns of its stream.
+    fn common_key(&mut self, publishers: &[Publisher]) -> Vec<Scalar> {
         let keys: Vec<_> =
             publishers.iter().map(|publisher| self.key_parts(&publisher.template)).collect();
         let agreed = |(index, part): &(usize, &Scalar)| {
-            keys.iter()
-                .all(|key| super::determine::origin(&key[*index]) == super::determine::origin(part))
+            keys.iter().all(|key| origin(&key[*index]) == origin(part))
         };
-        let common: Vec<_> =
-            keys[0].iter().enumerate().filter(agreed).map(|(_, part)| part.clone()).collect();
+        let columns = self.columns_of(&publishers[0].stream);
+        keys[0]
+            .iter()
+            .enumerate()
+            .filter(agreed)
+            .map(|(_, part)| part.clone())
+            .filter(|part| part.free().is_subset(&columns))
+            .collect()
+    }
+
+    /// Whether two rows of the input can never publish the same key.
+    fn keys_stay_within_rows(&mut self, publishers: &[Publisher]) -> bool {
+        let Some(first) = publishers.first() else { return false };
+        let is_one_stream = publishers.iter().all(|publisher| {
+            publisher.stream == first.stream && publisher.transform == first.transform
+        });
+        let key = self.common_key(publishers);
         self.result.unstable == Unstable::Fields(BTreeSet::new())
-            && publishers.iter().all(|publisher| {
-                publisher.stream == first.stream && publisher.transform == first.transform
-            })
-            && self.identifies(&common, &first.stream)
+            && is_one_stream
+            && self.identifies(&key, &first.stream)
+    }
+
+    /// The rows of publishers that share a stream, with the old and the new row of a key on one worker.
+    fn local_input(
+        &mut self,
+        publishers: &[Publisher],
+        programs: &mut [&mut Program],
+    ) -> (NodeId, Site) {
+        let Publisher { stream, transform, .. } = &publishers[0];
+        if !stream.is_exchanged() {
+            return self.input_of(stream, *transform, programs);
+        }
+        let mut route = vec![Query {
+            steps: Vec::new(),
+            outputs: vec![Scalar::Call(Function::Key, self.common_key(publishers)), Scalar::NULL],
+        }];
+        let mut all: Vec<_> =
+            programs.iter_mut().map(|program| &mut **program).chain([&mut route]).collect();
+        let (input, site) = self.input_of(stream, *transform, &mut all);
+        (self.add("regrouped", Op::Regroup(route), &[input], None), site)
+    }
+
+    /// Follows the SQLite operator, whose rows are whole documents that have been validated.
+    pub fn finish_published(&mut self, published: NodeId) {
+        let (layout, header, document) = self.standard_layout();
+        self.result.nodes[published].layout = Some(layout);
+        let template = Template::whole(document.into());
+        let mut cells = Vec::new();
+        if self.collection().kind == Kind::Log {
+            self.provide_documents(
+                published,
+                Vec::from_iter(self.readability(&template)),
+                &template,
+                header.map(Scalar::Column),
+            );
+        } else if self.demand.rows.is_some() {
+            cells.extend(
+                ["first_arrival", "first_clock"].map(|name| (name.to_owned(), Reducer::Earliest)),
+            );
+        }
+        let reduce = Reduce { cells, document: self.whole_document_reducer() };
+        let reduced = self.add("reduced", Op::Reduce(reduce.clone()), &[published], None);
+        self.finish_reduced(reduced, &reduce, 0);
     }
 
     fn key_of(&mut self, template: &Template) -> Scalar {
@@ -121,10 +176,8 @@ impl Planner<'_> {
             views.push((View { steps, checks, template, key, cause }, deleted));
         }
         let [mut rows, mut write] = self.view_programs(views);
-        let first = &publishers[0];
-        let (site, mut needed) = self.prepare(first.transform, &mut rows);
-        needed.extend(self.prepare(first.transform, &mut write).1);
-        let input = self.node_of(&first.stream, &needed);
+
+        let (input, site) = self.local_input(publishers, &mut [&mut rows, &mut write]);
         self.add_outputs(input, site, keep, [rows, write]);
     }
 
@@ -199,6 +252,7 @@ impl Planner<'_> {
                 let history = self.add("history", Op::History, &[rows], Some(layout));
                 self.provide_documents(
                     history,
+                    Vec::new(),
                     &Template::whole(document.into()),
                     [key, arrival, clock].map(Scalar::Column),
                 );
@@ -214,10 +268,15 @@ impl Planner<'_> {
         (Layout { cells: header.map(Some).to_vec(), document: Some(document) }, header, document)
     }
 
-    pub fn provide_documents(&mut self, input: NodeId, template: &Template, header: [Scalar; 3]) {
+    fn provide_documents(
+        &mut self,
+        input: NodeId,
+        steps: Vec<Step>,
+        template: &Template,
+        header: [Scalar; 3],
+    ) {
         let Some(needs) = &self.demand.documents else { return };
-        let program =
-            vec![Query { steps: Vec::new(), outputs: self.exposure(needs, template, header) }];
+        let program = vec![Query { steps, outputs: self.exposure(needs, template, header) }];
         let documents = self.add(
             "documents",
             Op::Map { site: Site::Result, keep: Keep::All, program },
@@ -248,9 +307,8 @@ impl Planner<'_> {
                 None => programs.push((publisher, vec![query])),
             }
         }
-        if is_local && let Some((first, mut program)) = programs.pop() {
-            let (site, needed) = self.prepare(first.transform, &mut program);
-            let input = self.node_of(&first.stream, &needed);
+        if is_local && let Some((_, mut program)) = programs.pop() {
+            let (input, site) = self.local_input(publishers, &mut [&mut program]);
             return self.add(
                 "reduced",
                 Op::MapAndReduce { site, program, reduce: reduce.clone() },

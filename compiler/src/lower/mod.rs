@@ -10,8 +10,10 @@ mod order;
 mod planner;
 mod publisher;
 mod reading;
+mod reads;
 mod reduction;
 mod source;
+mod state;
 mod strategy;
 mod stream;
 mod template;
@@ -23,7 +25,7 @@ use flowc_runtime::spec::{CollectionId, Pipeline};
 use flowc_runtime::sql::Context;
 
 use crate::catalog::Catalog;
-use crate::ir::{Columns, Need, Unsupported};
+use crate::ir::{Columns, Need};
 use crate::plan::{DerivationPlan, Layout, Op, Plan, Unstable};
 use planner::Planner;
 
@@ -41,7 +43,7 @@ fn exposed_cells(needs: &BTreeSet<Need>) -> Vec<Need> {
     [Need::Identity, Need::Arrival, Need::Clock].into_iter().chain(members).collect()
 }
 
-pub fn lower(catalog: &Catalog) -> Result<Plan, Vec<(CollectionId, Unsupported)>> {
+pub fn lower(catalog: &Catalog) -> Plan {
     let mut plan = Plan {
         columns: Columns::default(),
         checks: Vec::new(),
@@ -50,7 +52,7 @@ pub fn lower(catalog: &Catalog) -> Result<Plan, Vec<(CollectionId, Unsupported)>
     };
     let constants = Context::new(Arc::new(Pipeline { collections: Vec::new() }));
     let mut demands = vec![Demand::default(); catalog.collections.len()];
-    let mut refused = Vec::new();
+
     // The cells that each collection's rows and documents end up with.
     let mut exposed: BTreeMap<(CollectionId, bool), Vec<Need>> = BTreeMap::new();
 
@@ -71,13 +73,7 @@ pub fn lower(catalog: &Catalog) -> Result<Plan, Vec<(CollectionId, Unsupported)>
             // A table's history is made from its rows.
             demand.rows.get_or_insert_default().extend([Need::Document, Need::Clock]);
         }
-        let derivation = match Planner::new(catalog, id, &demand, &mut plan, &constants).lower() {
-            Ok(derivation) => derivation,
-            Err(why) => {
-                refused.insert(0, (id, why));
-                continue;
-            }
-        };
+        let derivation = Planner::new(catalog, id, &demand, &mut plan, &constants).plan();
         exposed.extend(
             [(true, &demand.rows), (false, &demand.documents)]
                 .into_iter()
@@ -97,9 +93,6 @@ pub fn lower(catalog: &Catalog) -> Result<Plan, Vec<(CollectionId, Unsupported)>
         }
         plan.derivations.insert(0, derivation);
     }
-    if !refused.is_empty() {
-        return Err(refused);
-    }
 
     for node in plan.derivations.iter_mut().flat_map(|derivation| &mut derivation.nodes) {
         if let Op::Input { collection, rows, used } = &node.op {
@@ -115,7 +108,7 @@ pub fn lower(catalog: &Catalog) -> Result<Plan, Vec<(CollectionId, Unsupported)>
         }
     }
     spread_inexactness(&mut plan.derivations, &plan.columns);
-    Ok(plan)
+    plan
 }
 
 /// What reads a value that is unstable or rounded is so too.

@@ -21,7 +21,8 @@ pub fn is_ordered(steps: &[Step]) -> bool {
     nested
         && loops.iter().all(|(_, step)| match step {
             Step::Each { .. } | Step::Aggregate { .. } => true,
-            Step::Scan { .. } | Step::Unpack { .. } => false,
+            Step::Scan { .. } => false,
+            Step::Unpack { ordered, .. } => *ordered,
             _ => step.parts().1.into_iter().all(|input| is_ordered(input)),
         })
 }

@@ -7,9 +7,10 @@ use flowc_runtime::sql::Context;
 
 use super::Demand;
 use super::reading::Reading;
+use super::state::{Model, Statement};
 use crate::bind::{Binder, Bound};
 use crate::catalog::Catalog;
-use crate::ir::{Lowered, Scalar, unsupported};
+use crate::ir::{ColumnSet, Lowered, Present, Query, Scalar, unsupported};
 use crate::optimize;
 use crate::plan::{DerivationPlan, Layout, Node, NodeId, Op, Plan, Unstable};
 
@@ -21,7 +22,15 @@ pub struct Planner<'a> {
     pub constants: &'a Context,
     pub readings: Vec<Reading>,
     /// Each transform's input, and the same rows once they are selected and due.
-    pub reads: Vec<(NodeId, NodeId)>,
+    pub reads: BTreeMap<usize, (NodeId, NodeId)>,
+    /// Each table's, once it is known.
+    pub models: Vec<Option<Model>>,
+    /// The tables that a grouped aggregate stands in for.
+    pub totalled: Vec<usize>,
+    /// Queries that are run only for their failures, each with its name and its transform.
+    pub checks: Vec<(String, usize, Query)>,
+    /// Every column that a program uses, so that a list need hold no other.
+    pub unpacked: ColumnSet,
     pub result: DerivationPlan,
 }
 
@@ -33,7 +42,7 @@ impl<'a> Planner<'a> {
         plan: &'a mut Plan,
         constants: &'a Context,
     ) -> Self {
-        let readings = catalog.transforms(id).iter().map(|_| Reading::default()).collect();
+        let readings = (0..catalog.transforms(id).len()).map(Reading::new).collect();
         let result = DerivationPlan {
             id,
             nodes: Vec::new(),
@@ -42,7 +51,20 @@ impl<'a> Planner<'a> {
             unstable: Unstable::Fields(Default::default()),
             rounds: false,
         };
-        Planner { catalog, id, demand, plan, constants, readings, reads: Vec::new(), result }
+        Planner {
+            catalog,
+            id,
+            demand,
+            plan,
+            constants,
+            readings,
+            reads: BTreeMap::new(),
+            models: Vec::new(),
+            totalled: Vec::new(),
+            checks: Vec::new(),
+            unpacked: ColumnSet::new(),
+            result,
+        }
     }
 
     pub fn collection(&self) -> &'a spec::Collection {
@@ -65,28 +87,58 @@ impl<'a> Planner<'a> {
         }
     }
 
-    pub fn lower(mut self) -> Lowered<DerivationPlan> {
-        let transforms = self.collection().transforms();
-        if transforms.iter().any(|transform| transform.source == self.id) {
+    /// Plans the derivation as relations if it can, and otherwise on the SQLite operator.
+    pub fn plan(mut self) -> DerivationPlan {
+        let Err(why) = self.lower() else { return self.result };
+        let mut planner =
+            Planner::new(self.catalog, self.id, self.demand, self.plan, self.constants);
+        let statements = planner.bind_all().ok();
+        planner.plan_sqlite(statements.as_deref(), why);
+        planner.result
+    }
+
+    fn lower(&mut self) -> Lowered<()> {
+        if self.collection().transforms().iter().any(|transform| transform.source == self.id) {
             return unsupported("it reads its own output");
         }
-        let mut publishers = Vec::new();
-        for (transform, spec) in transforms.iter().enumerate() {
-            for statement in 0..spec.statements.len() {
-                let here = |why: crate::ir::Unsupported| why.at(transform, statement);
-                if let Some(query) = self
-                    .bind(transform, statement)
-                    .map_err(here)?
-                    .query
-                    .filter(|query| !query.is_empty())
-                {
-                    publishers.push(self.publisher(transform, statement, query).map_err(here)?);
-                }
-            }
-        }
-        self.open_reads(&publishers);
+        let statements = self.bind_all()?;
+        // A read that is not yet due sorts after all that are, unless it outranks some of them. So it
+        // shows only if it publishes, or fails.
+        let shows = |statement: &&Statement| {
+            statement.query.is_some()
+                || statement
+                    .write
+                    .as_ref()
+                    .is_some_and(|write| !matches!(write.present, Present::Delete { .. }))
+        };
+        let outranks = |transform: &usize| {
+            (0..self.readings.len()).any(|other| self.rank(other) > self.rank(*transform))
+        };
+        let visible: Vec<_> = statements
+            .iter()
+            .filter(shows)
+            .map(|statement| statement.transform)
+            .chain((0..self.readings.len()).filter(outranks))
+            .collect();
+        self.open_reads(&visible);
+        let publishers = self.publishers(&statements)?;
         self.finish(publishers)?;
-        Ok(self.result)
+        self.check_unread_tables();
+        self.add_checks();
+        Ok(())
+    }
+
+    fn bind_all(&mut self) -> Lowered<Vec<Statement>> {
+        let places =
+            self.collection().transforms().iter().enumerate().flat_map(|(transform, spec)| {
+                (0..spec.statements.len()).map(move |index| (transform, index))
+            });
+        let bind = |(transform, index)| {
+            let Bound { write, query } =
+                self.bind(transform, index).map_err(|why| why.at(transform, index))?;
+            Ok(Statement { transform, index, write, query })
+        };
+        places.map(bind).collect()
     }
 
     fn bind(&mut self, transform: usize, statement: usize) -> Lowered<Bound> {
@@ -96,9 +148,18 @@ impl<'a> Planner<'a> {
         let parameters: BTreeMap<_, _> = spellings
             .zip(resolved.parameters.iter().map(|parameter| self.parameter(transform, parameter)))
             .collect();
-        let mut bound =
-            Binder::new(&mut self.plan.columns, self.constants, parameters, checked.volatile)
-                .bind(&checked.sql)?;
+        let tables = self.tables();
+        let mut bound = Binder::new(
+            &mut self.plan.columns,
+            self.constants,
+            tables,
+            parameters,
+            checked.volatile,
+        )
+        .bind(&checked.sql)?;
+        if let Some(write) = &mut bound.write {
+            write.as_query(|query| optimize::simplify(query, self.constants));
+        }
         if let Some(query) = &mut bound.query {
             if query.outputs.len() != checked.columns.len() {
                 return unsupported("SQLite reads its columns differently");

@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use flowc_runtime::schema::{Schema, Types};
 
 use super::check::asserts;
-use super::determine::{Dependency, Known};
+use super::determine::Known;
 use super::order;
 use super::planner::Planner;
+use super::reads::Position;
+use super::state::Statement;
 use super::stream::Stream;
 use super::template::Template;
 use crate::ir::{Classes, ColumnId, Facts, Function, Lowered, Need, Part, Query, Scalar, Step};
@@ -20,6 +22,24 @@ pub struct Publisher {
     /// What is done to each row of the stream. It touches no table.
     pub steps: Vec<Step>,
     pub template: Template,
+    /// The arrival and the time of the read that first publishes, if it is not the transform's own.
+    pub cause: Option<[Scalar; 2]>,
+    /// Likewise the position of the read that publishes.
+    pub read_at: Option<Scalar>,
+    /// It stands for the statements of several transforms.
+    pub is_merged: bool,
+}
+
+impl Publisher {
+    /// Whether the documents of one read come in an order that SQL fixes.
+    pub fn is_ordered(&self) -> bool {
+        let multiplies = self.steps.iter().any(Step::multiplies);
+        let loops_are_nested = !multiplies || self.stream.ordinals().is_empty();
+        !self.is_merged
+            && self.stream.is_ordered()
+            && order::is_ordered(&self.steps)
+            && loops_are_nested
+    }
 }
 
 /// A publisher's steps, followed by those that name its fields.
@@ -31,10 +51,11 @@ pub struct Named {
 impl Planner<'_> {
     pub fn publisher(
         &mut self,
-        transform: usize,
-        statement: usize,
+        statement: &Statement,
+        stream: Stream,
         query: Query,
     ) -> Lowered<Publisher> {
+        let (transform, statement) = (statement.transform, statement.index);
         order::check(&query)?;
         let mut template =
             self.template(&self.transform(transform).statements[statement].shape, &query.outputs);
@@ -44,9 +65,12 @@ impl Planner<'_> {
         Ok(Publisher {
             transform,
             statement,
-            stream: Stream::Read(transform),
+            stream,
             steps: query.steps,
             template,
+            cause: None,
+            read_at: None,
+            is_merged: false,
         })
     }
 
@@ -57,44 +81,28 @@ impl Planner<'_> {
             .is_some_and(|derivation| derivation.redact_salt.is_some())
     }
 
-    /// What identifies each of the rows that a row of `stream` is made of.
-    pub fn dependencies(
-        &mut self,
-        stream: &Stream,
-    ) -> (Vec<Option<Dependency>>, Vec<(Scalar, Scalar)>) {
-        match stream {
-            Stream::Read(transform) => {
-                let key = self.source_key(*transform);
-                (
-                    vec![key.map(|key| Dependency {
-                        key,
-                        columns: self.readings[*transform].columns(),
-                    })],
-                    Vec::new(),
-                )
-            }
-        }
-    }
-
     /// Whether no two rows of `stream` agree on `key`.
     pub fn identifies(&mut self, key: &[Scalar], stream: &Stream) -> bool {
-        let (rows, equal) = self.dependencies(stream);
-        let Some(rows) = rows.into_iter().collect::<Option<Vec<_>>>() else { return false };
-        let known = Known::new(key, Default::default(), &rows, &equal);
-        rows.iter().all(|row| known.has_columns(&row.columns))
+        let dependencies = self.dependencies(stream);
+        let known = dependencies.given(key, Default::default());
+        dependencies
+            .rows
+            .iter()
+            .all(|row| row.as_ref().is_some_and(|row| known.has_columns(&row.columns)))
     }
 
     /// What is the same in all the documents with one key that one read publishes.
     pub fn known_within_read(&mut self, publisher: &Publisher) -> Known {
         let key = self.key_parts(&publisher.template);
-        let (rows, equal) = self.dependencies(&publisher.stream);
-        let rows: Vec<_> = rows.into_iter().flatten().collect();
-        Known::new(&key, self.readings[publisher.transform].columns(), &rows, &equal)
-    }
-
-    /// Whether the documents of one read come in an order that SQL fixes.
-    pub fn is_ordered(&self, publisher: &Publisher) -> bool {
-        order::is_ordered(&publisher.steps)
+        let dependencies = self.dependencies(&publisher.stream);
+        dependencies.given(
+            &key,
+            if publisher.is_merged {
+                Default::default()
+            } else {
+                self.readings[publisher.transform].columns()
+            },
+        )
     }
 
     /// Gives each field of the template a column, so that it is computed once however it is used.
@@ -236,20 +244,31 @@ impl Planner<'_> {
 
     /// Where a document comes among all that the derivation publishes. Numbers the rows of `steps`.
     pub fn publication_position(&mut self, publisher: &Publisher, steps: &mut Vec<Step>) -> Scalar {
-        let mut row = Scalar::integer(0);
-        if steps.iter().any(Step::multiplies) {
-            let column = self.plan.columns.add("place");
-            *steps = vec![Step::Number { input: std::mem::take(steps), column }];
-            row = column.into();
-        }
-        self.position(publisher.transform)
-            .number(publisher.statement)
-            .then(Part::Number, row)
+        let read = match &publisher.read_at {
+            Some(position) => Position::default().then(Part::Bytes, position.clone()),
+            None => self.position(publisher.transform).number(publisher.statement),
+        };
+        let mut ordinals: Vec<_> = publisher
+            .stream
+            .ordinals()
+            .into_iter()
+            .chain(self.number_rows(steps))
+            .map(Scalar::Column)
+            .collect();
+        ordinals.resize(ordinals.len().max(1), Scalar::integer(0));
+        ordinals
+            .into_iter()
+            .fold(read, |position, ordinal| position.then(Part::Number, ordinal))
             .scalar()
     }
 
     /// The arrival and the time of the read that publishes.
     pub fn cause(&mut self, publisher: &Publisher) -> [Scalar; 2] {
-        [self.need(publisher.transform, Need::Arrival).into(), self.read_time(publisher.transform)]
+        publisher.cause.clone().unwrap_or_else(|| {
+            [
+                self.need(publisher.transform, Need::Arrival).into(),
+                self.read_time(publisher.transform),
+            ]
+        })
     }
 }

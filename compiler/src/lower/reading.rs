@@ -12,31 +12,57 @@ use super::strategy::merge_of;
 use crate::ir::{Binding, Column, ColumnId, ColumnSet, Comparison, Facts, Function, Need, Scalar};
 use crate::plan::Merge;
 
-#[derive(Default)]
-pub struct Reading(BTreeMap<Need, ColumnId>);
+/// The first readings are the transforms' own, and have their numbers. A join adds one more.
+pub struct Reading {
+    pub transform: usize,
+    columns: BTreeMap<Need, ColumnId>,
+}
 
 impl Reading {
+    pub fn new(transform: usize) -> Reading {
+        Reading { transform, columns: BTreeMap::new() }
+    }
+
     pub fn columns(&self) -> ColumnSet {
-        self.0.values().copied().collect()
+        self.columns.values().copied().collect()
     }
 }
 
 impl<'a> Planner<'a> {
-    pub fn transform(&self, transform: usize) -> &'a spec::Transform {
-        &self.collection().transforms()[transform]
+    pub fn transform(&self, reading: usize) -> &'a spec::Transform {
+        &self.collection().transforms()[self.readings[reading].transform]
     }
 
-    pub fn source(&self, transform: usize) -> &'a spec::Collection {
-        &self.catalog.pipeline.collections[self.transform(transform).source]
+    pub fn source(&self, reading: usize) -> &'a spec::Collection {
+        &self.catalog.pipeline.collections[self.transform(reading).source]
     }
 
-    /// The transform whose document a column is part of.
+    /// Another document of `transform`'s, with columns of its own.
+    pub fn add_reading(&mut self, transform: usize) -> usize {
+        self.readings.push(Reading::new(transform));
+        self.readings.len() - 1
+    }
+
+    /// An expression over one reading, as the same expression over another of the same source.
+    pub fn moved(&mut self, scalar: Scalar, from: usize, to: usize) -> Scalar {
+        let used: Vec<_> = self.readings[from]
+            .columns
+            .iter()
+            .filter(|(_, column)| scalar.free().contains(column))
+            .map(|(need, column)| (need.clone(), *column))
+            .collect();
+        scalar.substituted(
+            &used.into_iter().map(|(need, column)| (column, self.need(to, need).into())).collect(),
+        )
+    }
+
+    /// The reading whose document a column is part of.
     pub fn owner(&self, column: ColumnId) -> Option<usize> {
-        self.readings.iter().position(|reading| reading.0.values().any(|own| *own == column))
+        self.readings.iter().position(|reading| reading.columns.values().any(|own| *own == column))
     }
 
     pub fn need(&mut self, transform: usize, need: Need) -> ColumnId {
-        if let Some(column) = self.readings[transform].0.get(&need) {
+        if let Some(column) = self.readings[transform].columns.get(&need) {
             return *column;
         }
         let (name, facts) = match &need {
@@ -53,7 +79,7 @@ impl<'a> Planner<'a> {
             need: Some(need.clone()),
             facts,
         });
-        self.readings[transform].0.insert(need, column);
+        self.readings[transform].columns.insert(need, column);
         column
     }
 

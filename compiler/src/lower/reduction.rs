@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use flowc_runtime::dataflow::DocumentReducer;
 use flowc_runtime::reduce::Strategy;
-use flowc_runtime::schema::Types;
+use flowc_runtime::schema::{Keyword, Schema, Types};
 
 use super::order::open_order;
 use super::planner::Planner;
@@ -26,13 +26,8 @@ impl Planner<'_> {
         let may_delete = publishers
             .iter()
             .any(|publisher| self.is_deletion(&publisher.template) != Scalar::FALSE);
-        let is_conditional = || {
-            schema
-                .nodes
-                .iter()
-                .flatten()
-                .any(|keyword| matches!(keyword, flowc_runtime::schema::Keyword::If { .. }))
-        };
+        let is_conditional =
+            || schema.nodes.iter().flatten().any(|keyword| matches!(keyword, Keyword::If { .. }));
         // Only the write schema is known to hold, and annotations come only from a schema that does.
         let trusted = self
             .collection()
@@ -64,6 +59,14 @@ impl Planner<'_> {
         }
     }
 
+    /// For documents of which nothing is known.
+    pub fn whole_document_reducer(&self) -> DocumentReducer {
+        let schema = self.collection().reduce_schema();
+        let reduces =
+            schema.any_keyword(Schema::ROOT, |keyword| matches!(keyword, Keyword::Reduce(_)));
+        if reduces { DocumentReducer::Fold } else { DocumentReducer::Last }
+    }
+
     fn reducer(&self, name: &str, strategy: &Strategy) -> Option<Reducer> {
         let shape = &self.catalog.collections[self.id].definition.written().shape;
         let key = self
@@ -92,7 +95,7 @@ impl Planner<'_> {
         publisher: &Publisher,
         reduce: &Reduce,
     ) -> Lowered<()> {
-        if self.is_ordered(publisher) {
+        if publisher.is_ordered() {
             return Ok(());
         }
         let known = self.known_within_read(publisher);

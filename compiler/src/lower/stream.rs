@@ -1,186 +1,234 @@
 //! The rows that a program runs on, and the nodes that make them.
+//!
+//! A stream says what its rows are. Its nodes are added only once it is known which columns are
+//! needed of it, so that no operator carries any other.
 
-use flowc_runtime::arrival;
-use flowc_runtime::dataflow::Keep;
-use flowc_runtime::spec::Kind;
-use flowc_runtime::sql::Value;
+use flowc_runtime::dataflow::{DocumentReducer, Keep};
+use flowc_runtime::sql::Collation;
 
+use super::determine::{Dependencies, Dependency};
 use super::planner::Planner;
-use super::publisher::Publisher;
-use crate::ir::{ColumnSet, Function, Literal, Need, Operator, Part, Query, Scalar, Step};
+use super::state::Model;
+use crate::ir::{ColumnId, ColumnSet, Function, Need, Query, Scalar, Step, defined};
 use crate::optimize;
-use crate::plan::{Layout, NodeId, Op, Program, Site};
+use crate::plan::{Gather, Layout, NodeId, Op, Program, Reduce, Reducer, Site};
 
 #[derive(Clone, PartialEq)]
 pub enum Stream {
-    /// The documents that a transform reads.
+    /// The documents of a reading.
     Read(usize),
+    /// Steps that touch no table. `ordinal` numbers their rows, if there can be several.
+    Local {
+        input: Box<Stream>,
+        steps: Vec<Step>,
+        ordinal: Option<ColumnId>,
+    },
+    Join(Box<Join>),
+    Lookup(Box<Lookup>),
+    Grouped(Box<Grouped>),
+    /// The changes to a table that is written by key.
+    Versions(usize),
 }
 
-/// Builds a position, joining neighbouring constants.
-#[derive(Clone, Default)]
-pub struct Position(Vec<(Part, Scalar)>);
+#[derive(Clone, PartialEq)]
+pub struct Join {
+    pub sides: [Stream; 2],
+    pub keys: [Scalar; 2],
+    /// A row of the first side matches at most one of the second.
+    pub unique: bool,
+}
 
-impl Position {
-    #[must_use]
-    pub fn then(mut self, part: Part, value: Scalar) -> Position {
-        match (self.0.last_mut(), part, &value) {
-            (_, Part::Number, Scalar::Literal(Literal::Integer(number))) => {
-                let mut bytes = Vec::new();
-                arrival::push_number(&mut bytes, number.cast_unsigned());
-                return self.then(Part::Bytes, Value::Blob(&bytes).into());
-            }
-            (
-                Some((Part::Bytes, Scalar::Literal(Literal::Blob(earlier)))),
-                Part::Bytes,
-                Scalar::Literal(Literal::Blob(more)),
-            ) => earlier.extend(more),
-            _ => self.0.push((part, value)),
-        }
-        self
-    }
+/// Each row of `input`, with `columns` that tell what a table holds for `key` at `position`.
+#[derive(Clone, PartialEq)]
+pub struct Lookup {
+    pub input: Stream,
+    pub transform: usize,
+    pub table: String,
+    pub key: Scalar,
+    pub position: Scalar,
+    /// A stream, the transform that it belongs to, and a program that makes the table's entries of it.
+    pub entries: (Stream, usize, Program),
+    pub gather: Gather,
+    pub columns: Vec<ColumnId>,
+}
 
-    #[must_use]
-    pub fn number(self, number: usize) -> Position {
-        self.then(Part::Number, Scalar::integer(number as i64))
-    }
-
-    pub fn scalar(self) -> Scalar {
-        let (parts, values) = self.0.into_iter().unzip();
-        Scalar::Call(Function::Position(parts), values)
-    }
+/// One row for each `key`, with `cells` and with the columns of the last document that passes `steps`.
+#[derive(Clone, PartialEq)]
+pub struct Grouped {
+    pub transform: usize,
+    pub steps: Vec<Step>,
+    pub key: Scalar,
+    pub position: Scalar,
+    pub cells: Vec<(ColumnId, Reducer, Scalar)>,
+    /// The parts of the key, each as the row holds it and as the document gives it.
+    pub equal: Vec<(Scalar, Scalar)>,
 }
 
 pub fn free(program: &Program) -> ColumnSet {
     program.iter().flat_map(Query::free).collect()
 }
 
-impl Planner<'_> {
-    /// Whether a log derivation's reads need putting in an order other than their arrival.
-    fn is_sequenced(&self) -> bool {
-        let collection = self.collection();
-        let passes_clocks_on =
-            self.demand.documents.as_ref().is_some_and(|needs| needs.contains(&Need::Clock));
-        collection.kind == Kind::Log
-            && (collection.has_delay() || collection.has_priorities() || passes_clocks_on)
+impl Stream {
+    /// The stream whose rows this one extends.
+    fn input(&self) -> Option<&Stream> {
+        match self {
+            Stream::Local { input, .. } => Some(input),
+            Stream::Join(join) => Some(&join.sides[0]),
+            Stream::Lookup(lookup) => Some(&lookup.input),
+            Stream::Read(_) | Stream::Grouped(_) | Stream::Versions(_) => None,
+        }
     }
 
-    /// Adds the nodes that select each transform's documents and hold them until they are due.
-    pub fn open_reads(&mut self, publishers: &[Publisher]) {
-        let transforms = self.collection().transforms();
-        for (index, transform) in transforms.iter().enumerate() {
-            let op = Op::Input {
-                collection: transform.source,
-                rows: transform.reads_rows,
-                used: ColumnSet::new(),
-            };
-            let input = self.add(&transform.name, op, &[], Some(Layout::default()));
-            self.reads.push((input, input));
-            if !transform.selector.is_empty() {
-                let program = vec![Query {
-                    steps: vec![Step::Filter(self.selection(index))],
-                    outputs: vec![Scalar::NULL],
-                }];
-                self.use_columns(index, &free(&program));
-                self.reads[index].1 = self.add(
-                    &format!("{}_selected", transform.name),
-                    Op::Filter(program),
-                    &[input],
-                    None,
+    /// The columns that order the rows that come from one document.
+    pub fn ordinals(&self) -> Vec<ColumnId> {
+        let own = if let Stream::Local { ordinal, .. } = self { *ordinal } else { None };
+        self.input().map(Stream::ordinals).into_iter().flatten().chain(own).collect()
+    }
+
+    /// Whether those are enough to give them the order that SQLite does.
+    pub fn is_ordered(&self) -> bool {
+        let own = match self {
+            Stream::Local { input, steps, ordinal } => {
+                super::order::is_ordered(steps)
+                    && (ordinal.is_none() || input.ordinals().is_empty())
+            }
+            Stream::Join(join) => join.unique && join.sides[1].is_ordered(),
+            _ => true,
+        };
+        own && self.input().is_none_or(Stream::is_ordered)
+    }
+
+    /// Whether its rows leave the worker of the document that they come from.
+    pub fn is_exchanged(&self) -> bool {
+        matches!(self, Stream::Join(_) | Stream::Lookup(_))
+            || self.input().is_some_and(Stream::is_exchanged)
+    }
+}
+
+impl Planner<'_> {
+    pub fn columns_of(&self, stream: &Stream) -> ColumnSet {
+        let own = match stream {
+            Stream::Read(reading) => self.readings[*reading].columns(),
+            Stream::Local { steps, .. } => defined(steps),
+            Stream::Join(join) => self.columns_of(&join.sides[1]),
+            Stream::Lookup(lookup) => lookup.columns.iter().copied().collect(),
+            Stream::Grouped(grouped) => grouped
+                .cells
+                .iter()
+                .map(|cell| cell.0)
+                .chain(self.readings[grouped.transform].columns())
+                .collect(),
+            Stream::Versions(_) => ColumnSet::new(),
+        };
+        stream
+            .input()
+            .map(|input| self.columns_of(input))
+            .into_iter()
+            .flatten()
+            .chain(own)
+            .collect()
+    }
+
+    /// What identifies each of the rows that a row of `stream` is made of, and what follows from them.
+    pub fn dependencies(&mut self, stream: &Stream) -> Dependencies {
+        let mut found = stream.input().map(|input| self.dependencies(input)).unwrap_or_default();
+        let function_of = |used: ColumnSet, columns: ColumnSet| Dependency {
+            key: used.into_iter().map(Scalar::Column).collect(),
+            columns,
+        };
+        match stream {
+            Stream::Read(reading) => {
+                let key = self.source_key(*reading);
+                found.rows.push(
+                    key.map(|key| Dependency { key, columns: self.readings[*reading].columns() }),
                 );
             }
-        }
-        let selected: Vec<_> = self.reads.iter().map(|(_, selected)| *selected).collect();
-        if self.is_sequenced() {
-            let sequence = self.add("in_order", Op::Sequence, &selected, None);
-            for (index, transform) in transforms.iter().enumerate() {
-                self.use_needs(index, [Need::Identity, Need::Arrival, Need::Clock]);
-                self.reads[index].1 = self.add(
-                    &format!("{}_due", transform.name),
-                    Op::Part(index),
-                    &[sequence],
-                    None,
-                );
-            }
-        }
-        for (index, transform) in transforms.iter().enumerate().filter(|(_, t)| t.delay > 0) {
-            if self.collection().kind == Kind::Table {
-                (0..transforms.len()).for_each(|each| self.use_needs(each, [Need::Clock]));
-                let mut read = self.add(
-                    &format!("{}_timed", transform.name),
-                    Op::RequireClock { transform: index },
-                    &[selected[index]],
-                    None,
-                );
-                // What is not yet due sorts after every read that is, so it shows only by publishing.
-                if publishers.iter().any(|publisher| publisher.transform == index) {
-                    read = self.add(
-                        &format!("{}_due", transform.name),
-                        Op::Release { transform: index },
-                        &[&[read], &selected[..]].concat(),
-                        None,
+            Stream::Local { ordinal: Some(_), .. } | Stream::Versions(_) => found.rows.push(None),
+            Stream::Local { steps, .. } => found.derived.extend(
+                steps
+                    .iter()
+                    .map(|step| function_of(step.free(), step.defines().into_iter().collect())),
+            ),
+            Stream::Join(join) => {
+                let other = self.dependencies(&join.sides[1]);
+                found.rows.extend(other.rows);
+                found.derived.extend(other.derived);
+                found.equal.extend(other.equal);
+                if let [
+                    Scalar::Call(Function::MatchKey(collations), left),
+                    Scalar::Call(_, right),
+                ] = &join.keys
+                {
+                    let pairs = left.iter().cloned().zip(right.iter().cloned()).zip(collations);
+                    found.equal.extend(
+                        pairs
+                            .filter(|(_, collation)| **collation == Collation::Binary)
+                            .map(|(pair, _)| pair),
                     );
                 }
-                self.reads[index].1 = read;
+            }
+            Stream::Lookup(lookup) => found.derived.push(function_of(
+                &lookup.key.free() | &lookup.position.free(),
+                lookup.columns.iter().copied().collect(),
+            )),
+            Stream::Grouped(grouped) => {
+                found.rows.push(Some(Dependency {
+                    key: grouped.equal.iter().map(|pair| pair.0.clone()).collect(),
+                    columns: self.columns_of(stream),
+                }));
+                found.equal.extend(grouped.equal.iter().cloned());
             }
         }
-        for (index, transform) in transforms.iter().enumerate() {
-            let steps: Vec<_> = self.binding_guards(index).into_iter().map(Step::Filter).collect();
-            if !steps.is_empty() {
-                self.map(
-                    &format!("{}_bindable", transform.name),
-                    &Stream::Read(index),
-                    index,
-                    vec![Query { steps, outputs: Vec::new() }],
-                    Layout::default(),
-                );
-            }
-        }
+        found
     }
 
-    fn use_needs<const N: usize>(&mut self, transform: usize, needs: [Need; N]) {
-        let columns = needs.into_iter().map(|need| self.need(transform, need)).collect();
-        self.use_columns(transform, &columns);
-    }
-
-    fn use_columns(&mut self, transform: usize, columns: &ColumnSet) {
-        if let Op::Input { used, .. } = &mut self.result.nodes[self.reads[transform].0].op {
-            used.extend(columns);
-        }
-    }
-
-    /// The node whose rows are `stream`'s, with at least the columns `needed`.
-    pub fn node_of(&mut self, stream: &Stream, needed: &ColumnSet) -> NodeId {
-        match stream {
-            Stream::Read(transform) => {
-                self.use_columns(*transform, needed);
-                self.reads[*transform].1
-            }
-        }
-    }
-
-    /// Prunes a program of `transform`. Gives what its failures are blamed on, and what it needs.
-    pub fn prepare(&mut self, transform: usize, program: &mut Program) -> (Site, ColumnSet) {
+    /// Prunes a program of `reading`. Gives what its failures are blamed on, and what it needs.
+    pub fn prepare(&mut self, reading: usize, program: &mut Program) -> (Site, ColumnSet) {
         program.iter_mut().for_each(optimize::prune);
-        let identity = self.need(transform, Need::Identity);
+        program.iter().for_each(|query| {
+            query.walk(&mut |_| (), &mut |scalar| self.unpacked.extend(scalar.column()))
+        });
+        let identity = self.need(reading, Need::Identity);
         let may_fail =
             program.iter().any(|query| query.has(Scalar::may_fail) || query.multiplies());
         (
-            Site::Read { transform, identity },
+            Site::Read { transform: self.readings[reading].transform, identity },
             free(program).into_iter().chain(may_fail.then_some(identity)).collect(),
         )
+    }
+
+    /// The node that a program's rows come from. Steps at the end of `stream` join the program.
+    pub fn input_of(
+        &mut self,
+        mut stream: &Stream,
+        reading: usize,
+        programs: &mut [&mut Program],
+    ) -> (NodeId, Site) {
+        while let Stream::Local { input, steps, .. } = stream {
+            programs
+                .iter_mut()
+                .flat_map(|program| program.iter_mut())
+                .for_each(|query| drop(query.steps.splice(0..0, steps.iter().cloned())));
+            stream = input;
+        }
+        let (mut site, mut needed) = (Site::Result, ColumnSet::new());
+        for program in programs {
+            let (blamed, columns) = self.prepare(reading, program);
+            site = if matches!(stream, Stream::Versions(_)) { Site::Result } else { blamed };
+            needed.extend(columns);
+        }
+        (self.node_of(stream, &needed), site)
     }
 
     pub fn map(
         &mut self,
         name: &str,
         stream: &Stream,
-        transform: usize,
+        reading: usize,
         mut program: Program,
         layout: Layout,
     ) -> NodeId {
-        let (site, needed) = self.prepare(transform, &mut program);
-        let input = self.node_of(stream, &needed);
+        let (input, site) = self.input_of(stream, reading, &mut [&mut program]);
         let op = match program.iter().any(|query| query.has(Scalar::is_volatile)) {
             true => Op::MapOnce { site, program },
             false => Op::Map { site, keep: Keep::All, program },
@@ -188,62 +236,170 @@ impl Planner<'_> {
         self.add(name, op, &[input], Some(layout))
     }
 
-    /// The time of a transform's read.
-    pub fn read_time(&mut self, transform: usize) -> Scalar {
-        let clock = Scalar::Column(self.need(transform, Need::Clock));
-        match self.transform(transform).delay {
-            delay if delay == 0 || self.is_sequenced() => clock,
-            delay => clock.with(Function::Operator(Operator::Add), Scalar::integer(delay)),
-        }
-    }
-
-    /// The rank of a transform's reads among those of a table derivation: all of a lower rank come first.
-    pub fn rank(&self, transform: usize) -> usize {
-        let class = |t: &flowc_runtime::spec::Transform| (std::cmp::Reverse(t.priority), !t.loader);
-        self.collection()
-            .transforms()
+    /// Adds a node whose rows are `header` and then `columns`, one of which may be its document.
+    fn carry(
+        &mut self,
+        name: &str,
+        stream: &Stream,
+        steps: Vec<Step>,
+        header: Vec<Scalar>,
+        columns: &ColumnSet,
+        may_share: bool,
+    ) -> (NodeId, Layout) {
+        let document = columns
             .iter()
-            .filter(|other| class(other) < class(self.transform(transform)))
-            .count()
+            .copied()
+            .find(|column| may_share && self.plan.columns[*column].need == Some(Need::Document));
+        let cells: Vec<_> =
+            columns.iter().copied().filter(|column| Some(*column) != document).collect();
+        let layout = Layout {
+            cells: header.iter().map(|_| None).chain(cells.iter().copied().map(Some)).collect(),
+            document,
+        };
+        let outputs = header
+            .into_iter()
+            .chain(cells.into_iter().map(Scalar::Column))
+            .chain([document.map_or(Scalar::NULL, Scalar::Column)]);
+        let reading = self.first_reading(stream);
+        (
+            self.map(
+                name,
+                stream,
+                reading,
+                vec![Query { steps, outputs: outputs.collect() }],
+                layout.clone(),
+            ),
+            layout,
+        )
     }
 
-    /// Where a transform's read of a document comes among all of the derivation's.
-    pub fn position(&mut self, transform: usize) -> Position {
-        let arrival = self.need(transform, Need::Arrival);
-        self.position_of(transform, transform, arrival.into())
+    fn first_reading(&self, stream: &Stream) -> usize {
+        match stream {
+            Stream::Read(reading) => *reading,
+            Stream::Grouped(grouped) => grouped.transform,
+            _ => stream.input().map_or(0, |input| self.first_reading(input)),
+        }
     }
 
-    /// Where `transform` would read the document that `reader` is reading.
-    pub fn position_of(&mut self, transform: usize, reader: usize, arrival: Scalar) -> Position {
-        let (collection, mut position) = (self.collection(), Position::default());
-        let marker = |byte: u8| Scalar::from(Value::Blob(&[byte]));
-        if self.is_sequenced() {
-            return position.then(Part::Bytes, arrival);
-        } else if collection.kind == Kind::Log {
-            return position
-                .then(Part::Bytes, arrival)
-                .then(Part::Bytes, marker(arrival::PUBLICATION))
-                .number(transform)
-                .number(0);
+    /// The node whose rows are `stream`'s, with at least the columns `needed`.
+    fn node_of(&mut self, stream: &Stream, needed: &ColumnSet) -> NodeId {
+        match stream {
+            Stream::Read(reading) => self.read_node(*reading, needed),
+            Stream::Local { .. } => {
+                self.carry("steps", stream, Vec::new(), Vec::new(), needed, true).0
+            }
+            Stream::Join(join) => self.join_node(join, needed),
+            Stream::Lookup(lookup) => self.lookup_node(lookup, needed),
+            Stream::Grouped(grouped) => self.grouped_node(grouped, needed),
+            Stream::Versions(table) => match self.models[*table].clone() {
+                Some(Model::Versions(versions)) => self.versions_node(&versions).0,
+                _ => unreachable!("only a table with versions has this stream"),
+            },
         }
-        if (0..collection.transforms().len()).any(|other| self.rank(other) > 0) {
-            position = position.number(self.rank(transform));
+    }
+
+    fn join_node(&mut self, join: &Join, needed: &ColumnSet) -> NodeId {
+        let (mut inputs, mut joined) = (Vec::new(), Layout::default());
+        for (side, key) in join.sides.iter().zip(&join.keys) {
+            let column = self.plan.columns.add("join_key");
+            let steps = vec![
+                Step::Let { column, value: key.clone(), eager: true },
+                Step::Filter(Scalar::Column(column).not_null()),
+            ];
+            let name = format!("{}_keyed", self.transform(self.first_reading(side)).name);
+            let (input, layout) = self.carry(
+                &name,
+                side,
+                steps,
+                vec![column.into()],
+                &(needed & &self.columns_of(side)),
+                joined.document.is_none(),
+            );
+            inputs.push(input);
+            joined.cells.extend(&layout.cells[1..]);
+            joined.document = joined.document.or(layout.document);
         }
-        if collection.has_delay() {
-            let delay = self.transform(transform).delay;
-            let clock = Scalar::Column(self.need(reader, Need::Clock));
-            let time = if delay == 0 {
-                clock
-            } else {
-                clock.with(Function::Operator(Operator::Add), Scalar::integer(delay))
-            };
-            position = position
-                .then(Part::Time, time)
-                .number(collection.transforms().iter().filter(|other| other.delay > delay).count());
+        self.add("joined", Op::Join, &inputs, Some(joined))
+    }
+
+    fn lookup_node(&mut self, lookup: &Lookup, needed: &ColumnSet) -> NodeId {
+        let Lookup { transform, table, gather, columns, .. } = lookup;
+        let (stream, writer, mut program) = lookup.entries.clone();
+        // An entry has a key, a position and a sign, and then a value for each of these.
+        let (first, carried) = if let Gather::List { columns, .. } = gather {
+            (5, &columns[1..])
+        } else {
+            (3, &columns[..])
+        };
+        let is_used = |column: &ColumnId| needed.contains(column) || self.unpacked.contains(column);
+        for query in &mut program {
+            query.outputs[first..]
+                .iter_mut()
+                .zip(carried)
+                .filter(|(_, column)| !is_used(column))
+                .for_each(|(value, _)| *value = Scalar::NULL);
         }
-        position
-            .then(Part::Bytes, arrival)
-            .then(Part::Bytes, marker(arrival::READ))
-            .number(transform)
+        let entries =
+            self.map(&format!("{table}_entries"), &stream, writer, program, Layout::default());
+
+        let identity = self.need(*transform, Need::Identity);
+        let may_overflow = matches!(gather, Gather::Totals(aggregates) if aggregates.contains(&flowc_runtime::sql::Aggregate::Sum));
+        let kept = (needed & &self.columns_of(&lookup.input))
+            .into_iter()
+            .chain(may_overflow.then_some(identity))
+            .collect();
+        let (reads, mut layout) = self.carry(
+            &format!("{table}_reads"),
+            &lookup.input,
+            Vec::new(),
+            vec![lookup.key.clone(), lookup.position.clone()],
+            &kept,
+            true,
+        );
+        layout.cells.extend(columns.iter().copied().map(Some));
+        let op = Op::Timeline {
+            table: table.clone(),
+            site: Site::Read { transform: *transform, identity },
+            gather: gather.clone(),
+            width: columns.len(),
+        };
+        self.add(&format!("with_{table}"), op, &[reads, entries], Some(layout))
+    }
+
+    fn grouped_node(&mut self, grouped: &Grouped, needed: &ColumnSet) -> NodeId {
+        let of_last = (needed & &self.readings[grouped.transform].columns())
+            .into_iter()
+            .map(|column| (column, Reducer::Latest, column.into()));
+        let cells: Vec<_> = grouped
+            .cells
+            .iter()
+            .filter(|cell| needed.contains(&cell.0))
+            .cloned()
+            .chain(of_last)
+            .collect();
+        let outputs = [grouped.key.clone(), grouped.position.clone()]
+            .into_iter()
+            .chain(cells.iter().map(|cell| cell.2.clone()))
+            .chain([Scalar::NULL]);
+        let program = vec![Query { steps: grouped.steps.clone(), outputs: outputs.collect() }];
+        let terms = self.map(
+            "terms",
+            &Stream::Read(grouped.transform),
+            grouped.transform,
+            program,
+            Layout::default(),
+        );
+        let reduce = Reduce {
+            cells: cells
+                .iter()
+                .map(|cell| (self.plan.columns[cell.0].name.clone(), cell.1))
+                .collect(),
+            document: DocumentReducer::None,
+        };
+        let layout = Layout {
+            cells: [None].into_iter().chain(cells.iter().map(|cell| Some(cell.0))).collect(),
+            document: None,
+        };
+        self.add("totals", Op::Reduce(reduce), &[terms], Some(layout))
     }
 }

@@ -36,10 +36,6 @@ impl Template {
         )
     }
 
-    pub fn scalars(&self) -> impl Iterator<Item = &Scalar> {
-        self.base.iter().chain(self.members.values())
-    }
-
     pub fn scalars_mut(&mut self) -> impl Iterator<Item = &mut Scalar> {
         self.base.iter_mut().chain(self.members.values_mut())
     }

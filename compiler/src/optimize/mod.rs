@@ -8,7 +8,7 @@ use flowc_runtime::sql::Context;
 
 pub use fold::fold;
 pub use prune::prune;
-pub use steps::conjuncts;
+pub use steps::{Surroundings, conjuncts, each_list};
 
 use crate::ir::{Query, Scalar};
 

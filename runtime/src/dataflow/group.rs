@@ -6,10 +6,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use foldhash::HashMap;
-
 use super::faults::{Faults, Stage};
-use super::operator::{Outputs, Stateful, Update, by_key};
+use super::keyed::Keyed;
+use super::ledger::SqlSum;
+use super::operator::{BATCH, Outputs, Stateful, Update, by_key};
+use super::ordered::POSITION;
 use super::pick::{Pick, invert};
 use super::{Flow, Keep, Program, Row, Rows, Site};
 use crate::error::Result;
@@ -18,13 +19,12 @@ use crate::publish::cannot_reduce;
 use crate::reduce::{ExactSum, Reduction};
 use crate::run::Run;
 use crate::schema::Violation;
-use crate::spec::{Collection, CollectionId, Kind};
-use crate::sql::{Context, Value};
+use crate::spec::{Collection, CollectionId};
+use crate::sql::{Collation, Context, Value};
 
-const POSITION: usize = 1;
 const FIRST_VALUE: usize = 2;
 
-/// How one field is reduced. Rows that lack the field do not count, except for `Earliest`.
+/// How one field is reduced. Rows that lack the field do not count, unless it says so.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Reducer {
     /// The same in every row of a group.
@@ -37,6 +37,12 @@ pub enum Reducer {
     Max,
     /// Holds the field's name, for errors.
     Sum(&'static str),
+    /// The cell of the last row, even if it is NULL.
+    Latest,
+    /// These three are for SQL values, and not for fields.
+    Add,
+    Least(Collation),
+    Greatest(Collation),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,6 +64,7 @@ enum State {
     Same(Option<Row>),
     Pick(Pick),
     Sum(Sum),
+    Add(SqlSum),
     Fold(Box<Fold>),
 }
 
@@ -148,16 +155,13 @@ struct Group {
     /// One for each cell, then one for the document.
     states: Box<[State]>,
     emitted: Option<Row>,
-    changed: bool,
 }
 
 /// The groups of one worker.
 struct Groups {
     spec: Reduce,
     append_only: bool,
-    groups: HashMap<Box<[u8]>, Group>,
-    /// A row of each group that this commit has touched.
-    changed: Vec<Row>,
+    groups: Keyed<Group>,
     cx: Context,
     scratch: Vec<u8>,
     run: Arc<Run>,
@@ -169,6 +173,7 @@ impl Reduce {
         let cells = self.cells.iter().map(|reducer| match reducer {
             Reducer::Same => State::Same(None),
             Reducer::Sum(_) => State::Sum(Sum::default()),
+            Reducer::Add => State::Add(SqlSum::default()),
             _ => State::Pick(Pick::default()),
         });
         let document = match self.document {
@@ -176,53 +181,50 @@ impl Reduce {
             DocumentReducer::Last => Some(State::Pick(Pick::default())),
             DocumentReducer::Fold => Some(State::Fold(Box::default())),
         };
-        Group { rows: 0, states: cells.chain(document).collect(), emitted: None, changed: false }
+        Group { rows: 0, states: cells.chain(document).collect(), emitted: None }
     }
 }
 
 impl Groups {
     #[inline]
     fn update(&mut self, row: &Row, diff: isize) {
-        let group = match self.groups.get_mut(row.key()) {
-            Some(group) => group,
-            None => self.groups.entry(row.key().into()).or_insert(self.spec.start()),
-        };
-        group.rows += diff;
-        if !std::mem::replace(&mut group.changed, true) {
-            self.changed.push(row.clone());
-        }
         let mut cells = row.iter().skip(POSITION);
         let position = cells.next().and_then(Value::bytes).unwrap_or_default();
         let values =
             self.spec.cells.iter().copied().zip(cells).chain([(Reducer::Last, row.document())]);
-        for (state, (reducer, value)) in group.states.iter_mut().zip(values) {
-            let text = value.bytes().unwrap_or_default();
-            match state {
-                _ if value.is_null() && reducer != Reducer::Earliest => {}
-                State::Same(Some(_)) => {}
-                State::Same(same) => *same = Some(row.clone()),
-                State::Sum(sum) => sum.update(text, diff),
-                State::Fold(fold) => fold
-                    .pending
-                    .extend(row.document.clone().map(|text| ((position.to_vec(), text), diff))),
-                State::Pick(pick) => {
-                    rank(reducer, text, position, &mut self.scratch);
-                    pick.update(&self.scratch, row, diff, self.append_only);
+        self.groups.touch(
+            row,
+            || self.spec.start(),
+            |group| {
+                group.rows += diff;
+                for (state, (reducer, value)) in group.states.iter_mut().zip(values) {
+                    match state {
+                        _ if value.is_null()
+                            && !matches!(reducer, Reducer::Earliest | Reducer::Latest) => {}
+                        State::Same(Some(_)) => {}
+                        State::Same(same) => *same = Some(row.clone()),
+                        State::Sum(sum) => sum.update(value.bytes().unwrap_or_default(), diff),
+                        State::Add(sum) => sum.update(value, diff),
+                        State::Fold(fold) => fold.pending.extend(
+                            row.document.clone().map(|text| ((position.to_vec(), text), diff)),
+                        ),
+                        State::Pick(pick) => {
+                            rank(reducer, value, position, &mut self.scratch);
+                            pick.update(&self.scratch, row, diff, self.append_only);
+                        }
+                    }
                 }
-            }
-        }
+            },
+        );
     }
 
-    /// Gives the old and the new row of each group that was touched.
-    fn flush(&mut self, mut replace: impl FnMut(Option<Row>, Option<&Row>)) {
+    /// Gives the old and the new row of up to `most` touched groups, and says whether any are left.
+    fn flush(&mut self, most: usize, mut replace: impl FnMut(Option<Row>, Option<&Row>)) -> bool {
         let collection = self.run.collection(self.spec.collection);
-        for row in self.changed.drain(..) {
-            let Some(group) = self.groups.get_mut(row.key()) else { continue };
-            group.changed = false;
+        self.groups.settle(most, |row, group| {
             if group.rows == 0 {
                 replace(group.emitted.take(), None);
-                self.groups.remove(row.key());
-                continue;
+                return false;
             }
             self.cx.reset();
             match group.result(
@@ -242,23 +244,28 @@ impl Groups {
                     1,
                 ),
             }
-        }
+            true
+        })
     }
 }
 
-/// Bytes that are greatest for the row that `reducer` picks. Of equal extremes, that is the last.
+/// Bytes that are greatest for the row that `reducer` picks. Of equal extremes that is the last,
+/// except that SQL's `max` keeps the first.
 #[inline]
-fn rank(reducer: Reducer, value: &[u8], position: &[u8], rank: &mut Vec<u8>) {
+fn rank(reducer: Reducer, value: Value<'_>, position: &[u8], rank: &mut Vec<u8>) {
     rank.clear();
-    if matches!(reducer, Reducer::Min | Reducer::Max) {
-        order::encode(value, rank);
+    match reducer {
+        Reducer::Min | Reducer::Max => order::encode(value.bytes().unwrap_or_default(), rank),
+        Reducer::Least(collation) | Reducer::Greatest(collation) => collation.encode(value, rank),
+        _ => {}
     }
-    if reducer == Reducer::Min {
+    if matches!(reducer, Reducer::Min | Reducer::Least(_)) {
         invert(rank);
     }
+    let start = rank.len();
     rank.extend_from_slice(position);
-    if matches!(reducer, Reducer::First | Reducer::Earliest) {
-        invert(rank);
+    if matches!(reducer, Reducer::First | Reducer::Earliest | Reducer::Greatest(_)) {
+        invert(&mut rank[start..]);
     }
 }
 
@@ -294,6 +301,10 @@ impl Group {
                     );
                     continue;
                 }
+                (State::Add(sum), _) => {
+                    cells.push(sum.added());
+                    continue;
+                }
                 (State::Pick(pick), _) => {
                     pick.settle();
                     pick.best()
@@ -315,8 +326,8 @@ impl Stateful for Groups {
         self.update(&row, diff);
     }
 
-    fn flush(&mut self, out: &mut Outputs) {
-        Groups::flush(self, |old, new| out.replace(0, old, new));
+    fn flush_more(&mut self, out: &mut Outputs) -> bool {
+        Groups::flush(self, BATCH, |old, new| out.replace(0, old, new))
     }
 }
 
@@ -325,8 +336,7 @@ impl<'s> Flow<'s> {
         Groups {
             spec,
             append_only,
-            groups: HashMap::default(),
-            changed: Vec::new(),
+            groups: Keyed::default(),
             cx: Context::new(self.run.pipeline.clone()),
             scratch: Vec::new(),
             run: self.run.clone(),
@@ -337,9 +347,12 @@ impl<'s> Flow<'s> {
     /// One row for each key of `input`. State: one total per key for a sum. The other reducers
     /// keep their input, unless it is a log or there is only one commit.
     pub fn reduce(&self, input: &Rows<'s>, spec: Reduce) -> Rows<'s> {
-        let append_only =
-            !self.run.commits_matter || self.run.collection(spec.collection).kind == Kind::Log;
-        self.stateful_rows("Reduce", &[input], by_key, self.groups(spec, append_only))
+        self.stateful_rows(
+            "Reduce",
+            &[input],
+            by_key,
+            self.groups(spec, self.only_appends(spec.collection)),
+        )
     }
 
     /// Reduces what `program` emits for each row, where no two rows share a key. State: none.
@@ -354,7 +367,7 @@ impl<'s> Flow<'s> {
             (self.runner(site, program, Keep::All), self.groups(spec, true));
         self.each_update("MapAndReduce", input, move |(row, time, diff), out| {
             runner.rows(&row, diff, |part| groups.update(&part, 1));
-            groups.flush(|_, new| out.extend(new.map(|new| (new.clone(), time, diff))));
+            groups.flush(usize::MAX, |_, new| out.extend(new.map(|new| (new.clone(), time, diff))));
             groups.groups.clear();
         })
     }

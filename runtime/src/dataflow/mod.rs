@@ -9,15 +9,22 @@ mod driver;
 mod faults;
 mod group;
 mod history;
+mod join;
+mod keyed;
+mod ledger;
 mod operator;
+mod ordered;
 mod pick;
 mod program;
 mod reader;
 mod row;
 mod sink;
+mod sqlite;
 mod table;
+mod timeline;
 mod timing;
 mod turns;
+mod versions;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -29,10 +36,12 @@ use timely::dataflow::{ProbeHandle, Scope};
 
 pub use driver::{Compiled, main};
 pub use group::{DocumentReducer, Reduce, Reducer};
+pub use ledger::{Gather, unpack};
 pub use mimalloc::MiMalloc as Allocator;
 pub use program::{Emitted, Keep, Program, Site};
 pub use reader::{Captured, Merge, Source};
 pub use row::Row;
+pub use sqlite::Partitioning;
 
 use crate::run::Run;
 use crate::spec::CollectionId;
@@ -62,6 +71,11 @@ impl<'s> Flow<'s> {
     /// Whether this run computes collection `id`.
     pub fn needs(&self, id: CollectionId) -> bool {
         self.run.selection.needed[id]
+    }
+
+    /// Whether derivation `id` never takes a row back, and never puts one before an earlier commit's.
+    fn only_appends(&self, id: CollectionId) -> bool {
+        !self.run.commits_matter || self.run.collection(id).kind == crate::spec::Kind::Log
     }
 
     /// The live rows of a table.

@@ -21,7 +21,7 @@ pub trait Stateful: 'static {
     fn absorb(&mut self, port: usize, input: Self::Input, out: &mut Outputs);
 
     /// Ends the commit.
-    fn flush(&mut self, out: &mut Outputs);
+    fn flush(&mut self, _out: &mut Outputs) {}
 
     /// Gives the next part of the commit's output. Downstream operators run between parts, while
     /// the rows are still in cache.

@@ -32,6 +32,11 @@ pub enum Site {
 }
 
 impl Site {
+    pub(super) fn derivation(self) -> CollectionId {
+        let (Site::Read { derivation: id, .. } | Site::Result(id)) = self;
+        id
+    }
+
     pub(super) fn blame(self, run: &Run, row: &Row, error: Error) -> (Stage, Error) {
         match self {
             Site::Read { derivation, transform, cell } => (

@@ -35,6 +35,35 @@ impl Row {
         document: Option<Arc<[u8]>>,
     ) -> Row {
         scratch.clear();
+        Row::finish(scratch, cells, document)
+    }
+
+    /// A copy with more cells at the end.
+    #[inline]
+    pub(super) fn extended<'v>(
+        &self,
+        scratch: &mut Vec<u8>,
+        cells: impl IntoIterator<Item = Value<'v>>,
+    ) -> Row {
+        scratch.clear();
+        scratch.extend_from_slice(&self.cells);
+        Row::finish(scratch, cells, self.document.clone())
+    }
+
+    /// The cells from `index` on, as they are packed.
+    #[inline]
+    pub(super) fn packed_from(&self, index: usize) -> &[u8] {
+        let mut cells = self.iter();
+        cells.by_ref().take(index).for_each(drop);
+        cells.0
+    }
+
+    #[inline]
+    fn finish<'v>(
+        scratch: &mut Vec<u8>,
+        cells: impl IntoIterator<Item = Value<'v>>,
+        document: Option<Arc<[u8]>>,
+    ) -> Row {
         for cell in cells {
             let (tag, bytes) = match cell {
                 Value::Null => {
@@ -106,7 +135,7 @@ fn push_word<const N: usize>(out: &mut Vec<u8>, tag: u8, word: [u8; N]) {
     out.extend_from_slice(&word);
 }
 
-pub struct Cells<'a>(&'a [u8]);
+pub struct Cells<'a>(pub &'a [u8]);
 
 impl<'a> Cells<'a> {
     #[inline]

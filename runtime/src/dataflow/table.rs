@@ -128,8 +128,6 @@ impl Stateful for Sources {
         }
     }
 
-    fn flush(&mut self, _: &mut Outputs) {}
-
     fn flush_more(&mut self, out: &mut Outputs) -> bool {
         let is_final = !self.run.commits_matter;
         self.tables

@@ -48,6 +48,17 @@ pub fn parse_line(run: &Run, origin: Origin, line: &[u8]) -> Result<Parsed, Refu
     Ok(Parsed::Document { source, document, admitted })
 }
 
+impl Run {
+    /// The source that a line is for, if it is well formed.
+    pub fn source_of(&self, origin: Origin, line: &[u8]) -> Option<CollectionId> {
+        let named = || {
+            self.pipeline
+                .find(&serde_json::from_slice::<(String, serde::de::IgnoredAny)>(line).ok()?.0)
+        };
+        self.files.collection(origin).or_else(named)
+    }
+}
+
 fn malformed(error: &serde_json::Error) -> Refusal {
     let message = error.to_string();
     let cause = message.split(" at line ").next().unwrap_or_default();

@@ -104,6 +104,7 @@ impl Contents {
                     document: Rc::new(json::to_value(&line)),
                     arrival: arrival::of_change(commit, &key),
                     identity: Identity::Key(key),
+                    line: None,
                     clock: own.or(self.latest_clock),
                 });
             }

@@ -8,7 +8,7 @@ use crate::json;
 use crate::log::Entry;
 use crate::reduce::Reduction;
 use crate::run::{Identity, Run};
-use crate::spec::{Collection, CollectionId};
+use crate::spec::CollectionId;
 
 #[derive(Default)]
 pub struct LogResults {
@@ -28,9 +28,15 @@ impl LogResults {
                 .map_err(|error| error.at(collection.at_key(key)))?;
         }
         if let Some((reduction, unsettled)) = self.reductions.get_mut(key) {
-            collection
+            // A reduction that fails is left in pieces.
+            let intact = run.model.skips_failures.then(|| reduction.clone());
+            let reduced = collection
                 .reduce(reduction, &entry.document)
-                .map_err(|error| error.at(collection.at_key(key)))?;
+                .map_err(|error| error.at(collection.at_key(key)));
+            if let (Err(_), Some(intact)) = (&reduced, intact) {
+                *reduction = intact;
+            }
+            reduced?;
             if !std::mem::replace(unsettled, true) {
                 self.unsettled.push(key.clone());
             }
@@ -43,14 +49,16 @@ impl LogResults {
     }
 
     /// Brings the results of the keys that were published to up to date.
-    pub fn settle(&mut self, collection: &Collection, contents: &mut Contents) -> Result<()> {
+    pub fn settle(&mut self, run: &Run, id: CollectionId, contents: &mut Contents) -> Result<()> {
+        let collection = run.collection(id);
         for key in self.unsettled.drain(..) {
             if let Some((reduction, unsettled)) = self.reductions.get_mut(&key) {
                 *unsettled = false;
-                let result = collection
-                    .result(reduction)
-                    .map_err(|error| error.at(collection.at_key(&key)))?;
-                contents.set_result(collection, key, result);
+                let result =
+                    collection.result(reduction).map_err(|error| error.at(collection.at_key(&key)));
+                if let Some(result) = run.tolerate(id, None, result)? {
+                    contents.set_result(collection, key, result);
+                }
             }
         }
         Ok(())

@@ -12,16 +12,28 @@ use contents::Contents;
 use log_results::LogResults;
 use source::Source;
 
-use crate::error::Result;
+use crate::change::Refusal;
+use crate::error::{Error, Result};
 use crate::input::{Chunk, Discards, Feed, Parsed, Step, parse_line};
 use crate::log::LogDerivation;
-use crate::output::{Output, Stream};
+use crate::output::{Output, Stream, lock};
+pub use crate::run::{Model, Skipped};
 use crate::run::{Run, RunFlags};
 use crate::spec::{CollectionId, Kind, Pipeline};
 
 /// Runs `pipeline`, writing to `standard` whatever is meant for standard output.
 pub fn interpret(pipeline: Pipeline, flags: RunFlags, standard: Stream) -> Result<()> {
-    let run = Run::new(pipeline, flags)?;
+    interpret_as(pipeline, flags, Model::default(), standard).map(drop)
+}
+
+/// As [`interpret`], by the rules of `model`. Gives the documents that it skipped.
+pub fn interpret_as(
+    pipeline: Pipeline,
+    flags: RunFlags,
+    model: Model,
+    standard: Stream,
+) -> Result<Vec<Skipped>> {
+    let run = Run { model, ..Run::new(pipeline, flags)? };
     let mut feed = Feed::open(&run)?;
     let mut discards = Discards::open(&run)?;
     let output = Output::open(&run, standard)?;
@@ -55,7 +67,7 @@ pub fn interpret(pipeline: Pipeline, flags: RunFlags, standard: Stream) -> Resul
         interpreter.write(&output)?;
     }
     discards.report(&run);
-    Ok(())
+    Ok(std::mem::take(&mut lock(&run.skipped)))
 }
 
 #[derive(Clone, Copy)]
@@ -105,6 +117,15 @@ impl<'r> Interpreter<'r> {
                 }
                 Ok(Parsed::Ignored) => {}
                 Ok(Parsed::Unknown(name)) => discards.skip(name, 1),
+                // A deletion that holds only its key is valid for a table, but may not be for Estuary.
+                Err(Refusal::Invalid(reason)) if self.run.model.skips_failures => {
+                    let source = self.run.source_of(origin, line);
+                    for (id, _) in self.run.needed().filter(|(_, reader)| {
+                        reader.transforms().iter().any(|t| Some(t.source) == source)
+                    }) {
+                        self.run.tolerate::<()>(id, Some(origin), Err(Error::new(&reason)))?;
+                    }
+                }
                 Err(refusal) => {
                     discards.reject(self.run, [self.run.reject(origin, line, refusal)?])?
                 }
@@ -130,11 +151,12 @@ impl<'r> Interpreter<'r> {
                     );
                     let now = run.flags.input.now.filter(|_| end.is_some_and(|end| end.last));
                     for entry in derivation.advance(run, offered.collect(), now)? {
-                        results.add(run, id, &entry)?;
-                        self.contents[id].record(entry);
+                        if run.tolerate(id, entry.line, results.add(run, id, &entry))?.is_some() {
+                            self.contents[id].record(entry);
+                        }
                     }
                     if end.is_some() {
-                        results.settle(collection, &mut self.contents[id])?;
+                        results.settle(run, id, &mut self.contents[id])?;
                     }
                 }
                 (Some(Producer::Table), Some(end)) => self.recompute(id, end.commit)?,

@@ -14,7 +14,7 @@ use crate::json;
 use crate::log::Entry;
 use crate::reduce::Reduction;
 use crate::run::{Identity, Run};
-use crate::spec::{Collection, CollectionId};
+use crate::spec::CollectionId;
 
 pub struct Change {
     pub document: Value,
@@ -41,20 +41,24 @@ impl Source {
         &mut self,
         run: &Run,
         id: CollectionId,
-        change: Change,
+        mut change: Change,
         contents: &mut Contents,
     ) -> Result<()> {
         let place = || run.files.describe(change.origin);
         if let Some(warning) = change.admitted.clock.and_then(|clock| self.clocks.observe(clock)) {
             run.remark(format_args!("warning: {}: {warning}", place()));
         }
+        if run.model.by_publication {
+            let published_at = change.admitted.published_at.or(self.clocks.latest());
+            (change.admitted.clock, change.admitted.published_at) = (published_at, published_at);
+        }
         if run.pipeline.readers(id, &run.selection).any(|(_, transform)| transform.reads_rows) {
-            self.change_row(run.collection(id), &change, contents)
-                .map_err(|error| error.at(place()))?;
+            self.change_row(run, id, &change, contents).map_err(|error| error.at(place()))?;
         }
         contents.record(Entry {
             document: Rc::new(change.document),
             identity: Identity::Line(change.origin),
+            line: Some(change.origin),
             arrival: change.arrival,
             clock: change.admitted.clock.or(self.clocks.latest()),
         });
@@ -63,10 +67,12 @@ impl Source {
 
     fn change_row(
         &mut self,
-        collection: &Collection,
+        run: &Run,
+        id: CollectionId,
         change: &Change,
         contents: &mut Contents,
     ) -> Result<()> {
+        let collection = run.collection(id);
         let key: Key = collection.key_of(&change.document).into();
         let live = match &change.admitted.effect {
             Effect::Append | Effect::Delete | Effect::Vacate => None,
@@ -90,7 +96,11 @@ impl Source {
             return Ok(());
         };
         let stored = &self.rows[&key];
-        let clock = collection.clock_field(&live).unwrap_or_default().or(stored.published_at);
+        let clock = collection
+            .clock_field(&live)
+            .unwrap_or_default()
+            .filter(|_| !run.model.by_publication)
+            .or(stored.published_at);
         contents.rows.insert(
             key,
             Row { document: json::to_text(&live).into(), arrival: stored.arrival.clone(), clock },

@@ -21,7 +21,7 @@ pub use context::Context;
 pub use convert::{cast, is_false, is_true, store, truth};
 pub use json::{json_each, json_table};
 pub use operators::*;
-pub use rows::{Distinct, Groups, SortKey, limit, sort};
+pub use rows::{Distinct, Groups, SortKey, limit, match_key, sort};
 
 /// A value that borrows from a row or from the [`Context`].
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -94,6 +94,11 @@ impl<'a, T: Into<Value<'a>>> From<Option<T>> for Value<'a> {
 pub struct Failure<'a>(pub &'a str);
 
 pub type Outcome<'a, T = Value<'a>> = Result<T, Failure<'a>>;
+
+/// True, for a value that matters only if computing it fails.
+pub fn evaluated(_: Value<'_>) -> Value<'static> {
+    true.into()
+}
 
 pub fn fail(reason: &'static str) -> Outcome<'static> {
     Err(Failure(reason))

@@ -35,6 +35,19 @@ impl SortKey {
     }
 }
 
+/// Bytes that are equal exactly when `values` are, or NULL if any of them is, since that equals nothing.
+#[inline]
+pub fn match_key<'a>(cx: &'a Context, collations: &[Collation], values: &[Value<'_>]) -> Value<'a> {
+    if values.contains(&Value::Null) {
+        return Value::Null;
+    }
+    Value::Blob(cx.build(|out| {
+        // No position starts like this, so a position can stand in for a key that is NULL.
+        out.push(0xff);
+        collations.iter().zip(values).for_each(|(collation, value)| collation.encode(*value, out));
+    }))
+}
+
 /// Sorts rows by the bytes beside them. Ties keep their order.
 pub fn sort<T>(mut rows: Vec<(&[u8], T)>) -> impl Iterator<Item = T> {
     rows.sort_by_key(|(key, _)| *key);

@@ -1,0 +1,19 @@
+//! A short run of random stateful catalogs. `cargo xtask conformance` makes a long one.
+
+use codegen_tests::conformance::{Tally, run, shrink};
+
+#[test]
+fn random_catalogs_agree_with_the_interpreter_and_most_are_lowered() {
+    let mut tally = Tally::default();
+    run(0..160, &mut tally);
+    assert!(tally.is_good(), "{tally}");
+}
+
+#[test]
+fn shrinking_keeps_only_the_lines_that_matter() {
+    let stream: Vec<_> = (0..50).map(|line| format!("<{line}>")).collect();
+    assert_eq!(
+        shrink(&stream.join("\n"), |rest| rest.contains("<7>") && rest.contains("<31>")),
+        "<7>\n<31>"
+    );
+}

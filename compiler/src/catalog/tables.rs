@@ -1,0 +1,183 @@
+//! Learns a derivation's tables from SQLite's own catalog, once the migrations have run.
+
+use flowc_runtime::sql::{Affinity, Collation};
+use rusqlite::{Connection, Params, Row};
+
+use crate::sql;
+
+pub struct Table {
+    /// In lower case, as are the names of its columns.
+    pub name: String,
+    pub columns: Vec<TableColumn>,
+    /// The columns of each unique constraint.
+    pub keys: Vec<Vec<usize>>,
+    /// The columns of each index, unique or not. `None` stands for an expression.
+    pub indexes: Vec<Vec<Option<usize>>>,
+    pub rowid: Rowid,
+    /// The migrations put rows in it.
+    pub seeded: bool,
+    /// What makes it more than its rows and their keys, in words that follow its name.
+    pub obstacle: Option<&'static str>,
+    /// A write to one row can depend on, or change, rows that the statement does not name.
+    pub entangled: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rowid {
+    None,
+    Hidden,
+    /// An INTEGER PRIMARY KEY.
+    Column(usize),
+}
+
+pub struct TableColumn {
+    pub name: String,
+    pub affinity: Affinity,
+    pub collation: Collation,
+    pub not_null: bool,
+    pub default: Option<String>,
+}
+
+pub fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+fn rows<T>(
+    connection: &Connection,
+    sql: &str,
+    parameters: impl Params,
+    read: impl FnMut(&Row) -> rusqlite::Result<T>,
+) -> rusqlite::Result<Vec<T>> {
+    connection.prepare(sql)?.query_map(parameters, read)?.collect()
+}
+
+pub fn tables(connection: &Connection) -> rusqlite::Result<Vec<Table>> {
+    const ENTANGLED: &str = "SELECT EXISTS (SELECT 1 FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = ?1 COLLATE NOCASE
+        UNION ALL SELECT 1 FROM sqlite_temp_schema WHERE type = 'trigger' AND tbl_name = ?1 COLLATE NOCASE),
+        EXISTS (SELECT 1 FROM sqlite_schema AS t, pragma_foreign_key_list(t.name) AS k WHERE ?1 COLLATE NOCASE IN (t.name, k.\"table\"))";
+    let listed = "SELECT l.name, l.type = 'table' AND l.schema = 'main', l.wr, l.strict, coalesce(s.sql, '')
+        FROM pragma_table_list AS l LEFT JOIN sqlite_schema AS s USING (name) WHERE l.name NOT LIKE 'sqlite\\_%' ESCAPE '\\' ORDER BY l.schema DESC, l.name";
+    let listed: Vec<(String, bool, bool, bool, String)> =
+        rows(connection, listed, [], |row| row.try_into())?;
+    let describe =
+        |(name, ordinary, without_rowid, strict, create): (String, bool, bool, bool, String)| {
+            let obstacle = Some("is a view, or a virtual or a temporary table");
+            let mut table = Table {
+                name: name.to_ascii_lowercase(),
+                columns: Vec::new(),
+                keys: Vec::new(),
+                indexes: Vec::new(),
+                rowid: Rowid::None,
+                seeded: false,
+                obstacle,
+                entangled: true,
+            };
+            if !ordinary {
+                return Ok(table);
+            }
+            let (generated, primary) = table.read_columns(connection, &name)?;
+            let (odd_key, has_primary_index) = table.read_indexes(connection, &name)?;
+            table.rowid = match primary[..] {
+                _ if without_rowid => Rowid::None,
+                [only] if !has_primary_index => Rowid::Column(only),
+                _ => Rowid::Hidden,
+            };
+            table.keys.extend(matches!(table.rowid, Rowid::Column(_)).then_some(primary));
+            table.seeded = connection.query_row(
+                &format!("SELECT EXISTS (SELECT 1 FROM {})", quoted(&name)),
+                [],
+                |row| row.get(0),
+            )?;
+
+            let (has_trigger, has_foreign_key): (bool, bool) =
+                connection.query_row(ENTANGLED, [&name], |row| row.try_into())?;
+            let says = |word: &str| sql::tokenize(&create).any(|token| token.is(&create, word));
+            let obstacles = [
+                (has_trigger, true, "has a trigger"),
+                (has_foreign_key, true, "takes part in a foreign key"),
+                (
+                    odd_key,
+                    true,
+                    "has a unique index that is partial, on an expression, or of another collation",
+                ),
+                (generated, true, "has a generated column"),
+                (says("CHECK"), false, "has a CHECK constraint"),
+                (says("CONFLICT"), false, "has a constraint with an ON CONFLICT clause"),
+                (strict, false, "is STRICT"),
+                (table.seeded, false, "has rows from the migrations"),
+            ];
+            let found = obstacles.into_iter().find(|(applies, ..)| *applies);
+            Ok(Table {
+                obstacle: found.map(|(.., why)| why),
+                entangled: found.is_some_and(|(_, entangles, _)| entangles),
+                ..table
+            })
+        };
+    listed.into_iter().map(describe).collect()
+}
+
+impl Table {
+    /// Gives whether any column is generated, and the columns of the primary key.
+    fn read_columns(
+        &mut self,
+        connection: &Connection,
+        name: &str,
+    ) -> rusqlite::Result<(bool, Vec<usize>)> {
+        let sql = "SELECT name, type, \"notnull\", dflt_value, pk > 0, hidden > 0 FROM pragma_table_xinfo(?1)";
+        let listed: Vec<(String, String, bool, Option<String>, bool, bool)> =
+            rows(connection, sql, [name], |row| row.try_into())?;
+        for (column, declared, not_null, default, ..) in &listed {
+            let (_, collation, ..) = connection.column_metadata(None, name, column.as_str())?;
+            self.columns.push(TableColumn {
+                name: column.to_ascii_lowercase(),
+                affinity: Affinity::of_type(declared),
+                collation: collation
+                    .and_then(|name| Collation::named(name.to_str().ok()?))
+                    .unwrap_or_default(),
+                not_null: *not_null,
+                default: default.clone(),
+            });
+        }
+        Ok((
+            listed.iter().any(|column| column.5),
+            (0..listed.len()).filter(|index| listed[*index].4).collect(),
+        ))
+    }
+
+    /// Gives whether a unique index is not simply on columns, and whether the primary key has an index.
+    fn read_indexes(
+        &mut self,
+        connection: &Connection,
+        name: &str,
+    ) -> rusqlite::Result<(bool, bool)> {
+        let sql = "SELECT name, \"unique\", partial, origin = 'pk' FROM pragma_index_list(?1)";
+        let listed: Vec<(String, bool, bool, bool)> =
+            rows(connection, sql, [name], |row| row.try_into())?;
+        let mut odd_key = false;
+        for (index, unique, partial, _) in &listed {
+            let parts: Vec<(i64, String)> = rows(
+                connection,
+                "SELECT cid, coll FROM pragma_index_xinfo(?1) WHERE key",
+                [index],
+                |row| row.try_into(),
+            )?;
+            let column = |(id, collation): &(i64, String)| {
+                usize::try_from(*id).ok().filter(|id| {
+                    !partial && Collation::named(collation) == Some(self.columns[*id].collation)
+                })
+            };
+            let columns: Vec<_> = parts.iter().map(column).collect();
+            match columns.iter().copied().collect::<Option<Vec<_>>>() {
+                Some(key) if *unique && !self.keys.contains(&key) => self.keys.push(key),
+                None => odd_key |= unique,
+                Some(_) => {}
+            }
+            self.indexes.push(columns);
+        }
+        Ok((odd_key, listed.iter().any(|index| index.3)))
+    }
+
+    pub fn column(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column.name.eq_ignore_ascii_case(name))
+    }
+}

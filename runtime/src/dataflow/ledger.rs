@@ -1,0 +1,192 @@
+//! The rows of one key of a table at one moment, kept so that any can be added or taken away.
+
+use std::collections::BTreeMap;
+
+use super::Row;
+use super::timing::count;
+use crate::reduce::ExactSum;
+use crate::sql::{Aggregate, Context, Failure, Outcome, Value, summand};
+
+/// The cells of an entry before its values: its key, its position, and whether it enters or leaves.
+pub const ENTRY_HEADER: usize = 3;
+
+/// What a read is told of the rows that it finds.
+#[derive(Clone, Copy, Debug)]
+pub enum Gather {
+    /// The values of the only row, which has this many, or NULLs.
+    One(usize),
+    /// Each aggregate, over the value in its place.
+    Totals(&'static [Aggregate]),
+    /// One cell that lists the rows, up to a limit, in the order of their first values.
+    List(Option<usize>),
+}
+
+/// SQL's sum, from which a term can be taken back.
+#[derive(Default)]
+pub struct SqlSum {
+    exact: ExactSum,
+    terms: isize,
+    /// How many terms are plus infinity, and how many minus.
+    infinities: [isize; 2],
+}
+
+impl SqlSum {
+    #[inline]
+    pub fn update(&mut self, term: Value<'_>, diff: isize) {
+        match term {
+            Value::Integer(integer) => self.exact.add_integer(integer.into(), diff),
+            Value::Real(real) if real.is_finite() => self.exact.add_float(real, diff),
+            Value::Real(infinite) => self.infinities[usize::from(infinite < 0.0)] += diff,
+            _ => return,
+        }
+        self.terms += diff;
+    }
+
+    fn to_real(&self, divisor: isize) -> Value<'static> {
+        match self.infinities.map(|count| count > 0) {
+            [true, true] => Value::Null,
+            [true, false] => Value::Real(f64::INFINITY),
+            [false, true] => Value::Real(f64::NEG_INFINITY),
+            [false, false] => Value::Real(self.exact.to_float() / divisor as f64),
+        }
+    }
+
+    /// The total as an integer if every term is one, or else `Err` of it as a float.
+    #[inline]
+    fn to_integer(&self) -> Result<i128, Value<'static>> {
+        self.exact.to_integer().filter(|_| self.infinities == [0, 0]).ok_or_else(|| self.to_real(1))
+    }
+
+    /// The total as `+` gives it, which turns to a float rather than overflow.
+    pub fn added(&self) -> Value<'static> {
+        self.to_integer()
+            .and_then(|total| total.try_into().map_err(|_| self.to_real(1)))
+            .map_or_else(|real| real, Value::Integer)
+    }
+}
+
+enum Total {
+    Sum(SqlSum),
+    /// Each value, by its bytes in order.
+    Extreme(BTreeMap<(Vec<u8>, Row), isize>),
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    pub rows: isize,
+    totals: Vec<Total>,
+    /// The values of each row, packed, after the bytes that order it.
+    listed: BTreeMap<(Vec<u8>, Vec<u8>), isize>,
+}
+
+impl Ledger {
+    pub fn new(gather: Gather) -> Ledger {
+        let aggregates = if let Gather::Totals(aggregates) = gather { aggregates } else { &[] };
+        let total = |aggregate: &Aggregate| match aggregate {
+            Aggregate::Min(_) | Aggregate::Max(_) => Total::Extreme(BTreeMap::new()),
+            _ => Total::Sum(SqlSum::default()),
+        };
+        Ledger { totals: aggregates.iter().map(total).collect(), ..Ledger::default() }
+    }
+
+    #[inline]
+    pub fn update(&mut self, cx: &Context, gather: Gather, entry: &Row, diff: isize) {
+        self.rows += diff;
+        let aggregates = match gather {
+            Gather::Totals(aggregates) => aggregates,
+            Gather::One(_) => {
+                return count(
+                    &mut self.listed,
+                    (Vec::new(), entry.packed_from(ENTRY_HEADER).to_vec()),
+                    diff,
+                );
+            }
+            Gather::List(_) => {
+                let rank = entry.cell(ENTRY_HEADER).bytes().unwrap_or_default().to_vec();
+                return count(
+                    &mut self.listed,
+                    (rank, entry.packed_from(ENTRY_HEADER + 1).to_vec()),
+                    diff,
+                );
+            }
+        };
+        for ((total, aggregate), value) in
+            self.totals.iter_mut().zip(aggregates).zip(entry.iter().skip(ENTRY_HEADER))
+        {
+            match (total, aggregate) {
+                _ if value.is_null() => {}
+                (Total::Sum(sum), Aggregate::Count) => sum.terms += diff,
+                (Total::Sum(sum), _) => sum.update(summand(cx, value), diff),
+                (Total::Extreme(values), Aggregate::Min(collation) | Aggregate::Max(collation)) => {
+                    let mut rank = Vec::new();
+                    collation.encode(value, &mut rank);
+                    count(values, (rank, Row::new(&mut Vec::new(), [value], None)), diff);
+                }
+                (Total::Extreme(_), _) => {}
+            }
+        }
+    }
+
+    /// Appends the cells that a read gets.
+    #[inline]
+    pub fn report<'a>(
+        &'a self,
+        cx: &'a Context,
+        gather: Gather,
+        cells: &mut Vec<Value<'a>>,
+    ) -> Outcome<'a, ()> {
+        let listed = || {
+            self.listed.iter().flat_map(|((_, values), copies)| {
+                std::iter::repeat_n(values, copies.unsigned_abs())
+            })
+        };
+        match gather {
+            Gather::One(width) => {
+                let found =
+                    listed().next().into_iter().flat_map(|values| super::row::Cells(values));
+                cells.extend(found.chain(std::iter::repeat(Value::Null)).take(width));
+            }
+            Gather::List(limit) => {
+                cells.push(Value::Blob(cx.build(|out| {
+                    listed()
+                        .take(limit.unwrap_or(usize::MAX))
+                        .for_each(|values| out.extend_from_slice(values))
+                })));
+            }
+            Gather::Totals(aggregates) => {
+                for (total, aggregate) in self.totals.iter().zip(aggregates) {
+                    cells.push(match (total, aggregate) {
+                        (Total::Sum(sum), Aggregate::Count) => Value::Integer(sum.terms as i64),
+                        (Total::Sum(sum), Aggregate::Total) => sum.to_real(1),
+                        (Total::Sum(sum), _) if sum.terms == 0 => Value::Null,
+                        (Total::Sum(sum), Aggregate::Average) => sum.to_real(sum.terms),
+                        (Total::Sum(sum), _) => match sum.to_integer() {
+                            Ok(total) => Value::Integer(
+                                total.try_into().map_err(|_| Failure("integer overflow"))?,
+                            ),
+                            Err(real) => real,
+                        },
+                        (Total::Extreme(values), _) => {
+                            let extreme = if matches!(aggregate, Aggregate::Min(_)) {
+                                values.keys().next()
+                            } else {
+                                values.keys().next_back()
+                            };
+                            extreme.map_or(Value::Null, |(_, value)| value.cell(0))
+                        }
+                    });
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The rows of a [`Gather::List`], each of `N` values.
+#[inline]
+pub fn unpack<const N: usize>(list: Value<'_>) -> impl Iterator<Item = [Value<'_>; N]> {
+    let mut cells = super::row::Cells(list.bytes().unwrap_or_default());
+    std::iter::from_fn(move || {
+        (!cells.0.is_empty()).then(|| std::array::from_fn(|_| cells.next().unwrap_or(Value::Null)))
+    })
+}
