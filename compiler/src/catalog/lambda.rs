@@ -181,7 +181,7 @@ impl Database {
                     .help("a row keeps its value until it changes, but a replay will differ, and `verify` cannot compare it"),
             );
         }
-        let columns = prepared.column_names().into_iter().map(str::to_owned).collect();
+        let columns = prepared.column_names().map(str::to_owned).collect();
         Ok(Statement {
             sql: sql.to_owned(),
             span,

@@ -87,7 +87,7 @@ impl Scalar {
         let each: Vec<Classes> = arguments.iter().map(Scalar::classes).collect();
         let all = each.iter().fold(Classes::NONE, |all, classes| all | *classes);
         let null = Classes::NULL.when(all.overlaps(Classes::NULL));
-        let plain = all - Classes::JSON | Classes::TEXT.when(all.overlaps(Classes::JSON));
+        let plain = (all - Classes::JSON) | Classes::TEXT.when(all.overlaps(Classes::JSON));
         match function {
             Function::Bind(binding) => binding.classes(),
             Function::Operator(Operator::Concatenate) => Classes::TEXT | null,
@@ -114,7 +114,7 @@ impl Scalar {
                     .when(each.iter().any(|classes| !classes.overlaps(Classes::NULL)))
             }
             Function::Plain | Function::Store(Affinity::Blob) => plain,
-            Function::Store(Affinity::Text) => plain - Classes::NUMBER | Classes::TEXT,
+            Function::Store(Affinity::Text) => (plain - Classes::NUMBER) | Classes::TEXT,
             Function::Store(_) => plain | Classes::NUMBER,
             Function::Fail(_) => Classes::NONE,
             Function::Within(classes) => *classes,

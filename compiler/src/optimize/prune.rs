@@ -27,7 +27,7 @@ fn prune_steps(steps: &mut Vec<Step>, used: &mut ColumnSet) {
     for mut step in std::mem::take(steps).into_iter().rev() {
         match &mut step {
             Step::Let { column, value, eager }
-                if !used.contains(column) && !(*eager && value.may_fail()) =>
+                if !(used.contains(column) || *eager && value.may_fail()) =>
             {
                 continue;
             }

@@ -111,12 +111,15 @@ impl Sum {
     }
 }
 
+/// A position and a document.
+type Placed = (Vec<u8>, Arc<[u8]>);
+
 /// Documents in order. One that sorts last is reduced into the result so far; any other change
 /// starts the reduction again.
 #[derive(Default)]
 struct Fold {
-    folded: BTreeMap<(Vec<u8>, Arc<[u8]>), isize>,
-    pending: Vec<((Vec<u8>, Arc<[u8]>), isize)>,
+    folded: BTreeMap<Placed, isize>,
+    pending: Vec<(Placed, isize)>,
     reduction: Option<Reduction>,
 }
 

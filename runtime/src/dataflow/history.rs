@@ -30,7 +30,8 @@ impl Stateful for History {
 
     fn flush(&mut self, out: &mut Outputs) {
         consolidate(&mut self.updates);
-        let mut changes: BTreeMap<Vec<u8>, (&[u8], [Option<&Row>; 2])> = BTreeMap::new();
+        // Each key, with its row before and after, in the order of their arrivals.
+        let mut changes = BTreeMap::new();
         for (row, diff) in &self.updates {
             let (_, rows) = changes
                 .entry(arrival::of_change(out.time, row.key()))

@@ -17,6 +17,9 @@ use crate::run::Run;
 use crate::spec::CollectionId;
 use crate::sql::Context;
 
+/// Takes a key and its document.
+type Visit<'v> = &'v mut dyn FnMut(&[u8], &[u8]) -> Result<()>;
+
 pub struct Sink {
     id: CollectionId,
     /// Emits each key, with its document.
@@ -57,7 +60,7 @@ impl Sink {
             consolidate(&mut updates);
         }
         let mut cx = Context::new(run.pipeline.clone());
-        let mut each_document = |sign: isize, visit: &mut dyn FnMut(&[u8], &[u8]) -> Result<()>| {
+        let mut each_document = |sign: isize, visit: Visit| {
             updates.iter().filter(|(_, diff)| diff.signum() == sign).try_for_each(|(row, _)| {
                 cx.reset();
                 let records = evaluate(&cx, self.program, self.keep, row)?;

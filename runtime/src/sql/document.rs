@@ -115,9 +115,9 @@ pub fn publish<'a>(cx: &'a Context, value: Value<'a>) -> Outcome<'a> {
             json::canonicalize(text, out).filter(|rest| rest.is_empty()).map(drop)
         }
         Value::Text(text) | Value::Json(text) => quote(text, out),
-        Value::Integer(integer) => Some(json::write(out, &integer)),
-        Value::Real(real) if real.is_finite() => Some(json::write(out, &real)),
-        Value::Null => Some(out.extend_from_slice(b"null")),
+        Value::Integer(integer) => serde_json::to_writer(out, &integer).ok(),
+        Value::Real(real) if real.is_finite() => serde_json::to_writer(out, &real).ok(),
+        Value::Null => serde_json::to_writer(out, &()).ok(),
         Value::Real(_) | Value::Blob(_) => None,
     });
     if done.is_some() {

@@ -314,7 +314,6 @@ impl Planner<'_> {
         access: &mut Access,
         scan: &Scan,
         inner: &[Scalar],
-        guard: Scalar,
         gather: Gather,
         payload: &[Scalar],
         columns: Vec<ColumnId>,
@@ -347,6 +346,10 @@ impl Planner<'_> {
             }
         };
         let program = entries.changes.into_iter().map(change).collect();
+        // A read whose own conditions fail is given no rows.
+        let guard = Scalar::all(
+            scan.conditions.outer.iter().filter(|condition| !condition.may_fail()).cloned(),
+        );
         let position = if entries.always {
             Value::Blob(&[1]).into()
         } else {
@@ -404,18 +407,16 @@ impl Planner<'_> {
             [Step::Filter(Scalar::Column(attached[0]).not_null())].into_iter().chain(lets),
         );
         steps.retain(|step| !matches!(step, Step::Filter(condition) if scan.conditions.matched.contains(condition)));
-        let guard = Scalar::all(
-            scan.conditions.outer.iter().filter(|condition| !condition.may_fail()).cloned(),
-        );
-        self.look_up(access, &scan, &[], guard, Gather::One, &payload, attached)
+        self.look_up(access, &scan, &[], Gather::One, &payload, attached)
     }
 
     /// The only scan of a list that has nothing else but conditions, none of which mixes rows.
     fn lone_scan(&self, steps: &[Step], local: &ColumnSet) -> Option<Scan> {
         let scan =
             self.scans(steps, local).pop().filter(|_| filters(steps).count() + 1 == steps.len())?;
-        (scan.conditions.others.is_empty() && !scan.conditions.inner.iter().any(Scalar::may_fail))
-            .then_some(scan)
+        (scan.conditions.others.is_empty()
+            && !scan.conditions.inner.iter().chain(&scan.conditions.outer).any(Scalar::may_fail))
+        .then_some(scan)
     }
 
     /// Counts, sums and extremes over a key's rows are kept up to date, and never computed from the rows.
@@ -470,19 +471,8 @@ impl Planner<'_> {
             self.result.rounds |= calls.iter().any(|call| {
                 matches!(call.function, Aggregate::Sum | Aggregate::Total | Aggregate::Average)
             });
-            let (guard, gather) = (
-                Scalar::all(scan.conditions.outer.clone()),
-                Gather::Totals(calls.iter().map(|call| call.function).collect()),
-            );
-            return self.look_up(
-                access,
-                &scan,
-                &scan.conditions.inner,
-                guard,
-                gather,
-                &payload,
-                attached,
-            );
+            let gather = Gather::Totals(calls.iter().map(|call| call.function).collect());
+            return self.look_up(access, &scan, &scan.conditions.inner, gather, &payload, attached);
         }
         false
     }
@@ -571,10 +561,7 @@ impl Planner<'_> {
             Scan { columns: scan.columns.iter().copied().chain([written_at]).collect(), ..scan };
         let gather =
             Gather::List { limit: limit.and_then(|limit| usize::try_from(limit).ok()), columns };
-        let guard = Scalar::all(
-            scan.conditions.outer.iter().filter(|condition| !condition.may_fail()).cloned(),
-        );
-        self.look_up(access, &scan, &inner, guard, gather, &payload, vec![list])
+        self.look_up(access, &scan, &inner, gather, &payload, vec![list])
     }
 
     /// The classes that a column of a table can have, or NULL for a row that is not there.

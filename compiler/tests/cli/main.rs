@@ -1,0 +1,63 @@
+//! flowc as its users meet it: by its command line.
+
+mod catalogs;
+mod drift;
+mod runs;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// A folder of a user's files.
+struct Project(tempfile::TempDir);
+
+struct Outcome {
+    status: i32,
+    out: String,
+    err: String,
+}
+
+fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("")
+}
+
+impl Project {
+    fn new(files: &[(&str, &str)]) -> Project {
+        let project = Project(tempfile::tempdir().unwrap());
+        files.iter().for_each(|(name, text)| project.write(name, text));
+        project
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn write(&self, name: &str, text: &str) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), text).unwrap();
+    }
+
+    fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    fn command(&self, arguments: &str) -> Command {
+        let cache = std::env::var_os("FLOWC_CACHE").map_or_else(|| root().join("target/flowc-cache"), PathBuf::from);
+        let mut command = Command::new(env!("CARGO_BIN_EXE_flowc"));
+        command.args(arguments.split_whitespace()).current_dir(self.0.path()).env("FLOWC_CACHE", cache);
+        command
+    }
+
+    fn flowc(&self, arguments: &str) -> Outcome {
+        let finished = self.command(arguments).output().unwrap();
+        let [out, err] = [finished.stdout, finished.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        let err = err.lines().filter(|line| !line.starts_with("compiling the pipeline")).map(|line| format!("{line}\n")).collect();
+        Outcome { status: finished.status.code().unwrap(), out, err }
+    }
+
+    /// Runs on both engines, which must say just the same.
+    fn run(&self, arguments: &str) -> Outcome {
+        let [native, sqlite] = ["native --workers 3", "sqlite"].map(|engine| self.flowc(&format!("run --sorted --engine {engine} {arguments}")));
+        assert_eq!((native.status, &native.out, &native.err), (sqlite.status, &sqlite.out, &sqlite.err));
+        native
+    }
+}
