@@ -149,6 +149,7 @@ fn conversion(function: &mut Function, arguments: &[Scalar]) -> Option<Scalar> {
     let classes = value.classes();
     match (&*function, value) {
         (Function::Plain, _) if !classes.overlaps(Classes::JSON) => Some(value.clone()),
+        (Function::Store(_), Scalar::Call(inner, _)) if inner == function => Some(value.clone()),
         (Function::Store(affinity), _) => {
             let unchanged = match affinity {
                 Affinity::Blob => Classes::ANY,

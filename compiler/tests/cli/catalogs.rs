@@ -36,15 +36,23 @@ fn one_check_reports_every_fault_at_its_place() {
         derivation("a/three", "a/in", "", "SELECT $id"),
         "  a/four:\n    key: [/id]\n    schema: { type: object, properties: { n: { type: [integer, \"null\"], reduce: { strategy: sum } } } }\n".into(),
     ];
-    let outcome = Project::new(&[("flow.yaml", &(SOURCE.to_owned() + &faults.concat()))]).flowc("check");
+    let outcome =
+        Project::new(&[("flow.yaml", &(SOURCE.to_owned() + &faults.concat()))]).flowc("check");
     assert_eq!((outcome.status, outcome.out.as_str()), (1, ""));
     insta::assert_snapshot!(outcome.err);
 }
 
 #[test]
 fn a_cycle_through_two_derivations_is_an_error() {
-    let catalog = SOURCE.to_owned() + &derivation("a/x", "a/y", "", "SELECT $id;") + &derivation("a/y", "a/x", "", "SELECT $id;");
-    assert!(Project::new(&[("flow.yaml", &catalog)]).flowc("check").err.contains("a cycle: `a/x` reads `a/y` reads `a/x`"));
+    let catalog = SOURCE.to_owned()
+        + &derivation("a/x", "a/y", "", "SELECT $id;")
+        + &derivation("a/y", "a/x", "", "SELECT $id;");
+    assert!(
+        Project::new(&[("flow.yaml", &catalog)])
+            .flowc("check")
+            .err
+            .contains("a cycle: `a/x` reads `a/y` reads `a/x`")
+    );
 }
 
 #[test]
@@ -66,20 +74,34 @@ tests:
         ("flow.yaml", "import: [\"my dir/derived.yaml\"]"),
         ("my dir/derived.yaml", derived),
         ("my dir/source.yaml", SOURCE),
-        ("my dir/shared/out.yaml", "$defs: { id: { type: integer }, k: { $anchor: keyed, type: object, properties: { id: { $ref: '#/$defs/id' } } } }"),
-        ("my dir/shared/t.sql", "\u{feff}-- a comment; with a semicolon\r\nSELECT $id, $unit_price, :amount + 1;\r\n"),
+        (
+            "my dir/shared/out.yaml",
+            "$defs: { id: { type: integer }, k: { $anchor: keyed, type: object, properties: { id: { $ref: '#/$defs/id' } } } }",
+        ),
+        (
+            "my dir/shared/t.sql",
+            "\u{feff}-- a comment; with a semicolon\r\nSELECT $id, $unit_price, :amount + 1;\r\n",
+        ),
         ("in", "{\"id\":1,\"amount\":2}"),
     ]);
-    assert_eq!(project.flowc("run --engine sqlite --input a/in=in").out, "[\"a/out\",{\":amount + 1\":3,\"id\":1,\"unit-price\":7}]\n");
+    assert_eq!(
+        project.flowc("run --engine sqlite --input a/in=in").out,
+        "[\"a/out\",{\":amount + 1\":3,\"id\":1,\"unit-price\":7}]\n"
+    );
 }
 
 #[test]
 fn a_delay_without_a_clock_says_what_to_add() {
-    let catalog = SOURCE.to_owned() + &derivation("a/late", "a/in", "\n          readDelay: 1h", "SELECT $id;");
+    let catalog = SOURCE.to_owned()
+        + &derivation("a/late", "a/in", "\n          readDelay: 1h", "SELECT $id;");
     let project = Project::new(&[("flow.yaml", &catalog), ("in", "{\"id\":1}")]);
     assert_eq!(project.flowc("check").status, 0);
     let outcome = project.run("--input a/in=in");
-    assert!(outcome.status == 1 && outcome.err.contains("at in:1") && outcome.err.contains("clock = "), "{}", outcome.err);
+    assert!(
+        outcome.status == 1 && outcome.err.contains("at in:1") && outcome.err.contains("clock = "),
+        "{}",
+        outcome.err
+    );
 }
 
 #[test]
@@ -87,8 +109,14 @@ fn native_only_refuses_the_sqlite_operator_with_the_reason() {
     let catalog = std::fs::read_to_string(root().join("examples/tickets/flow.yaml")).unwrap();
     let project = Project::new(&[("flow.yaml", &catalog)]);
     let outcome = project.flowc("build --native-only");
-    assert!(outcome.status == 1 && outcome.err.contains("needs the SQLite operator, because `changes()`"), "{}", outcome.err);
-    let explained: serde_json::Value = serde_json::from_str(&project.flowc("explain --format json").out).unwrap();
+    assert!(
+        outcome.status == 1
+            && outcome.err.contains("needs the SQLite operator, because `changes()`"),
+        "{}",
+        outcome.err
+    );
+    let explained: serde_json::Value =
+        serde_json::from_str(&project.flowc("explain --format json").out).unwrap();
     assert_eq!(explained["collections"][1]["engine"], "sqlite");
     assert!(project.flowc("explain --format mermaid").out.starts_with("flowchart TD\n"));
 }

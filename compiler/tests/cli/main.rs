@@ -41,23 +41,36 @@ impl Project {
     }
 
     fn command(&self, arguments: &str) -> Command {
-        let cache = std::env::var_os("FLOWC_CACHE").map_or_else(|| root().join("target/flowc-cache"), PathBuf::from);
+        let cache = std::env::var_os("FLOWC_CACHE")
+            .map_or_else(|| root().join("target/flowc-cache"), PathBuf::from);
         let mut command = Command::new(env!("CARGO_BIN_EXE_flowc"));
-        command.args(arguments.split_whitespace()).current_dir(self.0.path()).env("FLOWC_CACHE", cache);
+        command
+            .args(arguments.split_whitespace())
+            .current_dir(self.0.path())
+            .env("FLOWC_CACHE", cache);
         command
     }
 
     fn flowc(&self, arguments: &str) -> Outcome {
         let finished = self.command(arguments).output().unwrap();
-        let [out, err] = [finished.stdout, finished.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        let err = err.lines().filter(|line| !line.starts_with("compiling the pipeline")).map(|line| format!("{line}\n")).collect();
+        let [out, err] =
+            [finished.stdout, finished.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        let err = err
+            .lines()
+            .filter(|line| !line.starts_with("compiling the pipeline"))
+            .map(|line| format!("{line}\n"))
+            .collect();
         Outcome { status: finished.status.code().unwrap(), out, err }
     }
 
     /// Runs on both engines, which must say just the same.
     fn run(&self, arguments: &str) -> Outcome {
-        let [native, sqlite] = ["native --workers 3", "sqlite"].map(|engine| self.flowc(&format!("run --sorted --engine {engine} {arguments}")));
-        assert_eq!((native.status, &native.out, &native.err), (sqlite.status, &sqlite.out, &sqlite.err));
+        let [native, sqlite] = ["native --workers 3", "sqlite"]
+            .map(|engine| self.flowc(&format!("run --sorted --engine {engine} {arguments}")));
+        assert_eq!(
+            (native.status, &native.out, &native.err),
+            (sqlite.status, &sqlite.out, &sqlite.err)
+        );
         native
     }
 }
