@@ -1,51 +1,35 @@
 //! Takes the scans out of a query, one at a time, by adding to the stream that the query runs on.
 //!
-//! A scan at the top of the query becomes a join. Any other becomes a lookup, which attaches to each
-//! row of the stream what the scan would find: one row, some totals, or a list.
+//! A scan at the top of the query becomes a join. Any other becomes a lookup.
 
 use flowc_runtime::spec::Kind;
-use flowc_runtime::sql::{Aggregate, Collation, Rules, SortKey, Value};
+use flowc_runtime::sql::Rules;
 
 use super::matching::{Conditions, filters, spread_equalities};
-use super::model::{assigned, is_never_null};
+use super::model::assigned;
 use super::{Mirror, Model, Statement};
-use crate::catalog::{Rowid, Table};
 use crate::ir::{
-    Classes, ColumnId, ColumnSet, Comparison, Function, Literal, Lowered, Present, Query, Scalar,
-    Step, Unsupported, defined, substitute,
+    ColumnId, ColumnSet, Comparison, Function, Lowered, Query, Scalar, Step, Unsupported,
+    substitute,
 };
 use crate::lower::planner::Planner;
-use crate::lower::stream::{Join, Lookup, Stream};
+use crate::lower::stream::{Join, Stream};
 use crate::optimize::{self, Surroundings, each_list};
-use crate::plan::Gather;
 
 /// A query while its scans are being taken out.
-struct Access<'s> {
-    statement: &'s Statement,
-    stream: Stream,
+pub(super) struct Access<'s> {
+    pub statement: &'s Statement,
+    pub stream: Stream,
     /// The columns that the query does not define, and so gets from the stream.
-    local: ColumnSet,
+    pub local: ColumnSet,
 }
 
 /// A scan, and what its list of steps asks of its rows.
-struct Scan {
-    at: usize,
-    table: usize,
-    columns: Vec<ColumnId>,
-    conditions: Conditions,
-}
-
-/// The rows of a table, each time that one enters or leaves it.
-struct Entries {
-    stream: Stream,
-    transform: usize,
-    guards: Vec<Scalar>,
-    /// Of the table's columns, and then of the position at which the row was written.
-    values: Vec<Scalar>,
-    /// Each a condition, a position and a sign.
-    changes: Vec<[Scalar; 3]>,
-    /// Every row is there before the read, whatever their arrivals.
-    always: bool,
+pub(super) struct Scan {
+    pub at: usize,
+    pub table: usize,
+    pub columns: Vec<ColumnId>,
+    pub conditions: Conditions,
 }
 
 fn all_defined(query: &Query) -> ColumnSet {
@@ -110,7 +94,7 @@ impl Planner<'_> {
         done
     }
 
-    fn scans(&self, steps: &[Step], local: &ColumnSet) -> Vec<Scan> {
+    pub(super) fn scans(&self, steps: &[Step], local: &ColumnSet) -> Vec<Scan> {
         let scan = |(at, step): (usize, &Step)| {
             let Step::Scan { table, columns } = step else { return None };
             let mut conditions =
@@ -169,66 +153,14 @@ impl Planner<'_> {
     }
 
     /// Whether every row of a mirror is written before any read of `reader`.
-    fn is_loaded_before(&self, mirror: &Mirror, reader: usize) -> bool {
+    pub(super) fn is_loaded_before(&self, mirror: &Mirror, reader: usize) -> bool {
         self.collection().kind == Kind::Table
             && mirror.expiry.is_none()
             && self.rank(mirror.transform) < self.rank(reader)
     }
 
-    fn entries(&mut self, table: usize, reader: usize) -> Option<Entries> {
-        let enters = |position| [Scalar::TRUE, position, Scalar::integer(1)];
-        match self.models[table].clone()? {
-            Model::Empty => None,
-            Model::Versions(versions) => {
-                let (stream, change) = (Stream::Versions(table), self.versions_node(&versions).1);
-                let values = change
-                    .columns
-                    .iter()
-                    .chain([&change.written_at])
-                    .copied()
-                    .map(Scalar::Column)
-                    .collect();
-                let changes = vec![[Scalar::TRUE, change.position.into(), change.sign.into()]];
-                Some(Entries {
-                    stream,
-                    transform: versions.writes[0].transform,
-                    guards: Vec::new(),
-                    values,
-                    changes,
-                    always: false,
-                })
-            }
-            Model::Mirror(mirror) => {
-                let (transform, always) =
-                    (mirror.transform, self.is_loaded_before(&mirror, reader));
-                let written_at = self.position(transform).number(2 * mirror.statement + 1).scalar();
-                let mut changes = vec![enters(if always {
-                    Value::Blob(&[0]).into()
-                } else {
-                    written_at.clone()
-                })];
-                if let Some(expiry) = &mirror.expiry {
-                    let position = self
-                        .position_of(expiry.transform, transform)
-                        .number(2 * expiry.statement + 1)
-                        .scalar();
-                    changes.push([expiry.condition.clone(), position, Scalar::integer(-1)]);
-                }
-                let values = mirror.values.iter().cloned().chain([written_at]).collect();
-                Some(Entries {
-                    stream: Stream::Read(transform),
-                    transform,
-                    guards: mirror.guards.clone(),
-                    values,
-                    changes,
-                    always,
-                })
-            }
-        }
-    }
-
     /// A statement reads before it writes, and its RETURNING after.
-    fn read_position(&mut self, access: &Access, scan: &Scan) -> Scalar {
+    pub(super) fn read_position(&mut self, access: &Access, scan: &Scan) -> Scalar {
         let Statement { transform, index, .. } = *access.statement;
         let is_returning =
             scan.conditions.pinned(self.tables()[scan.table].columns.len()).is_some();
@@ -306,363 +238,5 @@ impl Planner<'_> {
         query.steps.splice(0..0, restriction);
         query.rewrite(&mut substitute(&values));
         true
-    }
-
-    /// Attaches to the stream what `gather` makes of `payload`, over the rows that pass `inner`.
-    fn look_up(
-        &mut self,
-        access: &mut Access,
-        scan: &Scan,
-        inner: &[Scalar],
-        gather: Gather,
-        payload: &[Scalar],
-        columns: Vec<ColumnId>,
-    ) -> bool {
-        let reader = access.statement.transform;
-        let Some(entries) = self.entries(scan.table, reader) else { return false };
-        let values = assigned(&scan.columns, &entries.values);
-        let [inner_key, outer_key] = scan.conditions.keys();
-        let of_entry = |scalar: &Scalar| self.folded(scalar.clone().substituted(&values));
-        let (key, conditions) = (
-            of_entry(&inner_key),
-            entries.guards.iter().cloned().chain(inner.iter().map(of_entry)),
-        );
-        let conditions: Vec<_> = conditions.chain([self.folded(key.clone().not_null())]).collect();
-        let change = |[condition, position, sign]: [Scalar; 3]| {
-            let steps = conditions
-                .iter()
-                .cloned()
-                .chain([condition])
-                .flat_map(optimize::conjuncts)
-                .map(Step::Filter)
-                .collect();
-            Query {
-                steps,
-                outputs: [key.clone(), position, sign]
-                    .into_iter()
-                    .chain(payload.iter().map(of_entry))
-                    .chain([Scalar::NULL])
-                    .collect(),
-            }
-        };
-        let program = entries.changes.into_iter().map(change).collect();
-        // A read whose own conditions fail is given no rows.
-        let guard = Scalar::all(
-            scan.conditions.outer.iter().filter(|condition| !condition.may_fail()).cloned(),
-        );
-        let position = if entries.always {
-            Value::Blob(&[1]).into()
-        } else {
-            self.read_position(access, scan)
-        };
-        let lookup = Lookup {
-            input: std::mem::replace(&mut access.stream, Stream::Read(reader)),
-            transform: reader,
-            table: self.tables()[scan.table].name.clone(),
-            key: self.folded(Scalar::choose(guard, outer_key, Scalar::NULL)),
-            position,
-            entries: (entries.stream, entries.transform, program),
-            gather,
-            columns,
-        };
-        access.stream = Stream::Lookup(Box::new(lookup));
-        true
-    }
-
-    /// A scan by a whole key becomes that row's columns, which are NULL if there is none.
-    fn look_up_row(
-        &mut self,
-        access: &mut Access,
-        steps: &mut Vec<Step>,
-        _: &Surroundings,
-    ) -> bool {
-        let Some(scan) = self
-            .scans(steps, &access.local)
-            .into_iter()
-            .find(|scan| scan.conditions.are_unique(&self.tables()[scan.table]))
-        else {
-            return false;
-        };
-        let names: Vec<_> = ["found".to_owned()]
-            .into_iter()
-            .chain(scan.columns.iter().map(|column| self.plan.columns[*column].name.clone()))
-            .collect();
-        let attached: Vec<_> = names.iter().map(|name| self.plan.columns.add(name)).collect();
-        let payload: Vec<_> = [Scalar::TRUE]
-            .into_iter()
-            .chain(scan.columns.iter().copied().map(Scalar::Column))
-            .collect();
-        let value = |index: usize| {
-            Scalar::Column(attached[index + 1])
-                .apply(Function::Within(self.stored_classes(scan.table, index)))
-        };
-        let lets: Vec<_> = scan
-            .columns
-            .iter()
-            .enumerate()
-            .map(|(index, column)| Step::Let { column: *column, value: value(index), eager: false })
-            .collect();
-        steps.splice(
-            scan.at..=scan.at,
-            [Step::Filter(Scalar::Column(attached[0]).not_null())].into_iter().chain(lets),
-        );
-        steps.retain(|step| !matches!(step, Step::Filter(condition) if scan.conditions.matched.contains(condition)));
-        self.look_up(access, &scan, &[], Gather::One, &payload, attached)
-    }
-
-    /// The only scan of a list that has nothing else but conditions, none of which mixes rows.
-    fn lone_scan(&self, steps: &[Step], local: &ColumnSet) -> Option<Scan> {
-        let scan =
-            self.scans(steps, local).pop().filter(|_| filters(steps).count() + 1 == steps.len())?;
-        (scan.conditions.others.is_empty()
-            && !scan.conditions.inner.iter().chain(&scan.conditions.outer).any(Scalar::may_fail))
-        .then_some(scan)
-    }
-
-    /// Counts, sums and extremes over a key's rows are kept up to date, and never computed from the rows.
-    fn look_up_totals(
-        &mut self,
-        access: &mut Access,
-        steps: &mut Vec<Step>,
-        _: &Surroundings,
-    ) -> bool {
-        for at in 0..steps.len() {
-            let Step::Aggregate { input, keys, calls } = &steps[at] else { continue };
-            let Some(scan) = self.lone_scan(input, &access.local).filter(|_| keys.is_empty())
-            else {
-                continue;
-            };
-            let own: ColumnSet = scan.columns.iter().copied().collect();
-            let payload = calls.iter().map(|call| {
-                let is_total = matches!(
-                    call.function,
-                    Aggregate::Count
-                        | Aggregate::Sum
-                        | Aggregate::Total
-                        | Aggregate::Average
-                        | Aggregate::Min(_)
-                        | Aggregate::Max(_)
-                );
-                let value = Scalar::choose(
-                    call.filter.clone(),
-                    call.arguments.first().cloned().unwrap_or(Scalar::TRUE),
-                    Scalar::NULL,
-                );
-                (is_total
-                    && call.distinct.is_none()
-                    && value.free().is_subset(&own)
-                    && !value.has_subquery())
-                .then_some(value)
-            });
-            let Some(payload) = payload.collect::<Option<Vec<_>>>() else { continue };
-            let calls = calls.clone();
-            let attached: Vec<_> = calls
-                .iter()
-                .map(|call| self.plan.columns.add(&self.plan.columns[call.column].name.clone()))
-                .collect();
-            steps.splice(
-                at..=at,
-                calls.iter().zip(&attached).map(|(call, value)| Step::Let {
-                    column: call.column,
-                    value: (*value).into(),
-                    eager: false,
-                }),
-            );
-            self.result.rounds |= calls.iter().any(|call| {
-                matches!(call.function, Aggregate::Sum | Aggregate::Total | Aggregate::Average)
-            });
-            let gather = Gather::Totals(calls.iter().map(|call| call.function).collect());
-            return self.look_up(access, &scan, &scan.conditions.inner, gather, &payload, attached);
-        }
-        false
-    }
-
-    /// Any other scan becomes a loop over a list of the key's rows.
-    fn look_up_list(
-        &mut self,
-        access: &mut Access,
-        steps: &mut Vec<Step>,
-        enclosing: &Surroundings,
-    ) -> bool {
-        let own_list = defined(steps);
-        // A scan that is joined to another of its list by an equality would be a whole table for each read.
-        let is_served = |scan: &Scan| {
-            let joined = |condition: &Scalar| {
-                matches!(condition, Scalar::Call(Function::Compare(Comparison::Equal, _), _))
-                    && scan.columns.iter().any(|c| condition.free().contains(c))
-            };
-            !scan.conditions.equalities.is_empty() || !scan.conditions.others.iter().any(joined)
-        };
-        let Some(scan) = self.scans(steps, &access.local).into_iter().find(is_served) else {
-            return false;
-        };
-        let table = &self.tables()[scan.table];
-        let is_lone = self.lone_scan(steps, &access.local).is_some();
-        let inner: Vec<_> = scan
-            .conditions
-            .inner
-            .iter()
-            .filter(|condition| !condition.may_fail())
-            .cloned()
-            .collect();
-
-        let written_at = self.plan.columns.add("written_at");
-        let by_rowid = self
-            .rowid_order(table, &scan, enclosing, written_at)
-            .filter(|_| own_list.len() == scan.columns.len());
-        let sort = enclosing.sort.iter().filter(|_| {
-            is_lone
-                && enclosing
-                    .sort
-                    .iter()
-                    .all(|(key, _)| key.free().is_subset(&own_list) && !key.may_fail())
-        });
-        let order: Vec<(Scalar, SortKey)> = sort
-            .cloned()
-            .chain(by_rowid.clone().map(|rowid| (rowid, SortKey::ascending(Collation::Binary))))
-            .collect();
-        let is_sorted = order.len() >= enclosing.sort.len() + usize::from(by_rowid.is_some());
-        let limit = match &enclosing.limit {
-            Some(
-                [
-                    Scalar::Literal(Literal::Integer(count @ 0..)),
-                    Scalar::Literal(Literal::Integer(offset @ 0..)),
-                ],
-            ) if is_lone && is_sorted => count.checked_add(*offset),
-            _ => None,
-        };
-        let is_fixed = |column: usize| {
-            let sorted = enclosing.sort.iter().any(|(key, order)| {
-                key.column() == Some(scan.columns[column])
-                    && order.collation == table.columns[column].collation
-            });
-            scan.conditions.pinned(column).is_some()
-                || sorted
-                    && (table.columns[column].not_null
-                        || table.rowid == Rowid::Column(column)
-                        || self.is_never_null(scan.table, column))
-        };
-        let ordered = by_rowid.is_some()
-            || table.keys.iter().any(|key| key.iter().all(|column| is_fixed(*column)));
-
-        let list = self.plan.columns.add(&table.name);
-        let columns: Vec<_> = [self.plan.columns.add("listed")]
-            .into_iter()
-            .chain(scan.columns.iter().copied())
-            .collect();
-        steps[scan.at] = Step::Unpack { list: list.into(), columns: columns.clone(), ordered };
-        steps.retain(|step| !matches!(step, Step::Filter(condition) if scan.conditions.matched.contains(condition) || inner.contains(condition)));
-        let (values, keys) = order.into_iter().unzip();
-        let payload: Vec<_> = [Scalar::Call(Function::SortKey(keys), values), Scalar::TRUE]
-            .into_iter()
-            .chain(scan.columns.iter().copied().map(Scalar::Column))
-            .collect();
-        let scan =
-            Scan { columns: scan.columns.iter().copied().chain([written_at]).collect(), ..scan };
-        let gather =
-            Gather::List { limit: limit.and_then(|limit| usize::try_from(limit).ok()), columns };
-        self.look_up(access, &scan, &inner, gather, &payload, vec![list])
-    }
-
-    /// The classes that a column of a table can have, or NULL for a row that is not there.
-    fn stored_classes(&self, table: usize, column: usize) -> Classes {
-        let values: Vec<Option<&Scalar>> = match &self.models[table] {
-            Some(Model::Mirror(mirror)) => vec![mirror.values.get(column)],
-            Some(Model::Versions(versions)) => {
-                let rows = versions.writes.iter().flat_map(|own| {
-                    let set = if let Present::Set { values, .. } = &own.write.present {
-                        Some(values)
-                    } else {
-                        None
-                    };
-                    own.write.insert.iter().chain(set).map(|row| row.get(column)).filter(|value| {
-                        value.is_none_or(|value| value.column() != Some(own.write.old[column]))
-                    })
-                });
-                rows.collect()
-            }
-            _ => Vec::new(),
-        };
-        values
-            .into_iter()
-            .fold(Classes::NULL, |all, value| all | value.map_or(Classes::BLOB, Scalar::classes))
-            - Classes::JSON
-    }
-
-    /// Whether a column of a table's key is never NULL.
-    fn is_never_null(&self, table: usize, column: usize) -> bool {
-        match &self.models[table] {
-            Some(Model::Mirror(mirror)) => {
-                is_never_null(&mirror.values[column], mirror.guards.iter())
-            }
-            Some(Model::Versions(versions)) => versions.writes.iter().all(|own| {
-                own.write
-                    .insert
-                    .as_ref()
-                    .is_none_or(|row| is_never_null(&row[column], filters(&own.steps)))
-            }),
-            _ => false,
-        }
-    }
-
-    /// What sorts as the rowid does, if SQLite is certain to scan in that order: the scan is the
-    /// only loop, and every index either has all its columns pinned or is of no use.
-    fn rowid_order(
-        &self,
-        table: &Table,
-        scan: &Scan,
-        enclosing: &Surroundings,
-        written_at: ColumnId,
-    ) -> Option<Scalar> {
-        let Conditions { inner, others, matched, equalities, .. } = &scan.conditions;
-        let mentions = |conditions: &[Scalar], column: usize| {
-            conditions.iter().any(|condition| condition.free().contains(&scan.columns[column]))
-        };
-        let sorts_by = |column: usize| {
-            enclosing.sort.iter().any(|(key, _)| key.free().contains(&scan.columns[column]))
-        };
-        let is_constrained = |column: usize| {
-            [inner, others, matched].iter().any(|conditions| mentions(conditions, column))
-                || sorts_by(column)
-        };
-        let is_pinned = |index: &Vec<Option<usize>>| {
-            index
-                .iter()
-                .all(|column| column.is_some_and(|column| scan.conditions.pinned(column).is_some()))
-        };
-        // An index that holds every column in use may be read instead of the table.
-        let has_all = |index: &Vec<Option<usize>>| {
-            (0..table.columns.len()).all(|column| {
-                index.contains(&Some(column))
-                    || table.rowid == Rowid::Column(column)
-                    || !enclosing.used.contains(&scan.columns[column])
-            })
-        };
-        let is_useless = |index: &Vec<Option<usize>>| {
-            index.iter().all(Option::is_some)
-                && index[0].is_some_and(|first| !is_constrained(first))
-                && !has_all(index)
-        };
-        let has_alternatives = inner.iter().chain(others).any(|condition| {
-            condition
-                .has(|part| matches!(part, Scalar::Call(Function::Or, _) | Scalar::Subquery(_)))
-        });
-        let is_correlated = equalities
-            .iter()
-            .flat_map(|equality| equality.outer.free())
-            .chain(others.iter().flat_map(Scalar::free))
-            .any(|column| self.owner(column).is_none() && !scan.columns.contains(&column));
-        if !enclosing.is_only_loop
-            || has_alternatives
-            || is_correlated
-            || !table.indexes.iter().all(|index| is_pinned(index) || is_useless(index))
-        {
-            return None;
-        }
-        match (table.rowid, &self.models[scan.table]) {
-            (Rowid::Column(column), _) => Some(scan.columns[column].into()),
-            (Rowid::Hidden, Some(Model::Mirror(_))) => Some(written_at.into()),
-            _ => None,
-        }
     }
 }

@@ -4,6 +4,7 @@
 //! tables becomes a stream of joins and lookups, followed by steps that touch no table.
 
 mod access;
+mod lookup;
 mod matching;
 mod model;
 mod partition;

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use flowc_runtime::spec::Kind;
-use flowc_runtime::sql::Collation;
+use flowc_runtime::sql::{Affinity, Collation};
 
 use super::matching::converted;
 use super::model::assigned;
@@ -26,6 +26,18 @@ struct Canonical {
     classes: BTreeSet<BTreeSet<Scalar>>,
     conditions: BTreeSet<Scalar>,
     outputs: Vec<Scalar>,
+}
+
+/// A value as an equality sees it: a numeric column turns 1.0 into 1, which is equal to it.
+fn compared(value: Scalar) -> Scalar {
+    match &value {
+        Scalar::Call(Function::Store(Affinity::Numeric), stored)
+            if stored[0].classes().within(Classes::NUMBER | Classes::NULL) =>
+        {
+            stored[0].clone()
+        }
+        _ => value,
+    }
 }
 
 impl Planner<'_> {
@@ -123,7 +135,7 @@ impl Planner<'_> {
                 {
                     let mut class: BTreeSet<_> = sides
                         .iter()
-                        .map(|side| self.folded(converted(side, rules.affinity)))
+                        .map(|side| compared(self.folded(converted(side, rules.affinity))))
                         .collect();
                     class.extend(
                         classes
