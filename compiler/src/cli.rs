@@ -237,6 +237,10 @@ impl Session {
             &Options { as_written: flags.as_written, names: names.to_vec() },
             &mut self.report,
         );
+        if catalog.as_ref().is_some_and(|catalog| catalog.collections.is_empty()) {
+            let path = flags.path().display();
+            self.report.add(Diagnostic::warning(format!("`{path}` defines no collections")));
+        }
         self.settle(catalog)
     }
 

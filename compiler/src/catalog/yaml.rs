@@ -30,8 +30,19 @@ impl Node {
         let invalid = |cause: &dyn std::fmt::Display, at: usize| {
             let cause = cause.to_string();
             let cause = cause.split(" at line ").next().unwrap_or_default();
-            Diagnostic::error(format!("invalid YAML: {cause}"))
-                .at(&Span { file, range: at..at + 1 })
+            let error = Diagnostic::error(format!("invalid YAML: {cause}"))
+                .at(&Span { file, range: at..at + 1 });
+            // Neither can be seen in an editor, and the parser may stumble only lines later.
+            match text.lines().position(|line| line.contains('\u{a0}')) {
+                _ if text.as_bytes().get(at) == Some(&b'\t') => {
+                    error.help("indent with spaces, not tabs")
+                }
+                Some(line) => error.help(format!(
+                    "line {} has a no-break space, which YAML does not take for a space",
+                    line + 1
+                )),
+                None => error,
+            }
         };
         let yaml = serde_yaml::from_str::<serde_yaml::Value>(text)
             .and_then(|mut yaml| yaml.apply_merge().map(|()| yaml));

@@ -43,6 +43,26 @@ fn one_check_reports_every_fault_at_its_place() {
 }
 
 #[test]
+fn invisible_characters_that_break_the_yaml_are_named() {
+    let check = |catalog: String| Project::new(&[("flow.yaml", &catalog)]).flowc("check").err;
+    assert!(check(SOURCE.replace("    key", "\tkey")).contains("indent with spaces, not tabs"));
+    assert!(
+        check(SOURCE.replace("type: object", "type:\u{a0}object"))
+            .contains("line 6 has a no-break space")
+    );
+}
+
+#[test]
+fn an_empty_catalog_is_a_warning() {
+    let outcome = Project::new(&[("flow.yaml", "")]).flowc("check");
+    assert!(
+        outcome.err.starts_with("warning: `flow.yaml` defines no collections"),
+        "{}",
+        outcome.err
+    );
+}
+
+#[test]
 fn a_cycle_through_two_derivations_is_an_error() {
     let catalog = SOURCE.to_owned()
         + &derivation("a/x", "a/y", "", "SELECT $id;")

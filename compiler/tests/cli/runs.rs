@@ -100,6 +100,11 @@ fn a_fault_names_its_place_and_publishes_nothing_of_its_commit() {
             "[\"s/sales\",{\"id\":3,}]\n".to_owned(),
             "in.jsonl:4: malformed JSON at column 20: trailing comma",
         ),
+        ("[\n".to_owned(), "a line holds one whole value"),
+        (
+            "{\"commit\":true,}\n".to_owned(),
+            "in.jsonl:4: malformed JSON at column 16: trailing comma",
+        ),
         ("{\"id\":3}\n".to_owned(), "in.jsonl:4: a fixture line is"),
         (
             sale(r#""id":3,"shop":"x""#),

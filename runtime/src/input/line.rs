@@ -23,18 +23,15 @@ pub fn parse_line(run: &Run, origin: Origin, line: &[u8]) -> Result<Parsed, Refu
     let (source, document) = match run.files.collection(origin) {
         Some(source) => (source, serde_json::from_slice(line).map_err(|error| malformed(&error))?),
         None => {
-            let (name, document): (String, Value) =
-                serde_json::from_slice(line).map_err(|error| {
-                    let misshapen = serde_json::from_slice::<serde::de::IgnoredAny>(line).is_ok()
-                        && (error.is_data() || error.to_string().starts_with("trailing"));
-                    match misshapen {
-                        true => Refusal::Invalid(
-                            r#"a fixture line is ["collection", {document}] or {"commit": true}"#
-                                .into(),
-                        ),
-                        false => malformed(&error),
-                    }
-                })?;
+            let (name, document): (String, Value) = serde_json::from_slice(line).map_err(|_| {
+                match serde_json::from_slice::<Value>(line) {
+                    Ok(_) => Refusal::Invalid(
+                        r#"a fixture line is ["collection", {document}] or {"commit": true}"#
+                            .into(),
+                    ),
+                    Err(error) => malformed(&error),
+                }
+            })?;
             match run.pipeline.find(&name).filter(|id| run.collection(*id).derivation.is_none()) {
                 Some(source) => (source, document),
                 None => return Ok(Parsed::Unknown(name)),
@@ -62,5 +59,9 @@ impl Run {
 fn malformed(error: &serde_json::Error) -> Refusal {
     let message = error.to_string();
     let cause = message.split(" at line ").next().unwrap_or_default();
-    Refusal::Invalid(format!("malformed JSON at column {}: {cause}", error.column()))
+    let rule = match error.is_eof() || cause == "trailing characters" {
+        true => "; a line holds one whole value, and ends with LF or CRLF",
+        false => "",
+    };
+    Refusal::Invalid(format!("malformed JSON at column {}: {cause}{rule}", error.column()))
 }
