@@ -162,6 +162,7 @@ impl Session {
         match command {
             Command::Check { catalog, only } => {
                 let catalog = self.load(&catalog, &only.names)?;
+                self.review(&catalog)?;
                 tell(format_args!(
                     "no errors in {}",
                     counted(catalog.collections.len(), "collection")
@@ -169,7 +170,7 @@ impl Session {
             }
             Command::Explain { catalog, only, format } => {
                 let catalog = self.load(&catalog, &only.names)?;
-                let plan = self.lower(&catalog, false)?;
+                let plan = self.review(&catalog)?;
                 print(&explain::explain(&catalog, &plan, &self.report.sources, format))?;
             }
             Command::Build { catalog, only, lowering, output, emit } => {
@@ -242,6 +243,26 @@ impl Session {
             self.report.add(Diagnostic::warning(format!("`{path}` defines no collections")));
         }
         self.settle(catalog)
+    }
+
+    /// Lowers, and warns of what is right by the rules but may not be what the author meant.
+    fn review(&mut self, catalog: &Catalog) -> Result<Plan> {
+        let plan = lower::lower(catalog);
+        for derivation in &plan.derivations {
+            for (transform, statement) in &derivation.early {
+                let lambda = &catalog.transforms(derivation.id)[*transform].lambda;
+                self.report.add(
+                    Diagnostic::warning(
+                        "this side of a join also publishes rows whose match has not come yet",
+                    )
+                    .at(&lambda.statements[*statement].span)
+                    .help(
+                        "such a row stays, unless the other side overwrites it under the same key",
+                    ),
+                );
+            }
+        }
+        self.settle(Some(plan))
     }
 
     fn lower(&mut self, catalog: &Catalog, native_only: bool) -> Result<Plan> {

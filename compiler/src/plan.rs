@@ -65,6 +65,8 @@ pub struct DerivationPlan {
     pub nodes: Vec<Node>,
     /// What was recognised, in words.
     pub notes: Vec<String>,
+    /// The transform and statement of each side of a join that publishes rows with no match yet.
+    pub early: Vec<(usize, usize)>,
     /// Why its lambdas could not be lowered.
     pub fallback: Option<Unsupported>,
     pub unstable: Unstable,

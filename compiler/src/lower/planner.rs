@@ -47,6 +47,7 @@ impl<'a> Planner<'a> {
             id,
             nodes: Vec::new(),
             notes: Vec::new(),
+            early: Vec::new(),
             fallback: None,
             unstable: Unstable::Fields(Default::default()),
             rounds: false,

@@ -63,6 +63,49 @@ fn an_empty_catalog_is_a_warning() {
 }
 
 #[test]
+fn a_left_join_is_warned_that_early_output_stays() {
+    let check = |join: &str| {
+        let catalog = format!(
+            "
+collections:
+  a/in: &source
+    key: [/id]
+    schema:
+      type: object
+      required: [id]
+      properties: {{ id: {{ type: integer }}, _meta: {{ properties: {{ op: {{ type: string }} }} }} }}
+  a/other: *source
+  a/joined:
+    key: [/id]
+    schema: {{ type: object, properties: {{ id: {{ type: integer }} }} }}
+    derive:
+      using:
+        sqlite:
+          migrations: [\"CREATE TABLE l (id PRIMARY KEY); CREATE TABLE r (id PRIMARY KEY);\"]
+      transforms:
+        - name: l
+          source: a/in
+          shuffle: any
+          lambda: |
+            INSERT INTO l VALUES ($id);
+            SELECT l.id, r.id AS other FROM l {join} r ON r.id = l.id WHERE l.id = $id;
+        - name: r
+          source: a/other
+          shuffle: any
+          lambda: |
+            INSERT INTO r VALUES ($id);
+            SELECT l.id, r.id AS other FROM l {join} r ON r.id = l.id WHERE r.id = $id;
+"
+        );
+        Project::new(&[("flow.yaml", &catalog)]).flowc("check").err
+    };
+    let warned = check("LEFT JOIN");
+    assert_eq!(warned.matches("whose match has not come yet").count(), 1, "{warned}");
+    assert!(warned.contains("flow.yaml:23:"), "{warned}");
+    assert_eq!(check("JOIN"), "no errors in 3 collections\n");
+}
+
+#[test]
 fn a_cycle_through_two_derivations_is_an_error() {
     let catalog = SOURCE.to_owned()
         + &derivation("a/x", "a/y", "", "SELECT $id;")

@@ -78,6 +78,7 @@ impl<'a> Planner<'a> {
         {
             return Ok(vec![merged]);
         }
+        self.result.early = self.early_sides(&queries);
         let publisher = |(statement, query): (&Statement, Query)| {
             let (stream, query) =
                 self.read_tables(statement, query).map_err(|why| statement.blame(why))?;

@@ -102,6 +102,29 @@ impl Planner<'_> {
         Some(publisher)
     }
 
+    /// The statements of a join that was not merged which publish even when their match is yet to come.
+    pub(super) fn early_sides(&self, queries: &[(&Statement, Query)]) -> Vec<(usize, usize)> {
+        let mirrors = |table: usize, side: &Statement| matches!(&self.models[table], Some(Model::Mirror(mirror)) if mirror.transform == side.transform && mirror.expiry.is_none());
+        let is_early = |(side, query): &&(&Statement, Query)| {
+            let is_required = |table: usize| {
+                query
+                    .steps
+                    .iter()
+                    .any(|step| matches!(step, Step::Scan { table: own, .. } if *own == table))
+            };
+            queries.iter().any(|(other, answer)| {
+                other.transform != side.transform
+                    && answer.tables().into_iter().any(|table| mirrors(table, side))
+                    && query
+                        .tables()
+                        .into_iter()
+                        .any(|table| mirrors(table, other) && !is_required(table))
+            })
+        };
+        let sides = queries.iter().filter(|_| self.collection().kind == Kind::Table);
+        sides.filter(is_early).map(|(side, _)| (side.transform, side.index)).collect()
+    }
+
     fn canonical(&mut self, statement: &Statement, mut query: Query) -> Option<Canonical> {
         self.read_own_rows(statement, &mut query);
         let (mut transforms, mut values, mut conditions) =
