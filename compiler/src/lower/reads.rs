@@ -40,6 +40,17 @@ impl Position {
         self.then(Part::Number, Scalar::integer(number as i64))
     }
 
+    /// Where a statement reads: after the write of the one before it, and before its own.
+    #[must_use]
+    pub fn read_by(self, statement: usize) -> Position {
+        self.number(2 * statement)
+    }
+
+    #[must_use]
+    pub fn written_by(self, statement: usize) -> Position {
+        self.number(2 * statement + 1)
+    }
+
     pub fn scalar(self) -> Scalar {
         let (parts, values) = self.0.into_iter().unzip();
         Scalar::Call(Function::Position(parts), values)

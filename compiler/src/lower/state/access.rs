@@ -164,15 +164,11 @@ impl Planner<'_> {
         let Statement { transform, index, .. } = *access.statement;
         let is_returning =
             scan.conditions.pinned(self.tables()[scan.table].columns.len()).is_some();
-        self.position(transform).number(2 * (index + usize::from(is_returning))).scalar()
+        self.position(transform).read_by(index + usize::from(is_returning)).scalar()
     }
 
     /// Joins the stream with a mirror that is scanned at the top of the query.
     fn join(&mut self, access: &mut Access, query: &mut Query) -> bool {
-        let lasting = |scan: &Scan| match &self.models[scan.table] {
-            Some(Model::Mirror(mirror)) if mirror.expiry.is_none() => Some(mirror.clone()),
-            _ => None,
-        };
         let scans = self.scans(&query.steps, &access.local);
         let is_keyed = |scan: &Scan| {
             scan.conditions.equalities.iter().any(|equality| !equality.outer.free().is_empty())
@@ -181,7 +177,7 @@ impl Planner<'_> {
         let candidates = scans
             .iter()
             .filter(|scan| is_keyed(scan) || query.tables().len() == 1)
-            .filter_map(|scan| Some((scan, lasting(scan)?)));
+            .filter_map(|scan| Some((scan, self.lasting_mirror(scan.table)?.clone())));
         let Some((scan, mirror)) = candidates
             .min_by_key(|(scan, _)| !scan.conditions.are_unique(&self.tables()[scan.table]))
         else {
@@ -221,7 +217,7 @@ impl Planner<'_> {
 
         let restriction = (!self.is_loaded_before(&mirror, reader)).then(|| {
             let written_at =
-                self.position_of(mirror.transform, alias).number(2 * mirror.statement + 1).scalar();
+                self.position_of(mirror.transform, alias).written_by(mirror.statement).scalar();
             Step::Filter(written_at.with(
                 Function::Compare(Comparison::Less, Rules::PLAIN),
                 self.read_position(access, scan),

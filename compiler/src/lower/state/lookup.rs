@@ -57,7 +57,7 @@ impl Planner<'_> {
             Model::Mirror(mirror) => {
                 let (transform, always) =
                     (mirror.transform, self.is_loaded_before(&mirror, reader));
-                let written_at = self.position(transform).number(2 * mirror.statement + 1).scalar();
+                let written_at = self.position(transform).written_by(mirror.statement).scalar();
                 let mut changes = vec![enters(if always {
                     Value::Blob(&[0]).into()
                 } else {
@@ -66,7 +66,7 @@ impl Planner<'_> {
                 if let Some(expiry) = &mirror.expiry {
                     let position = self
                         .position_of(expiry.transform, transform)
-                        .number(2 * expiry.statement + 1)
+                        .written_by(expiry.statement)
                         .scalar();
                     changes.push([expiry.condition.clone(), position, Scalar::integer(-1)]);
                 }

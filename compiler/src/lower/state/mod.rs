@@ -57,6 +57,14 @@ impl<'a> Planner<'a> {
         self.catalog.collections[self.id].derive.as_ref().map_or(&[], |derive| &derive.tables)
     }
 
+    /// The table's model, if it is a mirror whose rows never expire.
+    fn lasting_mirror(&self, table: usize) -> Option<&Rc<Mirror>> {
+        match &self.models[table] {
+            Some(Model::Mirror(mirror)) if mirror.expiry.is_none() => Some(mirror),
+            _ => None,
+        }
+    }
+
     /// The publishers of all the statements.
     pub fn publishers(&mut self, statements: &[Statement]) -> Lowered<Vec<Publisher>> {
         statements.iter().try_for_each(|statement| {

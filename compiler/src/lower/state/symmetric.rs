@@ -9,9 +9,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use flowc_runtime::spec::Kind;
 use flowc_runtime::sql::{Affinity, Collation};
 
+use super::Statement;
 use super::matching::converted;
 use super::model::assigned;
-use super::{Model, Statement};
 use crate::ir::{Classes, Comparison, Function, Need, Query, Scalar, Step};
 use crate::lower::determine::origin;
 use crate::lower::planner::Planner;
@@ -104,7 +104,9 @@ impl Planner<'_> {
 
     /// The statements of a join that was not merged which publish even when their match is yet to come.
     pub(super) fn early_sides(&self, queries: &[(&Statement, Query)]) -> Vec<(usize, usize)> {
-        let mirrors = |table: usize, side: &Statement| matches!(&self.models[table], Some(Model::Mirror(mirror)) if mirror.transform == side.transform && mirror.expiry.is_none());
+        let mirrors = |table: usize, side: &Statement| {
+            self.lasting_mirror(table).is_some_and(|mirror| mirror.transform == side.transform)
+        };
         let is_early = |(side, query): &&(&Statement, Query)| {
             let is_required = |table: usize| {
                 query
@@ -134,11 +136,9 @@ impl Planner<'_> {
                 Step::Filter(condition) if step.tables().is_empty() => {
                     conditions.push(condition.clone())
                 }
-                Step::Scan { table, columns }
-                    if let Some(Model::Mirror(mirror)) = &self.models[*table] =>
-                {
-                    (mirror.expiry.is_none() && transforms.insert(mirror.transform))
-                        .then_some(())?;
+                Step::Scan { table, columns } => {
+                    let mirror = self.lasting_mirror(*table)?;
+                    transforms.insert(mirror.transform).then_some(())?;
                     values.extend(assigned(columns, &mirror.values));
                     conditions.extend(mirror.guards.iter().cloned());
                 }

@@ -156,7 +156,7 @@ impl Planner<'_> {
             }
         }
 
-        let mut position = self.position(statement.transform).number(2 * statement.index + 1);
+        let mut position = self.position(statement.transform).written_by(statement.index);
         for ordinal in ordinals.into_iter().chain(self.number_rows(&mut steps)) {
             position = position.then(Part::Number, ordinal.into());
         }
