@@ -29,6 +29,13 @@ flowc-runtime = { path = "runtime" }
 
 [workspace]
 exclude = ["runtime"]
+
+[profile.release]
+panic = "abort"
+
+# After an edit, only the derivations that it changed are compiled again.
+[profile.release.package.pipeline]
+incremental = true
 "#;
 
 /// The files of a crate.
@@ -57,6 +64,13 @@ impl Crate {
 
     pub fn add_module(&mut self, name: &str, module: Files) {
         self.0.extend(module.into_iter().map(|(path, text)| (format!("src/{name}/{path}"), text)));
+        self.0.insert(format!("src/{name}/fingerprint"), self.fingerprint());
+    }
+
+    fn fingerprint(&self) -> String {
+        let add = |hash: Sha256, (name, text)| hash.chain_update(format!("{name}\0{text}\0"));
+        let hash = self.0.iter().fold(Sha256::new(), add).finalize();
+        hash[..12].iter().map(|byte| format!("{byte:02x}")).collect()
     }
 
     /// The crate whose binary runs the emitted `module`.
@@ -110,14 +124,7 @@ impl Crate {
                 .hint("set FLOWC_CACHE to a folder that you can write to")
         };
         let cache = std::path::absolute(cache).map_err(in_cache)?;
-        let hash = self
-            .0
-            .iter()
-            .fold(Sha256::new(), |hash, (name, text)| {
-                hash.chain_update(format!("{name}\0{text}\0"))
-            })
-            .finalize();
-        let name: String = hash[..12].iter().map(|byte| format!("{byte:02x}")).collect();
+        let name = self.fingerprint();
         let binary =
             cache.join("bin").join(format!("pipeline-{name}{}", std::env::consts::EXE_SUFFIX));
         if binary.exists() {

@@ -4,8 +4,8 @@ use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command as Process, ExitCode};
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
-use flowc_runtime::error::{Error, Result, tell};
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use flowc_runtime::error::{Error, Result, counted, tell};
 use flowc_runtime::interpreter::interpret;
 use flowc_runtime::run::{InputFlags, RunFlags};
 
@@ -148,10 +148,6 @@ fn print(text: &str) -> Result<()> {
         .map_err(|cause| Error::io("write the output", &cause))
 }
 
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 #[derive(Default)]
 struct Session {
     report: Report,
@@ -190,6 +186,11 @@ impl Session {
                 print(&format!("{}\n", made.display()))?;
             }
             Command::Run { catalog, lowering, engine, flags } => {
+                if engine == Engine::Sqlite && flags.cluster.hosts.is_some() {
+                    let reason =
+                        "the interpreter is one process: leave out --hosts, or --engine sqlite";
+                    Cli::command().error(clap::error::ErrorKind::ArgumentConflict, reason).exit();
+                }
                 let catalog = self.load(&catalog, &flags.input.names)?;
                 // A mistyped path should not wait for a build.
                 flowc_runtime::input::Files::new(&catalog.pipeline, &flags.input)?;

@@ -9,7 +9,7 @@ use flowc_runtime::schema::{Format, Types};
 use flowc_runtime::spec::CollectionId;
 use flowc_runtime::sql::{Aggregate, Collation};
 
-use crate::ir::{ColumnId, ColumnSet, Columns, Query, Unsupported};
+use crate::ir::{ColumnId, ColumnSet, Columns, Need, Query, Unsupported};
 
 pub struct Plan {
     pub columns: Columns,
@@ -43,9 +43,18 @@ pub struct SourcePlan {
     pub members: Vec<String>,
     pub carried: usize,
     pub keeps_document: bool,
+    pub uses: Vec<Use>,
     pub keeps_arrival: bool,
     /// `None` if nothing reads its live rows.
     pub merge: Option<Merge>,
+}
+
+/// What one derivation needs of a source.
+pub struct Use {
+    pub derivation: CollectionId,
+    /// It is needed only for the derivation's own output.
+    pub to_write: bool,
+    pub needs: BTreeSet<Need>,
 }
 
 /// How an update is reduced into a row.
@@ -163,7 +172,7 @@ pub enum Op {
         table: String,
         writers: Vec<Writer>,
     },
-    /// Sends each row to the worker of the key that the program emits. State: one commit's rows.
+    /// Sends each row to the worker of the key that the program emits. State: none.
     Regroup(Program),
     /// The lambdas on SQLite. State: every read with what it published, and the tables.
     SqliteTable(Partitioning),
@@ -231,6 +240,21 @@ pub enum Reducer {
 }
 
 impl Op {
+    pub fn programs_mut(&mut self) -> Vec<&mut Program> {
+        match self {
+            Op::Versions { writers, .. } => {
+                writers.iter_mut().map(|writer| &mut writer.program).collect()
+            }
+            Op::Filter(program)
+            | Op::Regroup(program)
+            | Op::Map { program, .. }
+            | Op::MapOnce { program, .. }
+            | Op::MapAndReduce { program, .. }
+            | Op::Write { program, .. } => vec![program],
+            _ => Vec::new(),
+        }
+    }
+
     pub fn program(&self) -> Option<&Program> {
         match self {
             Op::Filter(program)

@@ -90,10 +90,7 @@ pub fn build_together<'c>(
         }
     };
     together.0.insert("src/main.rs".into(), emit::main_file(&main));
-    together
-        .0
-        .entry("Cargo.toml".into())
-        .or_default()
-        .push_str("\n[profile.release.package.pipeline]\nopt-level = 0\n");
+    // The manifest ends with the pipeline's own profile.
+    together.0.entry("Cargo.toml".into()).or_default().push_str("opt-level = 0\n");
     together.build(cache)
 }

@@ -59,6 +59,7 @@ pub fn verify(
             input: input.clone(),
             output: OutputFlags { changes, ..OutputFlags::default() },
             quiet: true,
+            ..RunFlags::default()
         };
         let paths = ["compiled", "interpreted"].map(|name| scratch.path().join(name));
         let [ours, theirs] = paths.each_ref().map(|path| File::create(path).map_err(scratch_error));

@@ -1,12 +1,10 @@
 //! What an input document does to its source, and how a table's changes are written.
 
-use std::borrow::Cow;
-
 use serde_json::Value;
 
 use crate::clock::{self, Clock};
 use crate::error::Error;
-use crate::json::{self, text};
+use crate::json::text;
 use crate::reduce::Reduction;
 use crate::schema::{Schema, Violation};
 use crate::spec::{Collection, Kind};
@@ -128,19 +126,26 @@ impl Collection {
     }
 
     /// The line that takes a reader of `--changes` from one state of a key to the next, if any.
-    pub fn change<'a>(
+    pub fn change(
         &self,
         key: &[u8],
         before: Option<&[u8]>,
-        after: Option<&'a [u8]>,
-    ) -> Option<Cow<'a, [u8]>> {
+        after: Option<&[u8]>,
+    ) -> Option<Vec<u8>> {
+        (before != after).then(|| {
+            let mut line = Vec::new();
+            self.write_change(&mut line, key, before.is_some(), after);
+            line
+        })
+    }
+
+    /// Appends that line, for a key whose document has changed.
+    #[inline]
+    pub fn write_change(&self, out: &mut Vec<u8>, key: &[u8], existed: bool, after: Option<&[u8]>) {
         match after {
-            _ if before == after => None,
-            Some(after) if self.kind == Kind::Log => Some(after.into()),
-            Some(after) => Some(with_op(after, if before.is_some() { b"\"u\"" } else { b"\"c\"" })),
-            None => {
-                Some(with_op(&json::to_text(&self.key_document(key)), b"\"d\"").into_owned().into())
-            }
+            Some(after) if self.kind == Kind::Log => out.extend_from_slice(after),
+            Some(after) => write_with_op(out, after, if existed { b'u' } else { b'c' }),
+            None => write_with_op(out, &self.key_document(key), b'd'),
         }
     }
 }
@@ -154,12 +159,20 @@ pub fn as_live_row(mut document: Value) -> Value {
     document
 }
 
-fn with_op<'a>(document: &'a [u8], op: &[u8]) -> Cow<'a, [u8]> {
-    let meta = text::member(document, META).filter(|meta| meta[0] == b'{').unwrap_or(b"{}");
-    if text::member(meta, OP) == Some(op) {
-        return document.into();
-    }
-    text::splice(document, &[META], &[Some(&text::splice(meta, &[OP], &[Some(op)]))]).into()
+#[inline]
+fn write_with_op(out: &mut Vec<u8>, document: &[u8], op: u8) {
+    const START: &[u8] = br#"{"_meta":{"op":""#;
+    let (glue, rest): (&[u8], _) = match (document.strip_prefix(START), document) {
+        (Some([b'a'..=b'z', b'"', rest @ ..]), _) => (b"\"", rest),
+        // Every name sorts after `_meta`.
+        (_, [b'{', rest @ ..]) if matches!(rest, [b'"', b'a'..=b'z', ..]) => (b"\"},", rest),
+        _ => {
+            let meta = text::member(document, META).filter(|meta| meta[0] == b'{').unwrap_or(b"{}");
+            let meta = text::splice(meta, &[OP], &[Some(&[b'"', op, b'"'])]);
+            return out.extend(text::splice(document, &[META], &[Some(&meta)]));
+        }
+    };
+    [START, &[op], glue, rest].iter().for_each(|part| out.extend_from_slice(part));
 }
 
 /// Whether a derived table drops this canonical document.

@@ -5,7 +5,9 @@ use std::io;
 use std::process::ExitCode;
 
 /// Why a run stopped.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub enum Error {
     /// A fault in the catalog, the data or the machine.
     Fault {
@@ -82,6 +84,10 @@ impl std::error::Error for Error {}
 pub fn tell(line: impl fmt::Display) {
     use io::Write;
     let _ = writeln!(io::stderr().lock(), "{line}");
+}
+
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// Shortens a user's value to what fits in a message.

@@ -1,6 +1,7 @@
 //! Keys, held as canonical JSON arrays. Equal keys are equal bytes, and fit in a message as they are.
 
 use serde_json::Value;
+use smallvec::SmallVec;
 
 use crate::json;
 use crate::spec::Collection;
@@ -44,13 +45,30 @@ impl Collection {
     }
 
     /// A document that holds only `key`.
-    pub fn key_document(&self, key: &[u8]) -> Value {
-        let mut document = Value::Object(serde_json::Map::new());
-        for (part, value) in self.key.iter().zip(json::text::items(key)) {
-            if value != b"null" || part.nullable {
-                part.field.pointer.set(&mut document, json::to_value(value));
-            }
+    pub fn key_document(&self, key: &[u8]) -> Vec<u8> {
+        let parts = self.key.iter().zip(json::text::items(key));
+        let mut parts: SmallVec<[_; 4]> = parts
+            .filter(|(part, value)| *value != b"null" || part.nullable)
+            .map(|(part, value)| (&part.field.pointer, value))
+            .collect();
+        if parts.iter().any(|(pointer, _)| pointer.0.len() != 1) {
+            let mut document = Value::Object(serde_json::Map::new());
+            parts
+                .iter()
+                .for_each(|(pointer, value)| pointer.set(&mut document, json::to_value(value)));
+            return json::to_text(&document);
         }
+        parts.sort_by_key(|(pointer, _)| &pointer.0);
+        parts.dedup_by_key(|(pointer, _)| *pointer);
+        let mut document = Vec::with_capacity(key.len() + 64);
+        document.push(b'{');
+        for (index, (pointer, value)) in parts.into_iter().enumerate() {
+            document.extend((index > 0).then_some(b','));
+            json::write(&mut document, &pointer.0[0]);
+            document.push(b':');
+            document.extend_from_slice(value);
+        }
+        document.push(b'}');
         document
     }
 }

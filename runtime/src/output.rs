@@ -12,7 +12,7 @@ use crate::json::{order, text};
 use crate::run::Run;
 use crate::spec::CollectionId;
 
-const BUFFER_BYTES: usize = 128 << 10;
+pub const BUFFER_BYTES: usize = 128 << 10;
 
 pub type Stream = Box<dyn Write + Send>;
 
@@ -201,6 +201,17 @@ impl Writer<'_> {
         document: &[u8],
     ) -> Result<()> {
         self.put(collection, key, |out| out.extend_from_slice(document))
+    }
+
+    /// What comes before and after each document of `collection`.
+    pub fn frame(&self, collection: CollectionId) -> (&[u8], &'static [u8]) {
+        let route = &self.output.routes[collection];
+        (&route.prefix, route.suffix)
+    }
+
+    /// Writes whole lines that have their frames, in a run that is not sorted.
+    pub fn put_lines(&mut self, collection: CollectionId, lines: &[u8]) -> Result<()> {
+        lock(&self.output.targets[self.output.routes[collection].target]).write(lines)
     }
 
     #[inline]

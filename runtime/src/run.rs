@@ -60,12 +60,31 @@ pub struct OutputFlags {
     pub sorted: bool,
 }
 
+/// How several processes share a run.
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Several processes")]
+pub struct ClusterFlags {
+    /// The HOST:PORT of each process, one a line. Give every process the same input
+    #[arg(long, value_name = "FILE", requires = "process")]
+    pub hosts: Option<PathBuf>,
+
+    /// Which of them this is, from 0
+    #[arg(long, value_name = "N", requires = "hosts")]
+    pub process: Option<usize>,
+
+    /// How long to wait for the others to start [default: 20]
+    #[arg(long, value_name = "SECONDS", requires = "hosts")]
+    pub hosts_timeout: Option<u32>,
+}
+
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct RunFlags {
     #[command(flatten)]
     pub input: InputFlags,
     #[command(flatten)]
     pub output: OutputFlags,
+    #[command(flatten)]
+    pub cluster: ClusterFlags,
     /// Leave out warnings, for a run that repeats another.
     #[arg(skip)]
     pub quiet: bool,
@@ -76,10 +95,11 @@ impl RunFlags {
     pub fn to_arguments(&self) -> Vec<OsString> {
         let InputFlags { fixture, input, commit_every, rejects, now, names, workers } = &self.input;
         let OutputFlags { changes, out, sorted } = &self.output;
+        let ClusterFlags { hosts, process, hosts_timeout } = &self.cluster;
         let joined = |prefix: String, value: &dyn AsRef<OsStr>| {
             OsString::from_iter([OsStr::new(&prefix), value.as_ref()])
         };
-        let paths = [("fixture", fixture), ("rejects", rejects), ("out", out)];
+        let paths = [("fixture", fixture), ("rejects", rejects), ("out", out), ("hosts", hosts)];
         let paths = paths
             .into_iter()
             .filter_map(|(flag, path)| Some(joined(format!("--{flag}="), path.as_ref()?)));
@@ -89,6 +109,8 @@ impl RunFlags {
             commit_every.map(|count| format!("--commit-every={count}")),
             now.map(|now| format!("--now={}", clock::to_rfc3339(now))),
             workers.map(|count| format!("--workers={count}")),
+            process.map(|index| format!("--process={index}")),
+            hosts_timeout.map(|seconds| format!("--hosts-timeout={seconds}")),
             changes.then(|| "--changes".into()),
             sorted.then(|| "--sorted".into()),
         ];
@@ -105,7 +127,7 @@ fn parse_input(text: &str) -> Result<(String, PathBuf), &'static str> {
     Ok((collection.to_owned(), file.into()))
 }
 
-fn parse_time(text: &str) -> Result<Clock, &'static str> {
+pub fn parse_time(text: &str) -> Result<Clock, &'static str> {
     clock::parse_rfc3339(text.as_bytes()).ok_or("expected a time such as 2026-01-31T09:00:00Z")
 }
 

@@ -1,23 +1,12 @@
 //! A seeded change stream for the banking example.
 
+use std::fmt::{self, Arguments, Display};
 use std::io::{self, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
 use rand::prelude::*;
-use rand::rngs::Xoshiro256PlusPlus;
-use serde_json::{Value, json};
 
-#[derive(clap::Args)]
-pub struct Shape {
-    /// How many payment events to write. A fifth are updates or deletes
-    #[arg(long, default_value_t = 1000)]
-    events: usize,
-    /// How many lines make a commit
-    #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u64).range(1..))]
-    commit_every: u64,
-    #[arg(long, default_value_t = 1)]
-    seed: u64,
-}
+use crate::fixture::{Fixture, Shape};
 
 const TAGS: &[&str] = &[
     "abroad",
@@ -48,159 +37,228 @@ const STATUSES: [(&str, u32); 3] = [("approved", 80), ("pending", 12), ("decline
 const START: u64 = 1_772_323_200;
 const SPAN: u64 = 30 * 86_400;
 
-struct Bank<W> {
-    rng: Xoshiro256PlusPlus,
-    out: W,
-    lines: u64,
-    commit_every: u64,
+#[derive(Clone, Copy)]
+struct Uuid(u128);
+
+impl Display for Uuid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [a, b, c, d, e] = [(88, 32), (72, 16), (60, 12), (48, 12), (0, 48)]
+            .map(|(shift, width): (u32, u32)| (self.0 >> shift) as u64 & ((1 << width) - 1));
+        write!(f, "{a:08x}-{b:04x}-4{c:03x}-8{d:03x}-{e:012x}")
+    }
 }
 
-impl<W: Write> Bank<W> {
-    fn write(&mut self, table: &str, op: &str, row: &Value) -> io::Result<()> {
-        let mut document = row.clone();
-        document["_meta"] = json!({"op": op, "source": {"schema": "public", "table": table}});
-        writeln!(self.out, "{}", json!([format!("bank/{table}"), document]))?;
-        self.lines += 1;
-        if self.lines.is_multiple_of(self.commit_every) {
-            writeln!(self.out, r#"{{"commit":true}}"#)?;
+#[derive(Clone, Copy)]
+struct Cents(u32);
+
+impl Display for Cents {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{:02}", self.0 / 100, self.0 % 100)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Account {
+    id: Uuid,
+    customer: Uuid,
+    product: &'static str,
+}
+
+struct Payment {
+    id: Uuid,
+    account: Uuid,
+    merchant: Uuid,
+    amount: Cents,
+    status: &'static str,
+    number: usize,
+    second: u64,
+    tags: Box<[u8]>,
+}
+
+struct Bank<'w> {
+    fixture: Fixture<'w>,
+    accounts: Vec<Account>,
+    merchants: Vec<Uuid>,
+    live: Vec<Payment>,
+}
+
+impl Bank<'_> {
+    fn write(&mut self, table: &str, op: char, members: Arguments) -> io::Result<()> {
+        let source = format_args!(r#"{{"schema":"public","table":"{table}"}}"#);
+        let members = format_args!(r#""_meta":{{"op":"{op}","source":{source}}},{members}"#);
+        self.fixture.write(format_args!("bank/{table}"), members)
+    }
+
+    fn id(&mut self) -> Uuid {
+        Uuid(self.fixture.rng.random())
+    }
+
+    fn below(&mut self, end: usize) -> usize {
+        self.fixture.rng.random_range(0..end)
+    }
+
+    fn amount(&mut self) -> Cents {
+        Cents(self.fixture.rng.random_range(1..50_000))
+    }
+
+    fn tags(&mut self) -> Box<[u8]> {
+        let count = 4 + self.below(8);
+        let chosen = rand::seq::index::sample(&mut self.fixture.rng, TAGS.len(), count);
+        chosen.iter().map(|tag| tag as u8).collect()
+    }
+
+    fn open(&mut self, payments: usize) -> io::Result<()> {
+        let mut customers = Vec::new();
+        for number in 0..(payments / 100).max(3) {
+            let (id, city) = (self.id(), self.fixture.pick(CITIES));
+            let person =
+                format_args!(r#""email":"c{number}@example.com","name":"Customer {number}""#);
+            self.write(
+                "customers",
+                'c',
+                format_args!(r#""city":"{city}","customer_id":"{id}",{person}"#),
+            )?;
+            customers.push(id);
         }
-        Ok(())
+        for _ in 0..(payments / 50).max(3) {
+            let product = self.fixture.pick(&["credit", "current", "savings"]);
+            let account =
+                Account { id: self.id(), customer: self.fixture.pick(&customers), product };
+            self.write_account('c', account)?;
+            self.accounts.push(account);
+        }
+        self.merchants = (0..(payments / 500).max(3)).map(|_| self.id()).collect();
+        (1..self.merchants.len()).try_for_each(|number| self.write_merchant(number))
     }
 
-    /// Creates `count` rows, and gives them.
-    fn table(
-        &mut self,
-        table: &str,
-        count: usize,
-        mut row: impl FnMut(&mut Self, usize) -> Value,
-    ) -> io::Result<Vec<Value>> {
-        let rows: Vec<_> = (0..count.max(3)).map(|number| row(self, number)).collect();
-        rows.iter().try_for_each(|row| self.write(table, "c", row))?;
-        Ok(rows)
-    }
-
-    fn pick<T: Clone>(&mut self, from: &[T]) -> T {
-        from[self.rng.random_range(0..from.len())].clone()
-    }
-
-    fn id_among(&mut self, rows: &[Value], name: &str) -> Value {
-        rows[self.rng.random_range(0..rows.len())][name].clone()
-    }
-
-    fn id(&mut self) -> String {
-        let bits: u128 = self.rng.random();
-        let part = |shift: u32, width: u32| bits >> shift & ((1 << width) - 1);
-        format!(
-            "{:08x}-{:04x}-4{:03x}-8{:03x}-{:012x}",
-            part(88, 32),
-            part(72, 16),
-            part(60, 12),
-            part(48, 12),
-            part(0, 48)
+    fn write_account(&mut self, op: char, account: Account) -> io::Result<()> {
+        let (Account { id, customer, product }, balance) = (account, Cents(40 * self.amount().0));
+        let holder = format_args!(r#""customer_id":"{customer}","product":"{product}""#);
+        self.write(
+            "accounts",
+            op,
+            format_args!(r#""account_id":"{id}","balance":"{balance}",{holder}"#),
         )
     }
 
-    fn money(&mut self, most: u32) -> String {
-        format!("{}.{:02}", self.rng.random_range(0..most), self.rng.random_range(1..100))
+    fn write_merchant(&mut self, number: usize) -> io::Result<()> {
+        let (id, trade) = (self.merchants[number], self.fixture.pick(TRADES));
+        let city = serde_json::json!((self.below(10) > 0).then(|| self.fixture.pick(CITIES)));
+        let shop = format_args!(r#""name":"Merchant \"{number}\"","trade":"{trade}""#);
+        self.write("merchants", 'c', format_args!(r#""city":{city},"merchant_id":"{id}",{shop}"#))
     }
 
-    fn status(&mut self) -> &'static str {
-        STATUSES
-            .choose_weighted(&mut self.rng, |(_, weight)| *weight)
-            .map_or("approved", |(status, _)| status)
+    fn write_payment(&mut self, op: char, at: usize) -> io::Result<()> {
+        let Payment { id, account, merchant, amount, status, number, second, .. } = self.live[at];
+        let tags: Vec<_> = self.live[at].tags.iter().map(|tag| TAGS[usize::from(*tag)]).collect();
+        let time = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(second));
+        let members = format_args!(
+            concat!(
+                r#""account_id":"{}","amount":"{}","merchant_id":"{}","paid_at":"{}","payment_id":"{}","#,
+                r#""reference":"Card payment number {}, made at terminal {}","status":"{}","tags":["{}"]"#
+            ),
+            account,
+            amount,
+            merchant,
+            time,
+            id,
+            number,
+            number % 9973,
+            status,
+            tags.join("\",\"")
+        );
+        self.write("payments", op, members)
     }
 
-    fn tags(&mut self) -> Value {
-        let count = self.rng.random_range(4..12);
-        TAGS.sample(&mut self.rng, count).copied().collect()
+    /// Makes payment `number`, which is that far through `span` of them.
+    fn pay(&mut self, number: usize, span: usize) -> io::Result<()> {
+        let lateness = if self.below(20) == 0 { self.below(3600) as u64 } else { 0 };
+        let holders = if self.below(50) == 0 { 1 } else { self.accounts.len() };
+        let status = STATUSES.choose_weighted(&mut self.fixture.rng, |(_, weight)| *weight);
+        let payment = Payment {
+            id: self.id(),
+            account: self.fixture.pick(&self.accounts[..holders]).id,
+            merchant: self.fixture.pick(&self.merchants),
+            amount: self.amount(),
+            status: status.map_or("approved", |(status, _)| status),
+            number,
+            second: START + SPAN * (number % span) as u64 / span as u64 - lateness,
+            tags: self.tags(),
+        };
+        self.live.push(payment);
+        self.write_payment('c', self.live.len() - 1)
+    }
+
+    /// Updates or deletes one of the last `recent` payments.
+    fn change(&mut self, recent: usize) -> io::Result<()> {
+        let at = self.live.len() - 1 - self.below(recent.min(self.live.len()));
+        match self.below(100) {
+            0..15 => {
+                let id = self.live.swap_remove(at).id;
+                return self.write("payments", 'd', format_args!(r#""payment_id":"{id}""#));
+            }
+            15..70 => {
+                let others = STATUSES.iter().filter(|(other, _)| *other != self.live[at].status);
+                let others: Vec<_> = others.map(|(status, _)| *status).collect();
+                self.live[at].status = self.fixture.pick(&others);
+            }
+            70..85 => self.live[at].amount = self.amount(),
+            85..97 => self.live[at].tags = self.tags(),
+            _ => self.live[at].account = self.fixture.pick(&self.accounts).id,
+        }
+        self.write_payment('u', at)?;
+        if self.below(100) == 0 {
+            let account = self.fixture.pick(&self.accounts[1..]);
+            self.write_account('u', account)?;
+        }
+        Ok(())
     }
 }
 
-pub fn generate(shape: &Shape, out: impl Write) -> io::Result<()> {
-    let mut bank = Bank {
-        rng: Xoshiro256PlusPlus::seed_from_u64(shape.seed),
-        out,
-        lines: 0,
-        commit_every: shape.commit_every,
-    };
-    let customers = bank.table("customers", shape.events / 100, |bank, number| {
-        json!({"customer_id": bank.id(), "name": format!("Customer {number}"), "email": format!("c{number}@example.com"), "city": bank.pick(CITIES)})
-    })?;
-    let mut accounts = bank.table("accounts", shape.events / 50, |bank, _| {
-        let product = bank.pick(&["credit", "current", "savings"]);
-        json!({"account_id": bank.id(), "customer_id": bank.id_among(&customers, "customer_id"), "product": product, "balance": bank.money(20_000)})
-    })?;
-    let merchants = bank.table("merchants", shape.events / 500, |bank, number| {
-        let city = bank.rng.random_bool(0.9).then(|| bank.pick(CITIES));
-        json!({"merchant_id": bank.id(), "name": format!("Merchant \"{number}\""), "trade": bank.pick(TRADES), "city": city})
-    })?;
-
-    let mut live: Vec<Value> = Vec::new();
+pub fn generate(shape: Shape, out: &mut dyn Write) -> io::Result<()> {
+    let fixture = Fixture::new(shape, out);
+    let mut bank = Bank { fixture, accounts: Vec::new(), merchants: Vec::new(), live: Vec::new() };
+    let rows = shape.rows.map(|rows| rows as usize);
+    let span = rows.unwrap_or(shape.events);
+    bank.open(span)?;
     for event in 0..shape.events {
-        if live.is_empty() || bank.rng.random_bool(0.8) {
-            let lateness =
-                if bank.rng.random_bool(0.05) { bank.rng.random_range(0..3600) } else { 0 };
-            let time = UNIX_EPOCH
-                + Duration::from_secs(START + SPAN * event as u64 / shape.events as u64 - lateness);
-            let holders = if bank.rng.random_bool(0.02) { &accounts[..1] } else { &accounts[..] };
-            let payment = json!({
-                "payment_id": bank.id(),
-                "account_id": bank.id_among(holders, "account_id"),
-                "merchant_id": bank.id_among(&merchants, "merchant_id"),
-                "amount": bank.money(500),
-                "status": bank.status(),
-                "reference": format!("Card payment number {event}"),
-                "paid_at": humantime::format_rfc3339_seconds(time).to_string(),
-                "tags": bank.tags(),
-            });
-            bank.write("payments", "c", &payment)?;
-            live.push(payment);
-            continue;
-        }
-        // Changes fall on recent payments.
-        let at = bank.rng.random_range(live.len().saturating_sub(50_000)..live.len());
-        match bank.rng.random_range(0..100) {
-            0..15 => {
-                bank.write(
-                    "payments",
-                    "d",
-                    &json!({"payment_id": live.swap_remove(at)["payment_id"]}),
-                )?;
-                continue;
-            }
-            15..70 => live[at]["status"] = bank.pick(&STATUSES).0.into(),
-            70..85 => live[at]["amount"] = bank.money(500).into(),
-            85..97 => live[at]["tags"] = bank.tags(),
-            _ => live[at]["account_id"] = bank.id_among(&accounts, "account_id"),
-        }
-        bank.write("payments", "u", &live[at])?;
-        if bank.rng.random_bool(0.01) {
-            let at = bank.rng.random_range(1..accounts.len());
-            accounts[at]["balance"] = bank.money(20_000).into();
-            bank.write("accounts", "u", &accounts[at])?;
+        match rows {
+            Some(rows) if bank.live.len() == rows => bank.change(rows)?,
+            None if !bank.live.is_empty() && bank.below(5) == 0 => bank.change(50_000)?,
+            _ => bank.pay(event, span)?,
         }
     }
-    bank.out.flush()
+    // One merchant comes after its payments.
+    bank.write_merchant(0)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn stream(seed: u64) -> String {
+    fn payments(shape: Shape) -> Vec<serde_json::Value> {
         let mut out = Vec::new();
-        generate(&Shape { events: 2000, commit_every: 500, seed }, &mut out).unwrap();
-        String::from_utf8(out).unwrap()
+        generate(shape, &mut out).unwrap();
+        let lines = serde_json::Deserializer::from_slice(&out).into_iter::<serde_json::Value>();
+        let lines = lines.map(Result::unwrap).filter(|line| line[0] == "bank/payments");
+        lines.map(|line| line[1].clone()).collect()
+    }
+
+    fn count(payments: &[serde_json::Value], op: &str) -> usize {
+        payments.iter().filter(|payment| payment["_meta"]["op"] == op).count()
     }
 
     #[test]
     fn a_seed_fixes_the_stream_and_a_fifth_of_it_is_changes() {
-        assert_eq!(stream(1), stream(1));
-        assert_ne!(stream(1), stream(2));
-        let changes = stream(1)
-            .lines()
-            .filter(|line| line.contains("bank/payments") && !line.contains(r#""op":"c""#))
-            .count();
-        assert!((340..460).contains(&changes), "{changes}");
+        let stream = payments(Shape::of(2000));
+        assert_eq!(stream, payments(Shape::of(2000)));
+        assert_ne!(stream, payments(Shape { seed: 2, ..Shape::of(2000) }));
+        assert!((340..460).contains(&(count(&stream, "u") + count(&stream, "d"))));
+    }
+
+    #[test]
+    fn rewriting_keeps_the_number_of_rows() {
+        let stream = payments(Shape { rows: Some(100), ..Shape::of(2000) });
+        assert!((99..=100).contains(&(count(&stream, "c") - count(&stream, "d"))));
     }
 }

@@ -1,9 +1,13 @@
 //! The project's chores, run as `cargo xtask`.
 
 mod banking;
+mod bench;
 mod demo;
+mod fixture;
+mod telemetry;
 
 use std::ffi::OsString;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -32,7 +36,9 @@ enum Task {
         seed: u64,
     },
     /// Write a seeded change stream for the banking example to standard output
-    Generate(banking::Shape),
+    Generate(fixture::Shape),
+    /// Time flowc against the interpreter and DuckDB
+    Bench(bench::Settings),
 }
 
 fn main() -> Result<()> {
@@ -43,8 +49,10 @@ fn main() -> Result<()> {
         Task::Conformance { catalogs, seed } => run(cargo("run")
             .args(["--release", "--package", "codegen-tests", "--"])
             .args([seed, catalogs].map(|number| number.to_string()))),
+        Task::Bench(settings) => bench::run(&settings),
         Task::Generate(shape) => {
-            match banking::generate(&shape, std::io::BufWriter::new(std::io::stdout().lock())) {
+            let mut out = std::io::BufWriter::new(std::io::stdout().lock());
+            match banking::generate(shape, &mut out).and_then(|()| out.flush()) {
                 Err(cause) if cause.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
                 outcome => Ok(outcome?),
             }
@@ -70,7 +78,8 @@ fn flowc() -> Command {
 }
 
 fn run(command: &mut Command) -> Result<()> {
-    let status = command.status().context("cannot run cargo")?;
-    ensure!(status.success(), "cargo ended with {status}");
+    let name = command.get_program().display().to_string();
+    let status = command.status().with_context(|| format!("cannot run {name}"))?;
+    ensure!(status.success(), "{name} ended with {status}");
     Ok(())
 }

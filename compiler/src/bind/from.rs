@@ -1,5 +1,7 @@
 //! Binds FROM: subqueries, common table expressions, `json_each`, tables and their joins.
 
+use flowc_runtime::schema::Types;
+use flowc_runtime::spec::Coercion;
 use flowc_runtime::sql::{Affinity, Collation};
 use sqlparser::ast::{self, Expr, JoinConstraint, JoinOperator, TableFactor};
 
@@ -8,7 +10,9 @@ use super::expression::compare;
 use super::query::Relation;
 use super::scope::{Item, Named, Scope};
 use super::{Binder, Subtype, Typed, name_of};
-use crate::ir::{Comparison, Lowered, Step, defined, unsupported};
+use crate::ir::{
+    Binding, Column, Comparison, Facts, Function, Lowered, Scalar, Step, defined, unsupported,
+};
 
 const JSON_COLUMNS: [&str; 8] = ["key", "value", "type", "atom", "id", "parent", "fullkey", "path"];
 pub(super) const ROWID: &[&str] = &["rowid", "oid", "_rowid_"];
@@ -65,6 +69,8 @@ impl Binder<'_> {
                     .into_iter()
                     .map(|argument| self.scalar(argument))
                     .collect::<Lowered<_>>()?;
+                let value = self.value_from_item(&mut own[0]);
+                own.extend(value);
             }
             let condition = self.join_condition(index, constraint)?;
             if left {
@@ -82,6 +88,28 @@ impl Binder<'_> {
             }
         }
         Ok([steps, conditions].concat())
+    }
+
+    /// Over a document's array of strings, the `value` of `json_each` is just the item, bound. The
+    /// item can then be published as it stands.
+    fn value_from_item(&mut self, step: &mut Step) -> Option<Step> {
+        let Step::Each { tree: false, arguments, columns, item } = step else { return None };
+        let [Scalar::Call(Function::Bind(array), _)] = &arguments[..] else { return None };
+        let facts = Facts { types: array.facts.items, certain: true, ..Facts::NONE };
+        let is_array = (Types::ARRAY | Types::NULL).contains(array.facts.types);
+        if !is_array || !(Types::STRING | Types::NULL).contains(facts.types) {
+            return None;
+        }
+        let field =
+            self.columns.add_column(Column { name: "item".into(), need: None, facts: Some(facts) });
+        *item = Some(field);
+        let column = std::mem::replace(&mut columns[1], self.columns.add("value"));
+        let binding = Binding { coercion: Coercion::None, pointer: array.pointer.clone(), facts };
+        Some(Step::Let {
+            column,
+            value: Scalar::Column(field).apply(Function::Bind(binding)),
+            eager: false,
+        })
     }
 
     fn join_condition(&mut self, index: usize, constraint: &JoinConstraint) -> Lowered<Vec<Step>> {
@@ -182,6 +210,7 @@ impl Binder<'_> {
                         tree: name == "json_tree",
                         arguments: Vec::new(),
                         columns: ids,
+                        item: None,
                     }],
                     arguments,
                 ))

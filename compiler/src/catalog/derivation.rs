@@ -1,7 +1,7 @@
 //! A collection's `derive` section, as far as it can be read without its sources.
 
 use base64::prelude::*;
-use flowc_runtime::clock::{self, Clock, TICKS_PER_SECOND};
+use flowc_runtime::clock::{Clock, TICKS_PER_SECOND};
 use flowc_runtime::json::Pointer;
 
 use super::collection::pointer_at;
@@ -193,8 +193,8 @@ impl TransformDefinition {
 }
 
 fn parse_time(node: &Node) -> Result<Clock, Diagnostic> {
-    clock::parse_rfc3339(node.parse::<String>()?.as_bytes())
-        .ok_or_else(|| node.error("expected a time such as 2026-01-31T09:00:00Z"))
+    flowc_runtime::run::parse_time(&node.parse::<String>()?)
+        .map_err(|expected| node.error(expected))
 }
 
 /// Estuary cuts a delay to whole seconds.

@@ -114,7 +114,7 @@ pub fn emit(pipeline: &Pipeline, plan: &Plan) -> Files {
         mod sources;
         #(mod #modules;)*
         use flowc_runtime::dataflow::{Compiled, Flow};
-        pub const COMPILED: Compiled = Compiled { spec: include_str!("spec.json"), sources: sources::SOURCES, build };
+        pub const COMPILED: Compiled = Compiled { spec: include_str!("spec.json"), fingerprint: include_str!("fingerprint"), sources: sources::SOURCES, build };
         fn build(flow: &mut Flow) {
             #(if flow.needs(#ids) { #modules::build(flow); })*
         }

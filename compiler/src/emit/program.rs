@@ -7,13 +7,21 @@ use proc_macro2::{Ident, Span, TokenStream};
 use quote::quote;
 
 use super::names::Names;
-use super::scalar::collation;
+use super::scalar::{collation, labels};
 use super::{Module, number, variant};
-use crate::ir::{AggregateCall, ColumnId, ColumnSet, Query, Scalar, Step};
+use crate::ir::{AggregateCall, ColumnId, ColumnSet, Function, Query, Scalar, Step};
 use crate::plan::{Layout, Program};
 
 /// The code for each row of some steps.
 pub type Continuation<'c> = &'c mut dyn FnMut(&mut Body) -> TokenStream;
+
+/// What a program's outputs become.
+#[derive(Clone, Copy)]
+pub enum Target {
+    Rows,
+    /// A key and its document, to be written.
+    Lines,
+}
 
 /// One function, while it is being written.
 pub struct Body<'m> {
@@ -28,10 +36,17 @@ pub struct Body<'m> {
 
 impl Module<'_> {
     /// Adds a function that runs `program` on a row of `layout`, and gives its name.
-    pub fn program(&mut self, name: &str, layout: &Layout, program: &Program) -> Ident {
+    pub fn program(
+        &mut self,
+        name: &str,
+        layout: &Layout,
+        program: &Program,
+        target: Target,
+    ) -> Ident {
         let name = self.names.fresh(name);
         let (columns, mut names) = (&self.plan.columns, self.names.clone());
         names.fresh("value");
+        let cells = names.fresh("cells");
         let mut used = ColumnSet::new();
         program
             .iter()
@@ -45,26 +60,30 @@ impl Module<'_> {
             used,
         };
 
-        let last_used = layout
-            .cells
-            .iter()
-            .rposition(|cell| cell.is_some_and(|column| body.used.contains(&column)));
-        let cells = last_used.map(|last| {
-            layout.cells[..=last].iter().map(|cell| body.pattern(*cell)).collect::<Vec<_>>()
-        });
-        let cells = cells.map(|cells| quote!(let [#(#cells),*] = row.cells();));
+        let (mut reads, mut next) = (Vec::new(), 0);
+        for (place, cell) in layout.cells.iter().enumerate() {
+            if let Some(column) = cell.filter(|column| body.used.contains(column)) {
+                let (variable, skipped) = (body.variable(column), number(place - next));
+                reads.push(quote!(let #variable = #cells.after(#skipped);));
+                next = place + 1;
+            }
+        }
+        let cells = (!reads.is_empty()).then(|| quote!(let mut #cells = row.cells(); #(#reads)*));
         let document = layout
             .document
             .filter(|column| body.used.contains(column))
             .map(|column| body.variable(column));
         let document = document.map(|document| quote!(let #document = row.document();));
-        let queries: Vec<_> =
-            program.iter().map(|query| body.emit(query, program.len() > 1)).collect();
+        let queries = body.queries(program, target);
+        let out = match target {
+            Target::Rows => quote!(Emitted),
+            Target::Lines => quote!(Lines),
+        };
         self.items.push(quote! {
-            fn #name<'a>(cx: &'a Context, row: &'a Row, out: &mut Emitted<'a>) -> Outcome<'a, ()> {
+            fn #name<'a>(cx: &'a Context, row: Row<'a>, out: &mut #out) -> Outcome<'a, ()> {
                 #cells
                 #document
-                #(#queries)*
+                #queries
                 Ok(())
             }
         });
@@ -130,19 +149,46 @@ impl Body<'_> {
         syn::Lifetime::new(&format!("'{}", self.names.fresh(name)), Span::call_site())
     }
 
-    fn emit(&mut self, query: &Query, in_block: bool) -> TokenStream {
-        let code = self.steps(&query.steps, &mut |body| {
-            let outputs = body.scalars(&query.outputs);
-            outputs
-                .split_last()
-                .map(|(document, cells)| quote!(out.row([#(#cells),*], #document);))
-                .unwrap_or_default()
-        });
-        if in_block && matches!(query.steps.first(), Some(Step::Let { .. })) {
-            quote!({ #code })
-        } else {
-            code
+    /// The steps that all the queries start with are written once.
+    fn queries(&mut self, program: &Program, target: Target) -> TokenStream {
+        let Some(first) = program.first() else { return quote!() };
+        let is_common = |(at, step): &(usize, &Step)| {
+            matches!(step, Step::Filter(_) | Step::Let { .. })
+                && !step.has_scalar(Scalar::is_volatile)
+                && program.iter().all(|query| query.steps.get(*at) == Some(step))
+        };
+        let common = first.steps.iter().enumerate().take_while(is_common).count();
+        self.steps(&first.steps[..common], &mut |body| {
+            let rest = |query: &Query| {
+                let steps = &query.steps[common..];
+                let code = body.steps(steps, &mut |body| body.outputs(&query.outputs, target));
+                let binds = program.len() > 1 && matches!(steps.first(), Some(Step::Let { .. }));
+                if binds { quote!({ #code }) } else { code }
+            };
+            program.iter().map(rest).collect()
+        })
+    }
+
+    fn outputs(&mut self, outputs: &[Scalar], target: Target) -> TokenStream {
+        let Some((document, cells)) = outputs.split_last() else { return quote!() };
+        if let Target::Rows = target {
+            let (cells, document) = (self.scalars(cells), self.scalar(document));
+            return quote!(out.row(&[#(#cells),*], #document););
         }
+        let key = match cells[0].call_of(&Function::Key).map(|parts| self.scalars(parts)) {
+            Some(parts) => quote!(key_parts(&[#(#parts),*])),
+            None => {
+                let key = self.scalar(&cells[0]);
+                quote!(key(#key))
+            }
+        };
+        if let Scalar::Call(Function::Splice(names), parts) = document {
+            let (base, labels, fields) =
+                (self.scalar(&parts[0]), labels(names), self.scalars(&parts[1..]));
+            return quote!(out.#key; out.splice(cx, #base, #labels, &[#(#fields),*]););
+        }
+        let document = self.scalar(document);
+        quote!(out.#key; out.document(#document);)
     }
 
     pub fn steps(&mut self, steps: &[Step], then: Continuation) -> TokenStream {
@@ -181,8 +227,14 @@ impl Body<'_> {
                     quote!(let #pattern = #code; #rest)
                 }
             }
-            Step::Each { tree, arguments, columns } => {
+            Step::Each { tree, arguments, columns, item } => {
                 let arguments = self.scalars(arguments);
+                let item = item.filter(|item| {
+                    self.used.contains(item) || !columns.iter().any(|each| self.used.contains(each))
+                });
+                let items = item.map(|item| {
+                    (self.pattern(Some(item)), quote!(document::items(#(#arguments)*)))
+                });
                 let (rows, width) =
                     match (tree, columns[4..].iter().any(|column| self.used.contains(column))) {
                         (false, false) => (quote!(sql::json_each(cx, &[#(#arguments),*])?), 4),
@@ -194,7 +246,15 @@ impl Body<'_> {
                         }
                     };
                 let (patterns, rest) = (self.patterns(&columns[..width]), then(self));
-                quote!(for &[#(#patterns),*] in #rows { #rest })
+                match items {
+                    None => quote!(for &[#(#patterns),*] in #rows { #rest }),
+                    Some((item, items)) if !columns.iter().any(|each| self.used.contains(each)) => {
+                        quote!(for #item in #items { #rest })
+                    }
+                    Some((item, items)) => {
+                        quote!(for (&[#(#patterns),*], #item) in #rows.iter().zip(#items) { #rest })
+                    }
+                }
             }
             Step::Unpack { list, columns, .. } => {
                 let (list, patterns, rest) =

@@ -7,7 +7,8 @@ use quote::{format_ident, quote};
 
 use super::scalar::bytes;
 use super::{Module, number, variant};
-use crate::plan::{Check, Merge, SourcePlan};
+use crate::ir::Need;
+use crate::plan::{Check, Merge, SourcePlan, Use};
 
 fn types(types: Types) -> TokenStream {
     let mut names: Vec<_> =
@@ -47,14 +48,20 @@ impl Module<'_> {
                 #body #rest
             }
         });
-        let SourcePlan { members, keeps_document, keeps_arrival, .. } = source;
+        let SourcePlan { members, keeps_arrival, .. } = source;
+        let uses = source.uses.iter().map(|Use { derivation, to_write, needs }| {
+            let is_used = |place: &usize| needs.contains(&Need::Member(members[*place].clone()));
+            let places = (0..source.carried).filter(is_used).map(number);
+            let (derivation, document) = (number(*derivation), needs.contains(&Need::Document));
+            quote!(Use { derivation: #derivation, to_write: #to_write, members: &[#(#places),*], document: #document })
+        });
         let (id, carried, merge) = (
             number(source.id),
             number(source.carried),
             merge(source.merge.as_ref().unwrap_or(&Merge::Replace)),
         );
         quote! {
-            Source { id: #id, read: #function, members: &[#(#members),*], carried: #carried, keeps_document: #keeps_document, keeps_arrival: #keeps_arrival, merge: #merge }
+            Source { id: #id, read: #function, members: &[#(#members),*], carried: #carried, uses: &[#(#uses),*], keeps_arrival: #keeps_arrival, merge: #merge }
         }
     }
 

@@ -14,6 +14,11 @@ pub fn bytes(bytes: &[u8]) -> Token {
     Token::byte_string(bytes)
 }
 
+pub fn labels(names: &[String]) -> TokenStream {
+    let labels = names.iter().map(|name| bytes(&text::label(name)));
+    quote!(&[#(#labels),*])
+}
+
 fn literal(literal: &Literal) -> TokenStream {
     match literal {
         Literal::Null => quote!(Value::Null),
@@ -218,8 +223,8 @@ impl Body<'_> {
             Function::Publish | Function::Embed => quote!(document::#name(cx, #first)?),
             Function::UnlessNull => quote!(document::unless_null(#first)),
             Function::Splice(names) => {
-                let labels = names.iter().map(|name| bytes(&text::label(name)));
-                quote!(document::splice(cx, #first, &[#(#labels),*], &[#(#rest),*]))
+                let labels = labels(names);
+                quote!(document::splice(cx, #first, #labels, &[#(#rest),*]))
             }
             Function::Key => quote!(document::key(cx, &[#(#arguments),*])),
             Function::Passes(collection, check) => {

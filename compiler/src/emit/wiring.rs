@@ -4,6 +4,7 @@ use proc_macro2::{Ident, TokenStream};
 use quote::quote;
 
 use super::names::Names;
+use super::program::Target;
 use super::{Module, number, variant};
 use crate::plan::{
     DerivationPlan, Gather, Layout, NodeId, Op, Partitioning, Reduce, Reducer, Site,
@@ -60,10 +61,14 @@ impl Module<'_> {
             match &node.op {
                 Op::Versions { writers, .. } => writers
                     .iter()
-                    .map(|writer| self.program(&name, &writer.layout, &writer.program))
+                    .map(|writer| {
+                        self.program(&name, &writer.layout, &writer.program, Target::Rows)
+                    })
                     .collect(),
                 op => Vec::from_iter(op.program().map(|program| {
-                    self.program(&name, derivation.layout(node.inputs[0]), program)
+                    let target =
+                        if let Op::Write { .. } = op { Target::Lines } else { Target::Rows };
+                    self.program(&name, derivation.layout(node.inputs[0]), program, target)
                 })),
             }
         });

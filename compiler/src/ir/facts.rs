@@ -90,6 +90,7 @@ impl Scalar {
         let plain = (all - Classes::JSON) | Classes::TEXT.when(all.overlaps(Classes::JSON));
         match function {
             Function::Bind(binding) => binding.classes(),
+            Function::BindJson(binding) => binding.classes() | Classes::JSON,
             Function::Operator(Operator::Concatenate) => Classes::TEXT | null,
             Function::Operator(_) => Classes::NUMBER | Classes::NULL,
             Function::Compare(..)
@@ -141,6 +142,15 @@ impl Scalar {
         self.has(|part| matches!(part, Scalar::Call(Function::Volatile(_), _)))
     }
 
+    /// Whether it is NULL, a number, or text that came from a document.
+    fn is_unicode(&self) -> bool {
+        match self {
+            Scalar::Call(Function::Bind(binding), _) => binding.coercion != Coercion::Base64,
+            Scalar::Call(Function::Store(_), value) => value[0].is_unicode(),
+            _ => false,
+        }
+    }
+
     /// Whether evaluating it can stop the run. Binding is checked apart, before any statement.
     pub fn may_fail(&self) -> bool {
         const SAFE: &[&str] = &[
@@ -165,10 +175,9 @@ impl Scalar {
             }
             Scalar::Call(Function::Sql(name), _) => !SAFE.contains(&name.as_str()),
             // Only text that is not UTF-8, or a blob, cannot be published.
-            Scalar::Call(Function::Publish | Function::Embed, arguments) => match &arguments[0] {
-                Scalar::Call(Function::Bind(binding), _) => binding.coercion == Coercion::Base64,
-                other => !other.classes().within(Classes::NUMBER),
-            },
+            Scalar::Call(Function::Publish | Function::Embed, arguments) => {
+                !arguments[0].is_unicode() && !arguments[0].classes().within(Classes::NUMBER)
+            }
             Scalar::Call(function, _) => {
                 matches!(function, Function::Fail(_) | Function::Bindable(_) | Function::Accept(_) | Function::CheckReduced(_) | Function::CheckReadable(_))
             }
@@ -197,6 +206,13 @@ impl Step {
 impl Query {
     pub fn multiplies(&self) -> bool {
         self.steps.iter().any(Step::multiplies)
+    }
+
+    /// Whether running it can stop the run. Any loop may, except over an array that has been validated.
+    pub fn may_fail(&self) -> bool {
+        let is_safe =
+            |step: &Step| matches!(step, Step::Each { item: Some(_), .. }) || !step.multiplies();
+        self.has(Scalar::may_fail) || !self.steps.iter().all(is_safe)
     }
 
     /// Whether simplifying has shown that it has no rows.

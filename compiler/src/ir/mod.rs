@@ -68,10 +68,13 @@ pub struct Facts {
     pub format: Option<Format>,
     /// It is never absent.
     pub certain: bool,
+    /// The types of its items, if it is an array.
+    pub items: Types,
 }
 
 impl Facts {
-    pub const NONE: Facts = Facts { types: Types::ANY, format: None, certain: false };
+    pub const NONE: Facts =
+        Facts { types: Types::ANY, format: None, certain: false, items: Types::ANY };
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -326,6 +329,8 @@ pub enum Step {
         tree: bool,
         arguments: Vec<Scalar>,
         columns: Vec<ColumnId>,
+        /// Each item as a field, if the argument is known to be a document's array or NULL.
+        item: Option<ColumnId>,
     },
     /// The rows of a derivation's table, in an order that SQL leaves open. Lowering removes it.
     Scan {

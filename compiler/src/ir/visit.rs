@@ -50,8 +50,8 @@ impl Step {
         match self {
             Step::Filter(_) => Vec::new(),
             Step::Let { column, .. } => vec![*column],
-            Step::Each { columns, .. }
-            | Step::Scan { columns, .. }
+            Step::Each { columns, item, .. } => columns.iter().chain(item).copied().collect(),
+            Step::Scan { columns, .. }
             | Step::Unpack { columns, .. }
             | Step::Union { columns, .. } => columns.clone(),
             Step::Aggregate { keys, calls, .. } => {
@@ -71,8 +71,8 @@ impl Step {
     fn rename(&mut self, fresh: &BTreeMap<ColumnId, ColumnId>) {
         let own: Vec<&mut ColumnId> = match self {
             Step::Let { column, .. } | Step::Number { column, .. } => vec![column],
-            Step::Each { columns, .. }
-            | Step::Scan { columns, .. }
+            Step::Each { columns, item, .. } => columns.iter_mut().chain(item).collect(),
+            Step::Scan { columns, .. }
             | Step::Unpack { columns, .. }
             | Step::Union { columns, .. } => columns.iter_mut().collect(),
             Step::Aggregate { keys, calls, .. } => keys

@@ -234,8 +234,7 @@ impl Planner<'_> {
         [mut rows, write]: [Program; 2],
     ) {
         let is_provided = self.demand.rows.is_some();
-        if is_provided || rows.iter().any(|query| query.has(Scalar::may_fail) || query.multiplies())
-        {
+        if is_provided || rows.iter().any(Query::may_fail) {
             rows.retain(|query| is_provided || !query.steps.is_empty());
             let (name, keep) = if is_provided { ("rows", keep) } else { ("check", Keep::All) };
             let rows = self.add(

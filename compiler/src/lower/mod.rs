@@ -6,6 +6,7 @@
 mod check;
 mod determine;
 mod finish;
+mod hoist;
 mod order;
 mod planner;
 mod publisher;
@@ -108,6 +109,16 @@ pub fn lower(catalog: &Catalog) -> Plan {
         }
     }
     spread_inexactness(&mut plan.derivations, &plan.columns);
+    for source in &mut plan.sources {
+        let uses =
+            plan.derivations.iter().flat_map(|each| source::uses(each, source.id, &plan.columns));
+        source.uses = uses.collect();
+    }
+    for node in plan.derivations.iter_mut().flat_map(|derivation| &mut derivation.nodes) {
+        for program in node.op.programs_mut() {
+            crate::optimize::share(program, &mut plan.columns);
+        }
+    }
     plan
 }
 

@@ -141,8 +141,8 @@ impl Planner<'_> {
             Scalar::Column(column) => self.plan.columns[*column].facts.unwrap_or(Facts::NONE),
             Scalar::Literal(literal) => {
                 match literal.value().bytes().map(flowc_runtime::json::to_value) {
-                    Some(value) => Facts { types: Types::of(&value), format: None, certain: true },
-                    None => Facts { types: Types::NONE, format: None, certain: false },
+                    Some(value) => Facts { types: Types::of(&value), certain: true, ..Facts::NONE },
+                    None => Facts { types: Types::NONE, certain: false, ..Facts::NONE },
                 }
             }
             Scalar::Call(Function::Publish | Function::Embed, arguments) => {
@@ -154,13 +154,13 @@ impl Planner<'_> {
                     } else {
                         Types::ANY
                     },
-                    format: None,
                     certain: true,
+                    ..Facts::NONE
                 }
             }
             Scalar::Call(Function::Coalesce, alternatives) => {
                 alternatives.iter().map(|field| self.facts_of(field)).fold(
-                    Facts { types: Types::NONE, format: None, certain: false },
+                    Facts { types: Types::NONE, certain: false, ..Facts::NONE },
                     |all, next| Facts {
                         types: all.types | next.types,
                         format: if all.types.overlaps(Types::STRING) {
@@ -169,6 +169,7 @@ impl Planner<'_> {
                             next.format
                         },
                         certain: all.certain || next.certain,
+                        items: Types::ANY,
                     },
                 )
             }

@@ -103,7 +103,9 @@ impl<'a> Planner<'a> {
             }
         };
         let types = if pointer.0.is_empty() { Types::OBJECT } else { shape.types };
-        Facts { types, format: shape.format, certain: required && !may_be_dropped }
+        let rest = shape.items.as_ref().map_or(Types::ANY, |items| items.types);
+        let items = shape.tuple.iter().fold(rest, |all, item| all | item.types);
+        Facts { types, format: shape.format, certain: required && !may_be_dropped, items }
     }
 
     /// A field as it is in the document, or its default.
@@ -120,7 +122,7 @@ impl<'a> Planner<'a> {
         match &field.default {
             Some(default) if !facts.certain => (
                 value.with(Function::Coalesce, Scalar::json(default)),
-                Facts { certain: true, ..facts },
+                Facts { certain: true, items: Types::ANY, ..facts },
             ),
             _ => (value, facts),
         }

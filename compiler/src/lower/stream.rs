@@ -189,8 +189,7 @@ impl Planner<'_> {
             query.walk(&mut |_| (), &mut |scalar| self.unpacked.extend(scalar.column()))
         });
         let identity = self.need(reading, Need::Identity);
-        let may_fail =
-            program.iter().any(|query| query.has(Scalar::may_fail) || query.multiplies());
+        let may_fail = program.iter().any(Query::may_fail);
         (
             Site::Read { transform: self.readings[reading].transform, identity },
             free(program).into_iter().chain(may_fail.then_some(identity)).collect(),
@@ -211,6 +210,8 @@ impl Planner<'_> {
                 .for_each(|query| drop(query.steps.splice(0..0, steps.iter().cloned())));
             stream = input;
         }
+        programs.iter_mut().flat_map(|program| program.iter_mut()).for_each(optimize::prune);
+        let stream = &self.hoist(stream, programs);
         let (mut site, mut needed) = (Site::Result, ColumnSet::new());
         for program in programs {
             let (blamed, columns) = self.prepare(reading, program);

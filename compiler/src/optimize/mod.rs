@@ -2,12 +2,14 @@
 
 mod fold;
 mod prune;
+mod share;
 mod steps;
 
 use flowc_runtime::sql::Context;
 
 pub use fold::fold;
 pub use prune::prune;
+pub use share::{is_worth_moving, name_of, share};
 pub use steps::{Surroundings, conjuncts, each_list};
 
 use crate::ir::{Query, Scalar};

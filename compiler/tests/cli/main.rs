@@ -1,6 +1,7 @@
 //! flowc as its users meet it: by its command line.
 
 mod catalogs;
+mod cluster;
 mod drift;
 mod runs;
 
@@ -14,6 +15,27 @@ struct Outcome {
     status: i32,
     out: String,
     err: String,
+}
+
+impl Outcome {
+    fn of(finished: std::process::Output) -> Outcome {
+        let [out, err] =
+            [finished.stdout, finished.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        let said = err.lines().filter(|line| !line.starts_with("compiling the pipeline"));
+        let err = said.map(|line| format!("{line}\n")).collect();
+        Outcome { status: finished.status.code().unwrap(), out, err }
+    }
+
+    /// Checks that it failed, and that its message has these words.
+    #[track_caller]
+    fn failed_with(&self, words: &str) {
+        assert!(
+            self.status == 1 && self.err.contains(words),
+            "status {}: {}",
+            self.status,
+            self.err
+        );
+    }
 }
 
 fn root() -> PathBuf {
@@ -52,15 +74,7 @@ impl Project {
     }
 
     fn flowc(&self, arguments: &str) -> Outcome {
-        let finished = self.command(arguments).output().unwrap();
-        let [out, err] =
-            [finished.stdout, finished.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        let err = err
-            .lines()
-            .filter(|line| !line.starts_with("compiling the pipeline"))
-            .map(|line| format!("{line}\n"))
-            .collect();
-        Outcome { status: finished.status.code().unwrap(), out, err }
+        Outcome::of(self.command(arguments).output().unwrap())
     }
 
     /// Runs on both engines, which must say just the same.

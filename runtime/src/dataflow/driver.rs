@@ -1,157 +1,105 @@
-//! Runs a compiled pipeline: reads a commit, lets the dataflow settle, and writes it if all is well.
+//! One worker's loop: reads a commit, lets the dataflow settle, and writes it if all is well.
 
-use std::ffi::OsString;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::process::ExitCode;
-use std::sync::{Arc, Barrier, Mutex, mpsc};
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::{Arc, Mutex};
 
-use clap::Parser;
 use timely::container::CapacityContainerBuilder;
 use timely::dataflow::operators::vec::Map;
 use timely::dataflow::{InputHandle, ProbeHandle};
 use timely::worker::Worker;
 
+use super::council::Council;
 use super::faults::{Faults, Stage, Tally};
-use super::reader::{Batch, Reader, Source};
+use super::reader::{Reader, Share};
 use super::sink::Sink;
 use super::table::Sources;
-use super::turns::{Turn, Turns};
-use super::{Flow, Time};
+use super::turns::{Seen, Turn, Turns};
+use super::{Compiled, Flow, Time};
 use crate::error::{Error, Result};
-use crate::input::{Chunk, Discards, Feed, Origin, Rejected, Step};
-use crate::output::{Output, Stream, lock};
-use crate::run::{Run, RunFlags};
+use crate::input::{Chunk, Discards, Origin, Rejected, Step};
+use crate::output::{Output, lock};
+use crate::run::Run;
 
-/// All that the compiler generates for a catalog.
-#[derive(Clone, Copy)]
-pub struct Compiled {
-    /// A [`crate::spec::Pipeline`], as JSON.
-    pub spec: &'static str,
-    pub sources: &'static [Source],
-    pub build: fn(&mut Flow),
+/// How many chunks for each worker may be read ahead of the slowest. This bounds the memory in transit.
+const LEAD: u64 = 8;
+
+/// What the workers of one process share.
+pub struct Shared {
+    pub run: Arc<Run>,
+    pub workers: usize,
+    pub turns: Turns,
+    pub output: Output,
+    pub discards: Mutex<Discards>,
+    pub rejected: Mutex<Vec<(Origin, Rejected)>>,
 }
 
-/// A pipeline compiled by flowc
-#[derive(Parser)]
-struct Arguments {
-    #[command(flatten)]
-    flags: RunFlags,
-}
-
-/// The `main` of a pipeline's binary, given its command line.
-pub fn main(compiled: Compiled, arguments: impl Iterator<Item = OsString>) -> ExitCode {
-    execute(compiled, Arguments::parse_from(arguments).flags, Box::new(std::io::stdout()))
-        .map_or_else(|error| error.report(), |()| ExitCode::SUCCESS)
-}
-
-/// Returns once the output is complete, without waiting for the workers to free their state.
-fn execute(compiled: Compiled, flags: RunFlags, standard: Stream) -> Result<()> {
-    let pipeline = serde_json::from_str(compiled.spec).map_err(|error| internal(&error))?;
-    let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-    let workers = flags.input.workers.map_or_else(cores, usize::from);
-    let run = Arc::new(Run::new(pipeline, flags)?);
-    let shared = Arc::new(Shared {
-        turns: Turns::new(Feed::open(&run)?, workers),
-        discards: Mutex::new(Discards::open(&run)?),
-        output: Output::open(&run, standard)?,
-        barrier: Barrier::new(workers),
-        faults: Mutex::default(),
-        rejected: Mutex::default(),
-        run,
-    });
-
-    let (report, reports) = mpsc::channel();
-    let config =
-        if workers == 1 { timely::Config::thread() } else { timely::Config::process(workers) };
-    let for_workers = shared.clone();
-    let threads = timely::execute(config, move |worker| {
-        let drive = || Driver::new(worker, compiled, &for_workers).run(&report);
-        if catch_unwind(AssertUnwindSafe(drive)).is_err() {
-            drop(report.send(Err(internal(&"a worker failed"))));
-        }
-    });
-    std::mem::forget(
-        threads.map_err(|cause| Error::new(format!("cannot start {workers} workers: {cause}")))?,
-    );
-    let outcome = reports.recv().unwrap_or_else(|error| Err(internal(&error)));
-    match outcome {
-        Ok(()) => lock(&shared.discards).report(&shared.run),
-        Err(_) => shared.output.abandon(),
-    }
-    outcome
-}
-
-fn internal(cause: &dyn std::fmt::Display) -> Error {
-    Error::new(format!("internal error: {cause}"))
-        .hint("this is a bug in flowc; `--engine sqlite` gives the same result")
-}
-
-struct Shared {
-    run: Arc<Run>,
-    turns: Turns,
-    output: Output,
-    discards: Mutex<Discards>,
-    barrier: Barrier,
-    faults: Mutex<Tally>,
-    rejected: Mutex<Vec<(Origin, Rejected)>>,
-}
-
-struct Driver<'w> {
+pub struct Driver<'w> {
     worker: &'w mut Worker,
     shared: &'w Shared,
     reader: Reader,
-    input: InputHandle<Time, CapacityContainerBuilder<Vec<Batch>>>,
+    chunk: Chunk,
+    input: InputHandle<Time, CapacityContainerBuilder<Vec<(usize, Share)>>>,
+    /// How many chunks this worker's part of the sources has taken in.
+    applied: Rc<Cell<u64>>,
     probe: ProbeHandle<Time>,
     faults: Faults,
-    ending: std::rc::Rc<std::cell::Cell<bool>>,
+    ending: Rc<Cell<bool>>,
     sinks: Vec<Sink>,
+    on_faults: Council<Tally>,
+    on_input: Council<Seen>,
 }
 
 impl<'w> Driver<'w> {
-    fn new(worker: &'w mut Worker, compiled: Compiled, shared: &'w Shared) -> Self {
+    pub fn new(worker: &'w mut Worker, compiled: Compiled, shared: &'w Shared) -> Self {
         let run = &shared.run;
-        let mut input = InputHandle::new();
+        let (mut input, applied) = (InputHandle::new(), Rc::<Cell<u64>>::default());
         let (probe, faults, ending, sinks) = worker.dataflow(|scope| {
             let mut flow = Flow {
                 scope,
                 run: run.clone(),
                 faults: Faults::default(),
-                probe: ProbeHandle::new(),
+                collections: Default::default(),
                 ending: Default::default(),
                 rows: Default::default(),
                 documents: Default::default(),
                 sinks: Vec::new(),
             };
-            // An input alone would leave batches in the exchange's buffers until the commit ends.
-            let batches = input.to_stream(scope).map(|batch| batch);
-            let sources = Sources::new(run.clone(), flow.faults.clone(), compiled.sources);
-            let outputs = flow.stateful(
-                "Sources",
-                [batches],
-                |batch| batch.worker,
-                2 * compiled.sources.len(),
-                sources,
-            );
+            // An input alone would leave shares in the exchange's buffers until the commit ends.
+            let shares = input.to_stream(scope).map(|share| share);
+            let (faults, warns) = (flow.faults.clone(), scope.index() == 0);
+            let sources =
+                Sources::new(run.clone(), faults, compiled.sources, applied.clone(), warns);
+            let outputs = flow.stateful("Sources", [shares], 2 * compiled.sources.len(), sources);
             for (source, [rows, documents]) in compiled.sources.iter().zip(outputs.as_chunks().0) {
                 flow.provide_rows(source.id, rows);
                 flow.provide_documents(source.id, documents);
             }
             (compiled.build)(&mut flow);
-            (flow.probe, flow.faults, flow.ending, flow.sinks)
+            (flow.probe(), flow.faults, flow.ending, flow.sinks)
         });
-        let reader = Reader::new(run.clone(), compiled.sources, worker.index(), worker.peers());
-        Driver { worker, shared, reader, input, probe, faults, ending, sinks }
-    }
-
-    fn run(mut self, report: &mpsc::Sender<Result<()>>) {
-        let outcome = self.replay();
-        if self.worker.index() == 0 {
-            drop(report.send(outcome));
+        Driver {
+            reader: Reader::new(run.clone(), compiled.sources, worker.index(), worker.peers()),
+            chunk: Chunk::default(),
+            on_faults: Council::new(worker),
+            on_input: Council::new(worker),
+            worker,
+            shared,
+            input,
+            applied,
+            probe,
+            faults,
+            ending,
+            sinks,
         }
     }
 
+    pub fn leads_process(&self) -> bool {
+        self.worker.index().is_multiple_of(self.shared.workers)
+    }
+
     /// Every worker takes the same path through this, since all see the same faults.
-    fn replay(&mut self) -> Result<()> {
+    pub fn replay(&mut self) -> Result<()> {
         let changes = self.shared.run.flags.output.changes;
         while let Step::Commit { last } = self.read_commit() {
             self.ending.set(last);
@@ -161,7 +109,7 @@ impl<'w> Driver<'w> {
             }
             self.pool_discards();
             self.agree()?;
-            self.on_one_worker(Shared::write_rejects);
+            self.once_per_process(Shared::write_rejects);
             if changes {
                 self.write()?;
             } else if !last {
@@ -172,23 +120,57 @@ impl<'w> Driver<'w> {
     }
 
     fn read_commit(&mut self) -> Step {
-        let mut chunk = Chunk::default();
         loop {
-            match self.shared.turns.take(self.worker.index(), *self.input.time(), &mut chunk) {
+            match self.shared.turns.take(*self.input.time(), &mut self.chunk) {
                 Turn::Chunk(sequence) => {
-                    if let Err((origin, error)) = self.reader.read(&chunk) {
+                    self.wait_for_room(sequence);
+                    if let Err((origin, error)) = self.reader.read(&self.chunk) {
                         self.faults.add(Stage::Line(origin), error, 1);
-                        self.shared.turns.stop();
+                        self.shared.turns.stop_after(sequence + 1);
                     }
-                    self.input.send_batch(&mut self.reader.batches(sequence).collect());
+                    self.input.send_batch(&mut self.reader.shares(sequence));
                     self.worker.step();
                 }
-                Turn::Done(step, error) => {
+                Turn::Done(seen, error) => {
                     error.into_iter().for_each(|error| self.faults.add(Stage::Reading, error, 1));
-                    return step;
+                    return self.compare_input(seen);
                 }
             }
         }
+    }
+
+    fn wait_for_room(&mut self, sequence: u64) {
+        loop {
+            // A process whose commit has ended before this chunk has a fault, or other input.
+            let ended = self.on_input.so_far().iter().map(|seen| seen.chunks).min();
+            if ended.is_some_and(|chunks| chunks <= sequence) {
+                return self.shared.turns.stop_after(sequence + 1);
+            }
+            if sequence <= self.applied.get() + LEAD * self.worker.peers() as u64 {
+                return;
+            }
+            self.worker.step_or_park(None);
+        }
+    }
+
+    /// What ends the commit, which is a fault unless every process has read the same.
+    fn compare_input(&mut self, own: Seen) -> Step {
+        if self.worker.peers() == self.shared.workers {
+            return own.ended_by;
+        }
+        // Only a file can be known to have ended at its last commit, so a pipe may differ in that.
+        let ending = |seen: &Seen| match seen.ended_by {
+            Step::Commit { last } => Some(last && self.shared.run.end_matters()),
+            _ => None,
+        };
+        let all = self.on_input.poll(self.worker, own);
+        if all.iter().all(|seen| (seen.digest, ending(seen)) == (own.digest, ending(&own))) {
+            return own.ended_by;
+        }
+        let error = Error::new("the processes were given different input")
+            .hint("give each process the whole input; it takes its own share");
+        self.faults.add(Stage::Sharing, error, 1);
+        Step::Commit { last: true }
     }
 
     fn pool_discards(&mut self) {
@@ -199,17 +181,12 @@ impl<'w> Driver<'w> {
     }
 
     /// Waits for the other workers, and fails if any of them has a fault.
-    fn agree(&self) -> Result<()> {
-        lock(&self.shared.faults).absorb(&self.faults);
-        self.shared.barrier.wait();
-        let first = lock(&self.shared.faults).first();
-        // No one may add a later fault before all have looked.
-        self.shared.barrier.wait();
-        first.map_or(Ok(()), Err)
+    fn agree(&mut self) -> Result<()> {
+        Tally::first(self.on_faults.poll(self.worker, self.faults.take())).map_or(Ok(()), Err)
     }
 
-    fn on_one_worker(&self, task: impl FnOnce(&Shared) -> Result<()>) {
-        if self.worker.index() == 0
+    fn once_per_process(&self, task: impl FnOnce(&Shared) -> Result<()>) {
+        if self.leads_process()
             && let Err(error) = task(self.shared)
         {
             self.faults.add(Stage::Writing, error, 1);
@@ -224,7 +201,7 @@ impl<'w> Driver<'w> {
             self.faults.add(Stage::Writing, error, 1);
         }
         self.agree()?;
-        self.on_one_worker(|shared| shared.output.commit());
+        self.once_per_process(|shared| shared.output.commit());
         self.agree()
     }
 }

@@ -4,46 +4,42 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 use crate::input::Origin;
 use crate::spec::CollectionId;
 
 /// Of several faults, the one that sorts first is reported.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Stage {
     Line(Origin),
     Reading,
+    /// The processes of a cluster did not read the same input.
+    Sharing,
     Derivation(CollectionId),
     Writing,
 }
 
 /// Faults with their counts. A join can make a row and take it back within one commit, and with
 /// it any fault that the row caused.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Tally(HashMap<(Stage, Error), isize>);
 
 impl Tally {
-    pub fn add(&mut self, stage: Stage, error: Error, count: isize) {
-        *self.0.entry((stage, error)).or_default() += count;
+    fn add(&mut self, fault: (Stage, Error), count: isize) {
+        *self.0.entry(fault).or_default() += count;
     }
 
-    pub fn absorb(&mut self, faults: &Faults) {
-        faults
-            .0
-            .borrow_mut()
-            .0
-            .drain()
-            .for_each(|((stage, error), count)| self.add(stage, error, count));
-    }
-
-    pub fn first(&self) -> Option<Error> {
-        self.0
-            .iter()
-            .filter(|(_, count)| **count > 0)
-            .map(|(fault, _)| fault)
-            .min()
-            .map(|(_, error)| error.clone())
+    /// The fault to report, of all the workers' tallies.
+    pub fn first(tallies: impl IntoIterator<Item = Tally>) -> Option<Error> {
+        let mut all = Tally::default();
+        tallies
+            .into_iter()
+            .flat_map(|tally| tally.0)
+            .for_each(|(fault, count)| all.add(fault, count));
+        let faults = all.0.into_iter().filter(|(_, count)| *count > 0);
+        faults.map(|(fault, _)| fault).min().map(|(_, error)| error)
     }
 }
 
@@ -54,6 +50,10 @@ pub struct Faults(Rc<RefCell<Tally>>);
 impl Faults {
     #[cold]
     pub fn add(&self, stage: Stage, error: Error, count: isize) {
-        self.0.borrow_mut().add(stage, error, count);
+        self.0.borrow_mut().add((stage, error), count);
+    }
+
+    pub fn take(&self) -> Tally {
+        self.0.take()
     }
 }

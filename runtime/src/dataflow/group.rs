@@ -6,13 +6,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::batch::Batch;
+use super::cells::{Cells, pack};
 use super::faults::{Faults, Stage};
 use super::keyed::Keyed;
 use super::ledger::SqlSum;
-use super::operator::{BATCH, Outputs, Stateful, Update, by_key};
+use super::operator::{BATCH, Outputs, Route, Stateful};
 use super::ordered::POSITION;
 use super::pick::{Pick, invert};
-use super::{Flow, Keep, Program, Row, Rows, Site};
+use super::row::OwnedRow;
+use super::{Flow, Program, Row, Rows, Site};
 use crate::error::Result;
 use crate::json::{self, order};
 use crate::publish::cannot_reduce;
@@ -21,8 +24,6 @@ use crate::run::Run;
 use crate::schema::Violation;
 use crate::spec::{Collection, CollectionId};
 use crate::sql::{Collation, Context, Value};
-
-const FIRST_VALUE: usize = 2;
 
 /// How one field is reduced. Rows that lack the field do not count, unless it says so.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -61,7 +62,8 @@ pub struct Reduce {
 }
 
 enum State {
-    Same(Option<Row>),
+    /// The packed value, once there is one.
+    Same(Vec<u8>),
     Pick(Pick),
     Sum(Sum),
     Add(SqlSum),
@@ -157,7 +159,7 @@ struct Group {
     rows: isize,
     /// One for each cell, then one for the document.
     states: Box<[State]>,
-    emitted: Option<Row>,
+    emitted: Option<OwnedRow>,
 }
 
 /// The groups of one worker.
@@ -174,7 +176,7 @@ struct Groups {
 impl Reduce {
     fn start(&self) -> Group {
         let cells = self.cells.iter().map(|reducer| match reducer {
-            Reducer::Same => State::Same(None),
+            Reducer::Same => State::Same(Vec::new()),
             Reducer::Sum(_) => State::Sum(Sum::default()),
             Reducer::Add => State::Add(SqlSum::default()),
             _ => State::Pick(Pick::default()),
@@ -190,43 +192,52 @@ impl Reduce {
 
 impl Groups {
     #[inline]
-    fn update(&mut self, row: &Row, diff: isize) {
-        let mut cells = row.iter().skip(POSITION);
-        let position = cells.next().and_then(Value::bytes).unwrap_or_default();
-        let values =
-            self.spec.cells.iter().copied().zip(cells).chain([(Reducer::Last, row.document())]);
-        self.groups.touch(
-            row,
-            || self.spec.start(),
-            |group| {
-                group.rows += diff;
-                for (state, (reducer, value)) in group.states.iter_mut().zip(values) {
-                    match state {
-                        _ if value.is_null()
-                            && !matches!(reducer, Reducer::Earliest | Reducer::Latest) => {}
-                        State::Same(Some(_)) => {}
-                        State::Same(same) => *same = Some(row.clone()),
-                        State::Sum(sum) => sum.update(value.bytes().unwrap_or_default(), diff),
-                        State::Add(sum) => sum.update(value, diff),
-                        State::Fold(fold) => fold.pending.extend(
-                            row.document.clone().map(|text| ((position.to_vec(), text), diff)),
-                        ),
-                        State::Pick(pick) => {
-                            rank(reducer, value, position, &mut self.scratch);
-                            pick.update(&self.scratch, row, diff, self.append_only);
-                        }
-                    }
+    fn update(&mut self, row: Row<'_>, diff: isize) {
+        let mut cells = row.cells();
+        let key = cells.after(0).bytes().unwrap_or_default();
+        let position = cells.after(POSITION - 1).bytes().unwrap_or_default();
+        let group = self.groups.touch(key, || self.spec.start());
+        group.rows += diff;
+        for (state, reducer) in group.states.iter_mut().zip(self.spec.cells) {
+            let (before, value) = (cells.packed, cells.after(0));
+            match state {
+                _ if value.is_null() && !matches!(reducer, Reducer::Earliest | Reducer::Latest) => {
                 }
-            },
-        );
+                State::Same(same) if same.is_empty() => pack(same, value),
+                State::Same(_) | State::Fold(_) => {}
+                State::Sum(sum) => sum.update(value.bytes().unwrap_or_default(), diff),
+                State::Add(sum) => sum.update(value, diff),
+                State::Pick(pick) => {
+                    rank(*reducer, value, position, &mut self.scratch);
+                    // The cell may be a part of the document.
+                    let packed = &before[..before.len() - cells.packed.len()];
+                    pick.update(&self.scratch, Row { packed, ..row }, diff, self.append_only);
+                }
+            }
+        }
+        match (&mut group.states[self.spec.cells.len()..], row.shared) {
+            ([State::Fold(fold)], Some(document)) => {
+                fold.pending.push(((position.to_vec(), document.clone()), diff))
+            }
+            ([State::Pick(pick)], Some(_)) => {
+                pick.update(position, Row { packed: &[], ..row }, diff, self.append_only)
+            }
+            _ => {}
+        }
     }
 
     /// Gives the old and the new row of up to `most` touched groups, and says whether any are left.
-    fn flush(&mut self, most: usize, mut replace: impl FnMut(Option<Row>, Option<&Row>)) -> bool {
+    /// Unless the groups are `kept`, that is the end of them.
+    fn settle(
+        &mut self,
+        most: usize,
+        kept: bool,
+        mut replace: impl FnMut(Option<&OwnedRow>, Option<&OwnedRow>),
+    ) -> bool {
         let collection = self.run.collection(self.spec.collection);
-        self.groups.settle(most, |row, group| {
+        self.groups.settle(most, |key, group| {
             if group.rows == 0 {
-                replace(group.emitted.take(), None);
+                replace(group.emitted.as_ref(), None);
                 return false;
             }
             self.cx.reset();
@@ -234,20 +245,21 @@ impl Groups {
                 &self.spec,
                 collection,
                 self.append_only,
-                row.key(),
+                key,
                 &self.cx,
                 &mut self.scratch,
             ) {
                 Ok(result) => {
-                    replace(std::mem::replace(&mut group.emitted, result), group.emitted.as_ref())
+                    replace(group.emitted.as_ref(), result.as_ref());
+                    group.emitted = result;
                 }
                 Err(error) => self.faults.add(
                     Stage::Derivation(self.spec.collection),
-                    error.at(collection.at_key(row.key())),
+                    error.at(collection.at_key(key)),
                     1,
                 ),
             }
-            true
+            kept
         })
     }
 }
@@ -281,13 +293,10 @@ impl Group {
         key: &[u8],
         cx: &Context,
         scratch: &mut Vec<u8>,
-    ) -> Result<Option<Row>> {
+    ) -> Result<Option<OwnedRow>> {
         let (cell_states, document_state) = self.states.split_at_mut(spec.cells.len());
         let document = match document_state {
-            [State::Pick(pick)] => {
-                pick.settle();
-                pick.best().and_then(|row| row.document.clone())
-            }
+            [State::Pick(pick)] => pick.settle().and_then(|best| best.shared.cloned()),
             [State::Fold(fold)] => match fold.result(collection, append_only)? {
                 None => return Ok(None),
                 document => document,
@@ -295,42 +304,28 @@ impl Group {
             _ => None,
         };
         let mut cells = smallvec::SmallVec::<[Value; 8]>::from_elem(Value::Json(key), 1);
-        for (index, (state, reducer)) in cell_states.iter_mut().zip(spec.cells).enumerate() {
-            let picked = match (state, reducer) {
+        for (state, reducer) in cell_states.iter_mut().zip(spec.cells) {
+            cells.push(match (state, reducer) {
                 (State::Sum(sum), Reducer::Sum(name)) => {
-                    cells.push(
-                        sum.result(cx)
-                            .map_err(|violation| cannot_reduce(&violation.within(name)))?,
-                    );
-                    continue;
+                    sum.result(cx).map_err(|violation| cannot_reduce(&violation.within(name)))?
                 }
-                (State::Add(sum), _) => {
-                    cells.push(sum.added());
-                    continue;
-                }
-                (State::Pick(pick), _) => {
-                    pick.settle();
-                    pick.best()
-                }
-                (State::Same(row), _) => row.as_ref(),
-                _ => None,
-            };
-            cells.push(picked.map_or(Value::Null, |row| row.cell(FIRST_VALUE + index)));
+                (State::Add(sum), _) => sum.added(),
+                (State::Pick(pick), _) => pick.settle().map_or(Value::Null, |best| best.cell(0)),
+                (State::Same(same), _) => Cells::of(same).after(0),
+                _ => Value::Null,
+            });
         }
-        Ok(Some(Row::new(scratch, cells, document)))
+        Ok(Some(OwnedRow::new(scratch, cells, document)))
     }
 }
 
 impl Stateful for Groups {
-    type Input = Update;
-
-    #[inline]
-    fn absorb(&mut self, _: usize, (row, _, diff): Update, _: &mut Outputs) {
-        self.update(&row, diff);
+    fn absorb(&mut self, _: usize, batch: Arc<Batch>, _: &mut Outputs) {
+        batch.iter().for_each(|(row, diff)| self.update(row, diff));
     }
 
-    fn flush_more(&mut self, out: &mut Outputs) -> bool {
-        Groups::flush(self, BATCH, |old, new| out.replace(0, old, new))
+    fn flush(&mut self, out: &mut Outputs) -> bool {
+        self.settle(BATCH, self.run.commits_matter, |old, new| out.replace(0, old, new))
     }
 }
 
@@ -340,7 +335,7 @@ impl<'s> Flow<'s> {
             spec,
             append_only,
             groups: Keyed::default(),
-            cx: Context::new(self.run.pipeline.clone()),
+            cx: self.context(),
             scratch: Vec::new(),
             run: self.run.clone(),
             faults: self.faults.clone(),
@@ -353,7 +348,7 @@ impl<'s> Flow<'s> {
         self.stateful_rows(
             "Reduce",
             &[input],
-            by_key,
+            Route::ByKey,
             self.groups(spec, self.only_appends(spec.collection)),
         )
     }
@@ -366,12 +361,17 @@ impl<'s> Flow<'s> {
         program: Program,
         spec: Reduce,
     ) -> Rows<'s> {
-        let (mut runner, mut groups) =
-            (self.runner(site, program, Keep::All), self.groups(spec, true));
-        self.each_update("MapAndReduce", input, move |(row, time, diff), out| {
-            runner.rows(&row, diff, |part| groups.update(&part, 1));
-            groups.flush(usize::MAX, |_, new| out.extend(new.map(|new| (new.clone(), time, diff))));
-            groups.groups.clear();
+        let (mut runner, mut groups) = (self.runner(site, program), self.groups(spec, true));
+        let mut parts = Batch::default();
+        self.each_batch("MapAndReduce", input, move |batch, out| {
+            for (row, diff) in batch.iter() {
+                parts.clear();
+                runner.rows(row, diff, &mut parts);
+                parts.iter().for_each(|(part, _)| groups.update(part, 1));
+                groups.settle(usize::MAX, false, |_, new| {
+                    new.into_iter().for_each(|new| out.to(0).push(new.row(), diff))
+                });
+            }
         })
     }
 }

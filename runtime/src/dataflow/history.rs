@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use differential_dataflow::consolidation::consolidate;
-
-use super::operator::{Outputs, Stateful, Update, to_one_worker};
+use super::batch::{Batch, net};
+use super::cells::pack;
+use super::operator::{Outputs, Route, Stateful};
 use super::row::CLOCK;
 use super::{Flow, Row, Rows};
 use crate::arrival;
@@ -17,43 +17,39 @@ use crate::sql::Value;
 struct History {
     run: Arc<Run>,
     id: CollectionId,
-    updates: Vec<(Row, isize)>,
+    pending: Vec<Arc<Batch>>,
     latest_clock: Option<Clock>,
 }
 
 impl Stateful for History {
-    type Input = Update;
-
-    fn absorb(&mut self, _: usize, (row, _, diff): Update, _: &mut Outputs) {
-        self.updates.push((row, diff));
+    fn absorb(&mut self, _: usize, batch: Arc<Batch>, _: &mut Outputs) {
+        self.pending.push(batch);
     }
 
-    fn flush(&mut self, out: &mut Outputs) {
-        consolidate(&mut self.updates);
+    fn flush(&mut self, out: &mut Outputs) -> bool {
         // Each key, with its row before and after, in the order of their arrivals.
-        let mut changes = BTreeMap::new();
-        for (row, diff) in &self.updates {
-            let (_, rows) = changes
+        let mut keys = BTreeMap::new();
+        for (row, diff) in net(self.pending.iter().map(|batch| &**batch)) {
+            let (_, rows) = keys
                 .entry(arrival::of_change(out.time, row.key()))
                 .or_insert((row.key(), [None, None]));
-            rows[usize::from(*diff > 0)] = Some(row);
+            rows[usize::from(diff > 0)] = Some(row);
         }
-        let mut scratch = Vec::new();
-        for (arrival, (key, rows)) in changes {
-            let [before, after] = rows.map(|row| row.and_then(|row| row.document.as_deref()));
-            let Some(line) = self.run.collection(self.id).change(key, before, after) else {
-                continue;
-            };
+        let collection = self.run.collection(self.id);
+        for (arrival, (key, rows)) in keys {
+            let [before, after] = rows.map(|row| row.and_then(Row::text));
+            let Some(line) = collection.change(key, before, after) else { continue };
             let own = rows[1].and_then(|row| row.cell(CLOCK).integer());
             self.latest_clock = self.latest_clock.max(own);
-            let cells = [
-                Value::Json(key),
-                Value::Blob(&arrival),
-                own.or(self.latest_clock).map_or(Value::Null, Value::Integer),
-            ];
-            out.give(0, Row::new(&mut scratch, cells, Some(Arc::from(&*line))), 1);
+            let clock = own.or(self.latest_clock).map_or(Value::Null, Value::Integer);
+            out.to(0).push_with(1, Some(line.into()), |out| {
+                [Value::Json(key), Value::Blob(&arrival), clock]
+                    .into_iter()
+                    .for_each(|cell| pack(out, cell))
+            });
         }
-        self.updates.clear();
+        self.pending.clear();
+        false
     }
 }
 
@@ -61,7 +57,7 @@ impl<'s> Flow<'s> {
     /// The change documents of table `id`, from its rows. State: one commit's changes.
     pub fn history(&self, id: CollectionId, rows: &Rows<'s>) -> Rows<'s> {
         let history =
-            History { run: self.run.clone(), id, updates: Vec::new(), latest_clock: None };
-        self.stateful_rows("History", &[rows], to_one_worker, history)
+            History { run: self.run.clone(), id, pending: Vec::new(), latest_clock: None };
+        self.stateful_rows("History", &[rows], Route::ToFirstWorker, history)
     }
 }

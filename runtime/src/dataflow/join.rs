@@ -1,13 +1,82 @@
 //! Joins, and putting a join's rows back on the workers that own their keys.
 
-use differential_dataflow::consolidation::consolidate;
-use serde::{Deserialize, Serialize};
-use timely::dataflow::operators::vec::Map;
+use std::sync::Arc;
 
-use super::operator::{Outputs, Stateful};
+use differential_dataflow::AsCollection;
+use serde::{Deserialize, Serialize};
+use timely::container::CapacityContainerBuilder;
+use timely::dataflow::channels::pact::Pipeline;
+use timely::dataflow::operators::{Exchange, Operator};
+
+use super::batch::{Batch, net};
+use super::keyed::Keyed;
+use super::operator::{Outputs, Route, Stateful};
 use super::program::evaluate;
-use super::{Flow, Keep, Program, Row, Rows, row};
-use crate::sql::Context;
+use super::row::OwnedRow;
+use super::{Flow, Program, Row, Rows, row};
+
+/// Adds the row that two rows join to. Neither has its key any more.
+#[inline]
+fn push_pair(out: &mut Batch, [left, right]: [Row<'_>; 2], diff: isize) {
+    out.push_with(diff, left.shared.or(right.shared).cloned(), |out| {
+        out.extend_from_slice(left.packed);
+        out.extend_from_slice(right.packed);
+    });
+}
+
+#[inline]
+fn without_key(row: Row<'_>) -> Row<'_> {
+    Row { packed: row.packed_from(1), ..row }
+}
+
+/// Matches each row with those that came before it on the other side.
+#[derive(Default)]
+struct HashJoin {
+    keys: Keyed<[Batch; 2]>,
+    is_one_commit: bool,
+    /// Which sides will never have another row.
+    ended: [bool; 2],
+}
+
+fn cancel_retractions(side: &mut Batch) {
+    *side = net(std::iter::once(&*side)).into_iter().collect();
+}
+
+impl Stateful for HashJoin {
+    fn exhausted(&mut self, port: usize) {
+        self.ended[port] = self.is_one_commit;
+    }
+
+    fn absorb(&mut self, port: usize, batch: Arc<Batch>, out: &mut Outputs) {
+        for (row, diff) in batch.iter() {
+            let (key, row) = (row.key(), without_key(row));
+            let matches = if self.ended[1 - port] {
+                let Some(sides) = self.keys.get(key) else { continue };
+                &sides[1 - port]
+            } else {
+                let sides = self.keys.touch(key, Default::default);
+                sides[port].push(row, diff);
+                if sides[1 - port].retractions() > 0 {
+                    cancel_retractions(&mut sides[1 - port]);
+                }
+                &sides[1 - port]
+            };
+            for (other, copies) in matches.iter() {
+                let pair = if port == 0 { [row, other] } else { [other, row] };
+                push_pair(out.to(0), pair, diff * copies);
+            }
+        }
+    }
+
+    fn flush(&mut self, _: &mut Outputs) -> bool {
+        self.keys.settle(usize::MAX, |_, sides| {
+            for side in sides.iter_mut().filter(|side| 4 * side.retractions() > side.len()) {
+                cancel_retractions(side);
+            }
+            !self.is_one_commit && !sides.iter().all(Batch::is_empty)
+        })
+    }
+}
 
 /// Sorts by its hash, so that arranging seldom has to look at the bytes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -22,56 +91,75 @@ impl std::hash::Hash for Key {
     }
 }
 
-#[derive(Default)]
-struct Regroup(Vec<(Row, isize)>);
-
-impl Stateful for Regroup {
-    type Input = (u64, Row, isize);
-
-    fn absorb(&mut self, _: usize, (_, row, diff): Self::Input, _: &mut Outputs) {
-        self.0.push((row, diff));
-    }
-
-    fn flush(&mut self, out: &mut Outputs) {
-        consolidate(&mut self.0);
-        self.0.drain(..).for_each(|(row, diff)| out.give(0, row, diff));
-    }
-}
-
 impl<'s> Flow<'s> {
     /// Each pair of rows with equal first cells, as the other cells of the left and then of the
     /// right. It has the left's document, or else the right's. State: both inputs.
     pub fn join(&self, left: &Rows<'s>, right: &Rows<'s>) -> Rows<'s> {
-        let keyed = |rows: &Rows<'s>| {
-            rows.0
-                .clone()
-                .map(|row| (Key { hash: row::hash(row.key()), bytes: row.key().into() }, row))
-        };
-        let mut scratch = Vec::new();
-        Rows(keyed(left).join_map(keyed(right), move |_, left, right| {
-            Row::new(
-                &mut scratch,
-                left.iter().skip(1).chain(right.iter().skip(1)),
-                left.document.clone().or_else(|| right.document.clone()),
-            )
-        }))
+        if self.run.commits_matter && std::env::var_os("DD").is_some() {
+            return self.arranged_join(left, right);
+        }
+        let join = HashJoin { is_one_commit: !self.run.commits_matter, ..HashJoin::default() };
+        self.stateful_rows("Join", &[left, right], Route::ByKey, join)
     }
 
-    /// Sends each row to the worker of the key that `program` emits for it, and cancels the rows
-    /// that came and went within a commit. State: one commit's rows.
+    fn arranged_join(&self, left: &Rows<'s>, right: &Rows<'s>) -> Rows<'s> {
+        let keyed = |rows: &Rows<'s>| {
+            let updates = rows.stream().unary::<CapacityContainerBuilder<Vec<_>>, _, _, _>(
+                Pipeline,
+                "Unpack",
+                |_, _| {
+                    move |input, output| {
+                        input.for_each(|capability, batches| {
+                            let (time, mut session) =
+                                (*capability.least().unwrap(), output.session(&capability));
+                            for (row, diff) in batches.iter().flat_map(|(_, batch)| batch.iter()) {
+                                let key =
+                                    Key { hash: row::hash(row.key()), bytes: row.key().into() };
+                                let value =
+                                    (row::hash(row.packed), Arc::new(without_key(row).to_owned()));
+                                session.give(((key, value), time, diff));
+                            }
+                        });
+                    }
+                },
+            );
+            updates.as_collection()
+        };
+        let pairs =
+            keyed(left).join_map(keyed(right), |_, left, right| [left.1.clone(), right.1.clone()]);
+        let worker = self.scope.index();
+        self.collection_of(pairs.inner.unary::<CapacityContainerBuilder<Vec<_>>, _, _, _>(
+            Pipeline,
+            "Pack",
+            |_, _| {
+                let mut batch = Batch::default();
+                move |input, output| {
+                    input.for_each(
+                        |capability, pairs: &mut Vec<([Arc<OwnedRow>; 2], _, isize)>| {
+                            for ([left, right], _, diff) in pairs.drain(..) {
+                                push_pair(&mut batch, [left.row(), right.row()], diff);
+                            }
+                            output.session(&capability).give((worker, Arc::new(batch.seal())));
+                        },
+                    );
+                }
+            },
+        ))
+    }
+
+    /// Sends each row to the worker of the key that `program` emits for it, so that the old and
+    /// the new row of a key meet. State: none.
     pub fn regroup(&self, input: &Rows<'s>, program: Program) -> Rows<'s> {
-        if !self.run.commits_matter {
+        if !self.run.commits_matter || self.scope.peers() == 1 {
             return input.clone();
         }
-        let mut cx = Context::new(self.run.pipeline.clone());
-        let routed = input.0.inner.clone().map(move |(row, _, diff)| {
-            cx.reset();
+        let (mut cx, mut keys) = (self.context(), Batch::default());
+        let addressed = self.partition(input, move |row| {
+            keys.clear();
             // A row whose key fails is reported by what comes next, on any worker.
-            let hash = evaluate(&cx, program, Keep::All, &row)
-                .ok()
-                .and_then(|records| Some(row::hash(records.first()?.key())));
-            (row::route(hash.unwrap_or(0)), row, diff)
+            drop(evaluate(&mut cx, program, (row, 1), &mut keys));
+            keys.iter().next().map_or(0, |(emitted, _)| row::hash(emitted.key()))
         });
-        self.stateful("Regroup", [routed], |(route, ..)| *route, 1, Regroup::default()).remove(0)
+        self.collection_of(addressed.exchange(|(worker, _)| *worker as u64))
     }
 }

@@ -2,13 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::Row;
+use super::cells::{Cells, pack};
 use super::timing::count;
 use crate::reduce::ExactSum;
 use crate::sql::{Aggregate, Context, Failure, Outcome, Value, summand};
-
-/// The cells of an entry before its values: its key, its position, and whether it enters or leaves.
-pub const ENTRY_HEADER: usize = 3;
 
 /// What a read is told of the rows that it finds.
 #[derive(Clone, Copy, Debug)]
@@ -67,8 +64,8 @@ impl SqlSum {
 
 enum Total {
     Sum(SqlSum),
-    /// Each value, by its bytes in order.
-    Extreme(BTreeMap<(Vec<u8>, Row), isize>),
+    /// Each value, packed, after the bytes that order it.
+    Extreme(BTreeMap<(Vec<u8>, Vec<u8>), isize>),
 }
 
 #[derive(Default)]
@@ -89,52 +86,39 @@ impl Ledger {
         Ledger { totals: aggregates.iter().map(total).collect(), ..Ledger::default() }
     }
 
+    /// Adds or takes away a row, given as its packed values.
     #[inline]
-    pub fn update(&mut self, cx: &Context, gather: Gather, entry: &Row, diff: isize) {
+    pub fn update(&mut self, cx: &Context, gather: Gather, packed: &[u8], diff: isize) {
         self.rows += diff;
+        let mut values = Cells::of(packed);
         let aggregates = match gather {
             Gather::Totals(aggregates) => aggregates,
-            Gather::One(_) => {
-                return count(
-                    &mut self.listed,
-                    (Vec::new(), entry.packed_from(ENTRY_HEADER).to_vec()),
-                    diff,
-                );
-            }
+            Gather::One(_) => return count(&mut self.listed, (Vec::new(), packed.to_vec()), diff),
             Gather::List(_) => {
-                let rank = entry.cell(ENTRY_HEADER).bytes().unwrap_or_default().to_vec();
-                return count(
-                    &mut self.listed,
-                    (rank, entry.packed_from(ENTRY_HEADER + 1).to_vec()),
-                    diff,
-                );
+                let rank = values.after(0).bytes().unwrap_or_default().to_vec();
+                return count(&mut self.listed, (rank, values.packed.to_vec()), diff);
             }
         };
-        for ((total, aggregate), value) in
-            self.totals.iter_mut().zip(aggregates).zip(entry.iter().skip(ENTRY_HEADER))
-        {
+        for (total, aggregate) in self.totals.iter_mut().zip(aggregates) {
+            let value = values.after(0);
             match (total, aggregate) {
                 _ if value.is_null() => {}
                 (Total::Sum(sum), Aggregate::Count) => sum.terms += diff,
                 (Total::Sum(sum), _) => sum.update(summand(cx, value), diff),
                 (Total::Extreme(values), Aggregate::Min(collation) | Aggregate::Max(collation)) => {
-                    let mut rank = Vec::new();
+                    let (mut rank, mut packed) = (Vec::new(), Vec::new());
                     collation.encode(value, &mut rank);
-                    count(values, (rank, Row::new(&mut Vec::new(), [value], None)), diff);
+                    pack(&mut packed, value);
+                    count(values, (rank, packed), diff);
                 }
                 (Total::Extreme(_), _) => {}
             }
         }
     }
 
-    /// Appends the cells that a read gets.
+    /// Packs the cells that a read gets into `cells`, which is empty.
     #[inline]
-    pub fn report<'a>(
-        &'a self,
-        cx: &'a Context,
-        gather: Gather,
-        cells: &mut Vec<Value<'a>>,
-    ) -> Outcome<'a, ()> {
+    pub fn report(&self, gather: Gather, cells: &mut Vec<u8>) -> Outcome<'static, ()> {
         let listed = || {
             self.listed.iter().flat_map(|((_, values), copies)| {
                 std::iter::repeat_n(values, copies.unsigned_abs())
@@ -142,39 +126,41 @@ impl Ledger {
         };
         match gather {
             Gather::One(width) => {
-                let found =
-                    listed().next().into_iter().flat_map(|values| super::row::Cells(values));
-                cells.extend(found.chain(std::iter::repeat(Value::Null)).take(width));
+                let mut found = Cells::of(listed().next().map_or(&[], |values| values));
+                (0..width).for_each(|_| pack(cells, found.after(0)));
             }
             Gather::List(limit) => {
-                cells.push(Value::Blob(cx.build(|out| {
-                    listed()
-                        .take(limit.unwrap_or(usize::MAX))
-                        .for_each(|values| out.extend_from_slice(values))
-                })));
+                listed()
+                    .take(limit.unwrap_or(usize::MAX))
+                    .for_each(|row| cells.extend_from_slice(row));
+                let list = std::mem::take(cells);
+                pack(cells, Value::Blob(&list));
             }
             Gather::Totals(aggregates) => {
                 for (total, aggregate) in self.totals.iter().zip(aggregates) {
-                    cells.push(match (total, aggregate) {
-                        (Total::Sum(sum), Aggregate::Count) => Value::Integer(sum.terms as i64),
-                        (Total::Sum(sum), Aggregate::Total) => sum.to_real(1),
-                        (Total::Sum(sum), _) if sum.terms == 0 => Value::Null,
-                        (Total::Sum(sum), Aggregate::Average) => sum.to_real(sum.terms),
-                        (Total::Sum(sum), _) => match sum.to_integer() {
-                            Ok(total) => Value::Integer(
-                                total.try_into().map_err(|_| Failure("integer overflow"))?,
-                            ),
-                            Err(real) => real,
+                    pack(
+                        cells,
+                        match (total, aggregate) {
+                            (Total::Sum(sum), Aggregate::Count) => Value::Integer(sum.terms as i64),
+                            (Total::Sum(sum), Aggregate::Total) => sum.to_real(1),
+                            (Total::Sum(sum), _) if sum.terms == 0 => Value::Null,
+                            (Total::Sum(sum), Aggregate::Average) => sum.to_real(sum.terms),
+                            (Total::Sum(sum), _) => match sum.to_integer() {
+                                Ok(total) => Value::Integer(
+                                    total.try_into().map_err(|_| Failure("integer overflow"))?,
+                                ),
+                                Err(real) => real,
+                            },
+                            (Total::Extreme(values), _) => {
+                                let extreme = if matches!(aggregate, Aggregate::Min(_)) {
+                                    values.keys().next()
+                                } else {
+                                    values.keys().next_back()
+                                };
+                                extreme.map_or(Value::Null, |(_, value)| Cells::of(value).after(0))
+                            }
                         },
-                        (Total::Extreme(values), _) => {
-                            let extreme = if matches!(aggregate, Aggregate::Min(_)) {
-                                values.keys().next()
-                            } else {
-                                values.keys().next_back()
-                            };
-                            extreme.map_or(Value::Null, |(_, value)| value.cell(0))
-                        }
-                    });
+                    );
                 }
             }
         }
@@ -185,8 +171,8 @@ impl Ledger {
 /// The rows of a [`Gather::List`], each of `N` values.
 #[inline]
 pub fn unpack<const N: usize>(list: Value<'_>) -> impl Iterator<Item = [Value<'_>; N]> {
-    let mut cells = super::row::Cells(list.bytes().unwrap_or_default());
+    let mut cells = Cells::of(list.bytes().unwrap_or_default());
     std::iter::from_fn(move || {
-        (!cells.0.is_empty()).then(|| std::array::from_fn(|_| cells.next().unwrap_or(Value::Null)))
+        (!cells.packed.is_empty()).then(|| std::array::from_fn(|_| cells.after(0)))
     })
 }

@@ -5,13 +5,21 @@
 //!
 //! Invariant: workers move from commit to commit together, so only one time is ever in flight.
 
+mod batch;
+mod cells;
+mod cluster;
+mod council;
 mod driver;
 mod faults;
 mod group;
 mod history;
 mod join;
 mod keyed;
+mod launch;
+mod layout;
 mod ledger;
+mod lines;
+mod merge;
 mod operator;
 mod ordered;
 mod pick;
@@ -26,40 +34,54 @@ mod timing;
 mod turns;
 mod versions;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use differential_dataflow::{AsCollection, VecCollection};
+use timely::dataflow::operators::{Concatenate, Probe};
 use timely::dataflow::{ProbeHandle, Scope};
 
-pub use driver::{Compiled, main};
 pub use group::{DocumentReducer, Reduce, Reducer};
+pub use launch::{Compiled, main};
+pub use layout::{Captured, Source, Use};
 pub use ledger::{Gather, unpack};
+pub use lines::Lines;
+pub use merge::Merge;
 pub use mimalloc::MiMalloc as Allocator;
 pub use program::{Emitted, Keep, Program, Site};
-pub use reader::{Captured, Merge, Source};
 pub use row::Row;
 pub use sqlite::Partitioning;
 
 use crate::run::Run;
 use crate::spec::CollectionId;
+use batch::Batch;
 use faults::Faults;
+use operator::Addressed;
 
 /// The number of a commit.
 type Time = u64;
 
 /// A collection of rows that changes from commit to commit.
 #[derive(Clone)]
-pub struct Rows<'s>(VecCollection<'s, Time, Row>);
+pub struct Rows<'s> {
+    batches: Addressed<'s, Arc<Batch>>,
+    is_read: Rc<Cell<bool>>,
+}
+
+impl<'s> Rows<'s> {
+    fn stream(&self) -> Addressed<'s, Arc<Batch>> {
+        self.is_read.set(true);
+        self.batches.clone()
+    }
+}
 
 /// One worker's dataflow, while it is being built.
 pub struct Flow<'s> {
     scope: Scope<'s, Time>,
     run: Arc<Run>,
     faults: Faults,
-    probe: ProbeHandle<Time>,
+    collections: RefCell<Vec<Rows<'s>>>,
     /// Whether the commit in hand is the last.
     ending: Rc<Cell<bool>>,
     rows: BTreeMap<CollectionId, Rows<'s>>,
@@ -98,8 +120,23 @@ impl<'s> Flow<'s> {
 
     /// All the rows of `inputs`. State: none.
     pub fn concat(&self, inputs: &[&Rows<'s>]) -> Rows<'s> {
-        use timely::dataflow::operators::Concatenate;
-        Rows(self.scope.concatenate(inputs.iter().map(|rows| rows.0.inner.clone())).as_collection())
+        let streams: Vec<_> = inputs.iter().map(|rows| rows.stream()).collect();
+        self.collection_of(self.scope.concatenate(streams))
+    }
+
+    fn collection_of(&self, batches: Addressed<'s, Arc<Batch>>) -> Rows<'s> {
+        let rows = Rows { batches, is_read: Rc::default() };
+        self.collections.borrow_mut().push(rows.clone());
+        rows
+    }
+
+    /// Watches the collections that nothing reads. Once those have passed a commit, all have.
+    fn probe(&self) -> ProbeHandle<Time> {
+        let probe = ProbeHandle::new();
+        for rows in self.collections.borrow().iter().filter(|rows| !rows.is_read.get()) {
+            rows.stream().probe_with(&probe);
+        }
+        probe
     }
 }
 

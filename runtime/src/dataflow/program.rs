@@ -2,16 +2,13 @@
 
 use std::sync::Arc;
 
-use bumpalo::collections::Vec as ArenaVec;
-use differential_dataflow::AsCollection;
 use foldhash::{HashMap, HashSet};
-use timely::container::CapacityContainerBuilder;
-use timely::dataflow::channels::pact::Pipeline;
-use timely::dataflow::operators::Operator;
 
+use super::batch::{Batch, net};
+use super::cells::pack_beside;
 use super::faults::{Faults, Stage};
-use super::operator::Update;
-use super::row::IDENTITY;
+use super::operator::{Outputs, Route, Stateful};
+use super::row::{Document, OwnedRow};
 use super::{Flow, Row, Rows};
 use crate::error::Error;
 use crate::input::Origin;
@@ -20,7 +17,7 @@ use crate::spec::CollectionId;
 use crate::sql::{Context, Outcome, Value};
 
 /// Turns one row into any number of others.
-pub type Program = for<'a> fn(&'a Context, &'a Row, &mut Emitted<'a>) -> Outcome<'a, ()>;
+pub type Program = for<'a> fn(&'a Context, Row<'a>, &mut Emitted) -> Outcome<'a, ()>;
 
 /// What a program is a part of, for its error messages.
 #[derive(Clone, Copy)]
@@ -37,7 +34,7 @@ impl Site {
         id
     }
 
-    pub(super) fn blame(self, run: &Run, row: &Row, error: Error) -> (Stage, Error) {
+    pub(super) fn blame(self, run: &Run, row: Row<'_>, error: Error) -> (Stage, Error) {
         match self {
             Site::Read { derivation, transform, cell } => (
                 Stage::Derivation(derivation),
@@ -64,148 +61,145 @@ pub enum Keep {
     LastPerKey,
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Record<'a> {
-    pub cells: &'a [Value<'a>],
-    pub document: Value<'a>,
+/// Takes the rows that a program makes of one input.
+pub struct Emitted<'b> {
+    batch: &'b mut Batch,
+    diff: isize,
+    input: Option<&'b Document>,
 }
 
-impl<'a> Record<'a> {
-    #[inline]
-    pub fn key(&self) -> &'a [u8] {
-        self.cells[IDENTITY].bytes().unwrap_or_default()
-    }
-
-    /// If the document is that of one of `inputs`, it is shared rather than copied.
-    #[inline]
-    pub fn to_row(self, scratch: &mut Vec<u8>, inputs: &[&Row]) -> Row {
-        let document = self.document.bytes().map(|text| {
-            let mut documents = inputs.iter().filter_map(|input| input.document.as_ref());
-            documents
-                .find(|shared| std::ptr::eq(&***shared, text))
-                .map_or_else(|| Arc::from(text), Arc::clone)
+impl Emitted<'_> {
+    /// If the document is the input's, it is shared rather than copied.
+    pub fn row(&mut self, cells: &[Value<'_>], document: Value<'_>) {
+        let shared = document.bytes().map(|text| {
+            let input = self.input.filter(|input| std::ptr::eq(&***input, text));
+            input.map_or_else(|| Arc::from(text), Arc::clone)
         });
-        Row::new(scratch, self.cells.iter().copied(), document)
+        let document = document.bytes().unwrap_or_default();
+        self.batch.push_with(self.diff, shared, |out| {
+            cells.iter().for_each(|cell| pack_beside(out, *cell, document))
+        });
     }
 }
 
-pub struct Emitted<'a>(ArenaVec<'a, Record<'a>>);
-
-impl<'a> Emitted<'a> {
-    #[inline]
-    pub fn row<const N: usize>(&mut self, cells: [Value<'a>; N], document: Value<'a>) {
-        let cells = self.0.bump().alloc(cells);
-        self.0.push(Record { cells, document });
-    }
-}
-
+/// Adds what `program` makes of an update to `batch`, or nothing if it fails.
 #[inline]
-pub(super) fn evaluate<'a>(
-    cx: &'a Context,
+pub(super) fn evaluate(
+    cx: &mut Context,
     program: Program,
-    keep: Keep,
-    row: &'a Row,
-) -> Result<&'a [Record<'a>], Error> {
-    let mut emitted = Emitted(ArenaVec::with_capacity_in(8, &cx.arena));
-    program(cx, row, &mut emitted).map_err(|failure| Error::new(failure.0))?;
-    let Emitted(mut records) = emitted;
-    if keep == Keep::LastPerKey && has_repeated_key(&records) {
-        let mut seen = HashSet::default();
-        records.reverse();
-        records.retain(|record| seen.insert(record.key()));
-    }
-    Ok(records.into_bump_slice())
+    (row, diff): (Row<'_>, isize),
+    batch: &mut Batch,
+) -> Result<(), Error> {
+    cx.reset();
+    let start = batch.end();
+    program(cx, row, &mut Emitted { batch, diff, input: row.shared }).map_err(|failure| {
+        batch.split_off(start);
+        Error::new(failure.0)
+    })
 }
 
-/// May say yes wrongly, where comparing every pair would cost more than hashing.
+/// Says which of `keys` are followed by an equal one, unless none is.
 #[inline]
-fn has_repeated_key(records: &[Record]) -> bool {
-    // One row's keys tend to differ at the end.
+pub(super) fn superseded<'k>(keys: impl Iterator<Item = &'k [u8]>) -> Option<Vec<bool>> {
+    let keys: smallvec::SmallVec<[_; 24]> = keys.collect();
+    // One row's keys tend to differ at the end, and are too few to be worth hashing.
     let same = |a: &[u8], b: &[u8]| a.last_chunk::<8>() == b.last_chunk::<8>() && a == b;
-    records.len() > 24
-        || (1..records.len())
-            .any(|at| records[..at].iter().any(|other| same(other.key(), records[at].key())))
+    let repeats = |at: usize| keys[..at].iter().any(|other| same(other, keys[at]));
+    (keys.spilled() || (1..keys.len()).any(repeats)).then(|| {
+        let mut seen = HashSet::default();
+        let mut superseded: Vec<_> = keys.iter().rev().map(|key| !seen.insert(*key)).collect();
+        superseded.reverse();
+        superseded
+    })
 }
 
-/// A program, with what it needs to make rows and to report faults.
+/// A program, with what it needs to report faults.
 pub(super) struct Runner {
-    pub cx: Context,
-    pub scratch: Vec<u8>,
+    cx: Context,
     run: Arc<Run>,
     faults: Faults,
     site: Site,
     program: Program,
-    keep: Keep,
 }
 
 impl Runner {
     #[inline]
-    pub fn rows(&mut self, row: &Row, diff: isize, mut give: impl FnMut(Row)) {
-        self.cx.reset();
-        match evaluate(&self.cx, self.program, self.keep, row) {
-            Ok(records) => {
-                records.iter().for_each(|record| give(record.to_row(&mut self.scratch, &[row])))
-            }
-            Err(error) => {
-                let (stage, error) = self.site.blame(&self.run, row, error);
-                self.faults.add(stage, error, diff);
-            }
+    pub fn rows(&mut self, row: Row<'_>, diff: isize, batch: &mut Batch) {
+        if let Err(error) = evaluate(&mut self.cx, self.program, (row, diff), batch) {
+            let (stage, error) = self.site.blame(&self.run, row, error);
+            self.faults.add(stage, error, diff);
         }
     }
 }
 
-impl<'s> Flow<'s> {
-    pub(super) fn runner(&self, site: Site, program: Program, keep: Keep) -> Runner {
-        let cx = Context::new(self.run.pipeline.clone());
-        Runner {
-            cx,
-            scratch: Vec::new(),
-            run: self.run.clone(),
-            faults: self.faults.clone(),
-            site,
-            program,
-            keep,
-        }
+/// Remembers what a program made of each row.
+struct MapOnce {
+    runner: Runner,
+    pending: Vec<Arc<Batch>>,
+    remembered: HashMap<OwnedRow, (Batch, isize)>,
+}
+
+impl Stateful for MapOnce {
+    fn absorb(&mut self, _: usize, batch: Arc<Batch>, _: &mut Outputs) {
+        self.pending.push(batch);
     }
 
-    pub(super) fn each_update(
-        &self,
-        name: &str,
-        input: &Rows<'s>,
-        mut logic: impl FnMut(Update, &mut Vec<Update>) + 'static,
-    ) -> Rows<'s> {
-        let stream = input.0.inner.clone().unary::<CapacityContainerBuilder<Vec<Update>>, _, _, _>(
-            Pipeline,
-            name,
-            |_, _| {
-                move |input, output| {
-                    input.for_each(|capability, batch| {
-                        let mut results = Vec::with_capacity(batch.len());
-                        batch.drain(..).for_each(|update| logic(update, &mut results));
-                        output.session(&capability).give_container(&mut results);
-                    });
-                }
-            },
-        );
-        Rows(stream.as_collection().probe_with(&self.probe))
+    fn flush(&mut self, out: &mut Outputs) -> bool {
+        for (row, diff) in net(self.pending.iter().map(|batch| &**batch)) {
+            let (results, copies) = self.remembered.entry(row.to_owned()).or_insert_with(|| {
+                let mut results = Batch::default();
+                self.runner.rows(row, 1, &mut results);
+                (results, 0)
+            });
+            results.iter().for_each(|(result, _)| out.to(0).push(result, diff));
+            *copies += diff;
+            if *copies == 0 {
+                self.remembered.remove(&row.to_owned());
+            }
+        }
+        self.pending.clear();
+        false
+    }
+}
+
+impl<'s> Flow<'s> {
+    pub(super) fn context(&self) -> Context {
+        Context::new(self.run.pipeline.clone())
+    }
+
+    pub(super) fn runner(&self, site: Site, program: Program) -> Runner {
+        let (run, faults) = (self.run.clone(), self.faults.clone());
+        Runner { cx: self.context(), run, faults, site, program }
     }
 
     /// What `program` emits for each row. State: none; taking a row back runs the program again.
     pub fn map(&self, input: &Rows<'s>, site: Site, keep: Keep, program: Program) -> Rows<'s> {
-        let mut runner = self.runner(site, program, keep);
-        self.each_update("Map", input, move |(row, time, diff), out| {
-            runner.rows(&row, diff, |result| out.push((result, time, diff)))
+        let mut runner = self.runner(site, program);
+        self.each_batch("Map", input, move |batch, out| {
+            for (row, diff) in batch.iter() {
+                let results = out.to(0);
+                let start = results.end();
+                runner.rows(row, diff, results);
+                if keep == Keep::LastPerKey
+                    && let Some(gone) = superseded(results.since(start).map(|made| made.1.key()))
+                {
+                    let made = results.split_off(start);
+                    let kept = made.iter().zip(gone).filter(|(_, gone)| !gone);
+                    kept.for_each(|((row, diff), _)| results.push(row, diff));
+                }
+            }
         })
     }
 
     /// The rows for which `program` emits something. State: none.
     pub fn filter(&self, input: &Rows<'s>, program: Program) -> Rows<'s> {
-        let mut cx = Context::new(self.run.pipeline.clone());
-        self.each_update("Filter", input, move |update, out| {
-            cx.reset();
-            if evaluate(&cx, program, Keep::All, &update.0).is_ok_and(|records| !records.is_empty())
-            {
-                out.push(update);
+        let (mut cx, mut results) = (self.context(), Batch::default());
+        self.each_batch("Filter", input, move |batch, out| {
+            for update in batch.iter() {
+                results.clear();
+                if evaluate(&mut cx, program, update, &mut results).is_ok() && !results.is_empty() {
+                    out.to(0).push(update.0, update.1);
+                }
             }
         })
     }
@@ -213,19 +207,8 @@ impl<'s> Flow<'s> {
     /// As [`Flow::map`], for a program that may answer differently the next time.
     /// State: each row, with what was emitted for it.
     pub fn map_once(&self, input: &Rows<'s>, site: Site, program: Program) -> Rows<'s> {
-        let mut runner = self.runner(site, program, Keep::All);
-        let mut remembered: HashMap<Row, (Vec<Row>, isize)> = HashMap::default();
-        self.each_update("MapOnce", input, move |(row, time, diff), out| {
-            let (results, count) = remembered.entry(row.clone()).or_insert_with(|| {
-                let mut results = Vec::new();
-                runner.rows(&row, diff, |result| results.push(result));
-                (results, 0)
-            });
-            out.extend(results.iter().map(|result| (result.clone(), time, diff)));
-            *count += diff;
-            if *count == 0 {
-                remembered.remove(&row);
-            }
-        })
+        let runner = self.runner(site, program);
+        let state = MapOnce { runner, pending: Vec::new(), remembered: HashMap::default() };
+        self.stateful_rows("MapOnce", &[input], Route::Stay, state)
     }
 }

@@ -9,45 +9,18 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::row::{self, Row};
-use crate::change::{Admitted, BEFORE, Effect, META, OP, Refusal};
-use crate::clock::{self, Clock};
+use super::batch::Batch;
+use super::cells::{pack, pack_beside};
+use super::layout::{Captured, Layout, Source};
+use super::{Merge, row};
+use crate::change::{Admitted, Effect, Refusal};
+use crate::clock::Clock;
 use crate::error::Error;
 use crate::input::{Chunk, Origin, Parsed, Rejected, parse_line};
-use crate::json::{self, Pointer, Scanner, text};
+use crate::json::{self, Scanner};
 use crate::run::Run;
-use crate::schema::Schema;
-use crate::spec::{Collection, CollectionId, Kind};
-use crate::sql::{Value, document};
+use crate::sql::Value;
 use crate::{arrival, key};
-
-pub type Captured<'a> = [Option<&'a [u8]>];
-
-/// How a compiled pipeline reads one source.
-pub struct Source {
-    pub id: CollectionId,
-    /// Scans a document, checks it against the schema and captures `members`.
-    pub read: for<'a> fn(&mut Scanner<'a>, &Schema, &mut Captured<'a>) -> Option<&'a [u8]>,
-    /// Top-level names. They include `_meta`, and those under which the key and the clock lie.
-    pub members: &'static [&'static str],
-    /// How many of `members` a row carries, after its identity, arrival and clock.
-    pub carried: usize,
-    pub keeps_document: bool,
-    pub keeps_arrival: bool,
-    pub merge: Merge,
-}
-
-/// How an update is reduced into a row.
-#[derive(Clone, Copy)]
-pub enum Merge {
-    Replace,
-    /// The earlier value stays.
-    Keep,
-    /// By member, each as listed under its label or else replaced.
-    Members(&'static [(&'static [u8], Merge)]),
-    /// By the schema's strategies, on whole documents.
-    General,
-}
 
 /// One input document, on its way to the worker that owns its key.
 #[derive(Clone, Serialize, Deserialize)]
@@ -55,131 +28,21 @@ pub struct Event {
     /// An index into the pipeline's sources.
     pub source: usize,
     pub effect: Effect,
-    pub row: Row,
     pub hash: u64,
     pub origin: Origin,
     pub ordinal: u64,
     pub published_at: Option<Clock>,
-    /// Its `_meta` is already as lambdas see that of a live row.
-    pub looks_live: bool,
 }
 
 /// What one chunk holds for one worker. Every worker gets one, so that each can keep input order.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Batch {
-    pub worker: u64,
+pub struct Share {
     pub sequence: u64,
     pub events: Vec<Event>,
+    /// One for each event.
+    pub rows: Batch,
     /// The clock of every document of the chunk that has one: its ordinal, source and line.
     pub clocks: Arc<[(u64, usize, Origin, Clock)]>,
-}
-
-/// A source, with its pointers resolved to captured members.
-pub struct Layout {
-    pub source: &'static Source,
-    prefix: Vec<u8>,
-    pub labels: Vec<Vec<u8>>,
-    pub meta: usize,
-    key: Vec<(Place, Vec<u8>)>,
-    pub clock: Option<Place>,
-}
-
-pub struct Place {
-    member: usize,
-    rest: Vec<String>,
-}
-
-impl Place {
-    #[inline]
-    pub fn get<'a>(&self, members: &Captured<'a>) -> Option<&'a [u8]> {
-        self.rest.iter().try_fold(members[self.member]?, |value, token| Pointer::step(value, token))
-    }
-}
-
-/// The time in a field, or `Err` if it holds something else.
-#[inline]
-pub fn time_in(field: Option<&[u8]>) -> Result<Option<Clock>, ()> {
-    match field {
-        None | Some(b"null") => Ok(None),
-        Some([b'"', time @ .., b'"']) => clock::parse_rfc3339(time).map(Some).ok_or(()),
-        Some(_) => Err(()),
-    }
-}
-
-impl Layout {
-    pub fn new(source: &'static Source, collection: &Collection) -> Layout {
-        let member = |name: &str| {
-            source.members.iter().position(|member| *member == name).expect("the compiler lists it")
-        };
-        let place = |pointer: &Pointer| Place {
-            member: member(&pointer.0[0]),
-            rest: pointer.0[1..].to_vec(),
-        };
-        let key = collection.key.iter().filter(|_| collection.kind == Kind::Table);
-        Layout {
-            source,
-            prefix: [b"[", &text::label(&collection.name)[..], b","].concat(),
-            labels: source.members.iter().map(|name| text::label(name)).collect(),
-            meta: member("_meta"),
-            key: key
-                .map(|part| {
-                    (place(&part.field.pointer), json::to_text(&part.field.default.clone().into()))
-                })
-                .collect(),
-            clock: collection.clock.as_ref().filter(|_| collection.needs_clock).map(place),
-        }
-    }
-
-    /// Captures the members of a canonical document without checking it.
-    pub fn capture<'a>(&self, document: &'a [u8]) -> SmallVec<[Option<&'a [u8]>; 16]> {
-        self.labels.iter().map(|label| text::member(document, label)).collect()
-    }
-
-    /// What a valid document does, unless that takes a closer look.
-    #[inline]
-    fn admit(&self, collection: &Collection, members: &Captured) -> Option<Admitted> {
-        let (mut op, mut uuid) = (None, None);
-        match members[self.meta] {
-            // `op` sorts after `ack` and `before`, so neither is there.
-            Some([b'{', b'"', b'o', b'p', b'"', b':', b'"', letter, b'"', ..])
-                if !collection.needs_clock =>
-            {
-                op = Some(*letter)
-            }
-            Some(meta @ [b'{', ..]) => {
-                for (label, value) in text::members(meta) {
-                    match (label, value) {
-                        (b"\"ack\"", _) => return None,
-                        (BEFORE, before)
-                            if collection.kind == Kind::Table && !self.has_key(before, members) =>
-                        {
-                            return None;
-                        }
-                        (OP, [b'"', letter, b'"']) => op = Some(*letter),
-                        (b"\"uuid\"", _) => uuid = Some(value),
-                        _ => {}
-                    }
-                }
-            }
-            _ => {}
-        }
-        let effect = match (collection.kind, op) {
-            (Kind::Log, Some(b'u' | b'd')) if collection.log_by_default => return None,
-            (Kind::Log, _) => Effect::Append,
-            (Kind::Table, Some(b'd')) => Effect::Delete,
-            (Kind::Table, _) => Effect::Upsert { moved_from: None },
-        };
-        let published_at = document::uuid_clock(uuid.filter(|_| collection.needs_clock));
-        let field = time_in(self.clock.as_ref().and_then(|place| place.get(members))).ok()?;
-        Some(Admitted { effect, clock: field.or(published_at), published_at })
-    }
-
-    fn has_key(&self, before: &[u8], members: &Captured) -> bool {
-        let same = |place: &Place| {
-            text::member(before, &self.labels[place.member]) == members[place.member]
-        };
-        self.key.iter().all(|(place, _)| same(place))
-    }
 }
 
 /// One worker's reader.
@@ -187,11 +50,11 @@ pub struct Reader {
     run: Arc<Run>,
     layouts: Vec<Layout>,
     worker: usize,
-    events: Vec<Vec<Event>>,
+    /// For each worker.
+    shares: Vec<(Vec<Event>, Batch)>,
     clocks: Vec<(u64, usize, Origin, Clock)>,
     canonical: Vec<u8>,
     header: Vec<u8>,
-    scratch: Vec<u8>,
     pub rejected: Vec<(Origin, Rejected)>,
     pub unknown: BTreeMap<String, u64>,
 }
@@ -206,17 +69,13 @@ struct Line {
 impl Reader {
     pub fn new(run: Arc<Run>, sources: &'static [Source], worker: usize, peers: usize) -> Reader {
         Reader {
-            layouts: sources
-                .iter()
-                .map(|source| Layout::new(source, run.collection(source.id)))
-                .collect(),
+            layouts: sources.iter().map(|source| Layout::new(source, &run)).collect(),
             run,
             worker,
-            events: vec![Vec::new(); peers],
+            shares: vec![Default::default(); peers],
             clocks: Vec::new(),
             canonical: Vec::new(),
             header: Vec::new(),
-            scratch: Vec::new(),
             rejected: Vec::new(),
             unknown: BTreeMap::new(),
         }
@@ -238,13 +97,14 @@ impl Reader {
         Ok(())
     }
 
-    pub fn batches(&mut self, sequence: u64) -> impl Iterator<Item = Batch> {
+    /// Each worker's share of what has been read.
+    pub fn shares(&mut self, sequence: u64) -> Vec<(usize, Share)> {
         let clocks: Arc<[_]> = self.clocks.drain(..).collect();
-        (0..).zip(&mut self.events).map(move |(worker, events)| {
-            let events =
-                std::mem::replace(events, Vec::with_capacity(events.len() + events.len() / 4));
-            Batch { worker, sequence, events, clocks: clocks.clone() }
-        })
+        let share = |(events, rows): &mut (Vec<Event>, Batch)| {
+            let events = events.drain(..).collect();
+            Share { sequence, events, rows: rows.seal(), clocks: clocks.clone() }
+        };
+        self.shares.iter_mut().map(share).enumerate().collect()
     }
 
     #[inline]
@@ -310,7 +170,7 @@ impl Reader {
         source: usize,
         document: &[u8],
         members: &Captured,
-        admitted: Admitted,
+        Admitted { effect, clock, published_at }: Admitted,
     ) {
         let (layout, Line { commit, ordinal, origin }) = (&self.layouts[source], line);
         self.header.clear();
@@ -323,59 +183,55 @@ impl Reader {
             layout.key.iter().map(|(place, default)| place.get(members).unwrap_or(default)),
         );
         let (arrival, key) = self.header.split_at(arrival_length);
+        self.clocks.extend(clock.map(|clock| (ordinal, source, origin, clock)));
 
-        let is_fact = admitted.effect == Effect::Append;
-        let identity = if is_fact { Value::Integer(origin.0) } else { Value::Json(key) };
-        let header = [
-            identity,
-            if arrival.is_empty() { Value::Null } else { Value::Blob(arrival) },
-            admitted.clock.map_or(Value::Null, Value::Integer),
-        ];
-        let carried = members[..layout.source.carried]
-            .iter()
-            .map(|member| member.map_or(Value::Null, Value::Json));
-        let row = Row::new(
-            &mut self.scratch,
-            header.into_iter().chain(carried),
-            layout.source.keeps_document.then(|| Arc::from(document)),
-        );
-
-        self.clocks.extend(admitted.clock.map(|clock| (ordinal, source, origin, clock)));
-        let looks_live = members[layout.meta]
-            .is_none_or(|meta| meta.starts_with(b"{\"op\":\"c\"") || meta[0] != b'{');
-        let (hash, peers) = (row::hash(key), self.events.len() as u64);
-        let event = Event {
-            source,
-            effect: admitted.effect,
-            row,
-            hash,
-            origin,
-            ordinal,
-            published_at: admitted.published_at,
-            looks_live,
-        };
-        if let Effect::Upsert { moved_from: Some(former) } = &event.effect {
-            let (hash, row) =
-                (row::hash(former), Row::new(&mut self.scratch, [Value::Json(former)], None));
-            self.events[(row::route(hash) % peers) as usize].push(Event {
+        let workers = self.shares.len();
+        if let Effect::Upsert { moved_from: Some(former) } = &effect {
+            let hash = row::hash(former);
+            let (events, rows) = &mut self.shares[row::route(hash, workers)];
+            events.push(Event {
+                source,
                 effect: Effect::Vacate,
-                row,
                 hash,
-                ..event.clone()
+                origin,
+                ordinal,
+                published_at,
             });
+            rows.push_with(1, None, |out| pack(out, Value::Json(former)));
         }
-        self.events[if is_fact { self.worker } else { (row::route(hash) % peers) as usize }]
-            .push(event);
+        let (is_fact, hash) = (effect == Effect::Append, row::hash(key));
+        let (events, rows) =
+            &mut self.shares[if is_fact { self.worker } else { row::route(hash, workers) }];
+        events.push(Event { source, effect, hash, origin, ordinal, published_at });
+
+        let copy = layout.keeps_document.then(|| copy_of(document, members, layout));
+        let document = if copy.is_some() { document } else { &[] };
+        rows.push_with(1, copy, |out| {
+            pack(out, if is_fact { Value::Integer(origin.0) } else { Value::Json(key) });
+            pack(out, if arrival.is_empty() { Value::Null } else { Value::Blob(arrival) });
+            pack(out, clock.map_or(Value::Null, Value::Integer));
+            for (member, kept) in members.iter().zip(&layout.kept) {
+                pack_beside(
+                    out,
+                    member.filter(|_| *kept).map_or(Value::Null, Value::Json),
+                    document,
+                );
+            }
+        });
     }
 }
 
-/// `_meta` as lambdas see it on a live row.
-pub fn live_meta(meta: &[u8]) -> Vec<u8> {
-    text::splice(meta, &[BEFORE, OP], &[None, Some(b"\"c\"")])
-}
-
-/// A document as lambdas see it on a live row.
-pub fn live_document(document: &[u8]) -> Option<Vec<u8>> {
-    let meta = text::member(document, META).filter(|meta| meta[0] == b'{')?;
-    Some(text::splice(document, &[META], &[Some(&live_meta(meta))]))
+/// If only the live rows are read, the copy of an update already says `"op":"c"` as they do.
+#[inline]
+fn copy_of(document: &[u8], members: &Captured, layout: &Layout) -> Arc<[u8]> {
+    const OP: &[u8] = br#"{"op":"u""#;
+    let mut copy: Arc<[u8]> = Arc::from(document);
+    if let Some(meta) = members[layout.meta].filter(|meta| meta.starts_with(OP))
+        && !layout.wants_history
+        && !matches!(layout.source.merge, Merge::General)
+        && let Some(text) = Arc::get_mut(&mut copy)
+    {
+        text[meta.as_ptr().addr() - document.as_ptr().addr() + OP.len() - 2] = b'c';
+    }
+    copy
 }

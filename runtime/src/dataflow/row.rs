@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::cells::{Cells, pack_beside};
 use crate::sql::Value;
 
 /// The first cell of a row that a lambda reads: its key, or its line if it comes from a log.
@@ -12,159 +13,93 @@ pub const IDENTITY: usize = 0;
 pub const ARRIVAL: usize = 1;
 pub const CLOCK: usize = 2;
 
-const NULL: u8 = 0;
-const INTEGER: u8 = 1;
-const REAL: u8 = 2;
-const TEXT: u8 = 3;
-const JSON: u8 = 4;
-const BLOB: u8 = 5;
+pub type Document = Arc<[u8]>;
 
-/// Rows compare by content, so a row computed again cancels its earlier self.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Row {
-    cells: Arc<[u8]>,
-    pub(super) document: Option<Arc<[u8]>>,
+/// A row within a batch. Rows compare by content, so a row computed again cancels its earlier self.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Row<'a> {
+    pub(super) packed: &'a [u8],
+    pub(super) shared: Option<&'a Document>,
 }
 
-impl Row {
-    /// Packs `cells`, by way of `scratch`.
-    #[inline]
-    pub(super) fn new<'v>(
-        scratch: &mut Vec<u8>,
-        cells: impl IntoIterator<Item = Value<'v>>,
-        document: Option<Arc<[u8]>>,
-    ) -> Row {
-        scratch.clear();
-        Row::finish(scratch, cells, document)
+/// A row that is kept by itself.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct OwnedRow {
+    packed: Box<[u8]>,
+    shared: Option<Document>,
+}
+
+impl<'a> Row<'a> {
+    #[inline(always)]
+    pub fn cells(self) -> Cells<'a> {
+        Cells { packed: self.packed, document: self.text().unwrap_or_default() }
     }
 
-    /// A copy with more cells at the end.
-    #[inline]
-    pub(super) fn extended<'v>(
-        &self,
-        scratch: &mut Vec<u8>,
-        cells: impl IntoIterator<Item = Value<'v>>,
-    ) -> Row {
-        scratch.clear();
-        scratch.extend_from_slice(&self.cells);
-        Row::finish(scratch, cells, self.document.clone())
+    #[inline(always)]
+    pub fn document(self) -> Value<'a> {
+        self.text().map_or(Value::Null, Value::Json)
     }
 
-    /// The cells from `index` on, as they are packed.
-    #[inline]
-    pub(super) fn packed_from(&self, index: usize) -> &[u8] {
-        let mut cells = self.iter();
-        cells.by_ref().take(index).for_each(drop);
-        cells.0
+    #[inline(always)]
+    pub(super) fn text(self) -> Option<&'a [u8]> {
+        self.shared.map(|document| &**document)
     }
 
-    #[inline]
-    fn finish<'v>(
-        scratch: &mut Vec<u8>,
-        cells: impl IntoIterator<Item = Value<'v>>,
-        document: Option<Arc<[u8]>>,
-    ) -> Row {
-        for cell in cells {
-            let (tag, bytes) = match cell {
-                Value::Null => {
-                    scratch.push(NULL);
-                    continue;
-                }
-                Value::Integer(integer) => {
-                    push_word(scratch, INTEGER, integer.to_le_bytes());
-                    continue;
-                }
-                Value::Real(real) => {
-                    push_word(scratch, REAL, real.to_le_bytes());
-                    continue;
-                }
-                Value::Text(bytes) => (TEXT, bytes),
-                Value::Json(bytes) => (JSON, bytes),
-                Value::Blob(bytes) => (BLOB, bytes),
-            };
-            push_word(
-                scratch,
-                tag,
-                u32::try_from(bytes.len()).expect("a value is under 4 GiB").to_le_bytes(),
-            );
-            scratch.extend_from_slice(bytes);
-        }
-        Row { cells: Arc::from(&scratch[..]), document }
+    #[inline(always)]
+    pub(super) fn cell(self, index: usize) -> Value<'a> {
+        self.cells().after(index)
     }
 
-    #[inline]
-    pub(super) fn iter(&self) -> Cells<'_> {
-        Cells(&self.cells)
-    }
-
-    /// The first `N` cells.
-    #[inline]
-    pub fn cells<const N: usize>(&self) -> [Value<'_>; N] {
-        let mut cells = self.iter();
-        std::array::from_fn(|_| cells.next().unwrap_or(Value::Null))
-    }
-
-    #[inline]
-    pub(super) fn cell(&self, index: usize) -> Value<'_> {
-        self.iter().nth(index).unwrap_or(Value::Null)
+    /// The cells from `index` on, as they are packed. They stay valid beside the same document.
+    #[inline(always)]
+    pub(super) fn packed_from(self, index: usize) -> &'a [u8] {
+        let mut cells = self.cells();
+        cells.pass(index);
+        cells.packed
     }
 
     /// The bytes of the first cell, by which rows are grouped and joined.
-    #[inline]
-    pub(super) fn key(&self) -> &[u8] {
+    #[inline(always)]
+    pub(super) fn key(self) -> &'a [u8] {
         self.cell(IDENTITY).bytes().unwrap_or_default()
     }
 
-    #[inline]
-    pub fn document(&self) -> Value<'_> {
-        self.document.as_deref().map_or(Value::Null, Value::Json)
+    /// Packs the cells, with some of them replaced.
+    pub(super) fn pack_with(self, out: &mut Vec<u8>, changes: &[(usize, Value<'_>)]) {
+        for (index, old) in self.cells().enumerate() {
+            let changed = changes.iter().find(|(changed, _)| *changed == index);
+            pack_beside(out, changed.map_or(old, |(_, new)| *new), self.text().unwrap_or_default());
+        }
     }
 
-    /// A copy with some cells replaced.
-    pub(super) fn with(&self, scratch: &mut Vec<u8>, changes: &[(usize, Value<'_>)]) -> Row {
-        let cell = |(index, old)| {
-            changes.iter().find(|(changed, _)| *changed == index).map_or(old, |(_, new)| *new)
-        };
-        Row::new(scratch, self.iter().enumerate().map(cell), self.document.clone())
-    }
-}
-
-#[inline]
-fn push_word<const N: usize>(out: &mut Vec<u8>, tag: u8, word: [u8; N]) {
-    out.push(tag);
-    out.extend_from_slice(&word);
-}
-
-pub struct Cells<'a>(pub &'a [u8]);
-
-impl<'a> Cells<'a> {
     #[inline]
-    fn word<const N: usize>(&mut self) -> Option<[u8; N]> {
-        let (word, rest) = self.0.split_first_chunk()?;
-        self.0 = rest;
-        Some(*word)
+    pub(super) fn to_owned(self) -> OwnedRow {
+        OwnedRow { packed: self.packed.into(), shared: self.shared.cloned() }
     }
 }
 
-impl<'a> Iterator for Cells<'a> {
-    type Item = Value<'a>;
+impl OwnedRow {
+    /// Packs `cells`, by way of `scratch`.
+    #[inline]
+    pub fn new<'v>(
+        scratch: &mut Vec<u8>,
+        cells: impl IntoIterator<Item = Value<'v>>,
+        shared: Option<Document>,
+    ) -> OwnedRow {
+        scratch.clear();
+        let document = shared.as_deref().unwrap_or_default();
+        cells.into_iter().for_each(|cell| pack_beside(scratch, cell, document));
+        OwnedRow { packed: scratch[..].into(), shared }
+    }
 
     #[inline]
-    fn next(&mut self) -> Option<Value<'a>> {
-        Some(match self.word()? {
-            [NULL] => Value::Null,
-            [INTEGER] => Value::Integer(i64::from_le_bytes(self.word()?)),
-            [REAL] => Value::Real(f64::from_le_bytes(self.word()?)),
-            [tag] => {
-                let length = u32::from_le_bytes(self.word()?) as usize;
-                let bytes = self.0.split_off(..length)?;
-                match tag {
-                    TEXT => Value::Text(bytes),
-                    JSON => Value::Json(bytes),
-                    _ => Value::Blob(bytes),
-                }
-            }
-        })
+    pub fn row(&self) -> Row<'_> {
+        Row { packed: &self.packed, shared: self.shared.as_ref() }
+    }
+
+    #[inline]
+    pub fn into_parts(self) -> (Box<[u8]>, Option<Document>) {
+        (self.packed, self.shared)
     }
 }
 
@@ -174,8 +109,8 @@ pub fn hash(key: &[u8]) -> u64 {
     foldhash::fast::FixedState::default().hash_one(key)
 }
 
-/// Picks a worker by bits of the hash that a hash table does not rely on.
+/// Picks one of `workers` by bits of the hash that a hash table does not rely on.
 #[inline]
-pub fn route(hash: u64) -> u64 {
-    hash >> 32 & 0xff_ffff
+pub fn route(hash: u64, workers: usize) -> usize {
+    (((hash >> 32 & 0xff_ffff) * workers as u64) >> 24) as usize
 }

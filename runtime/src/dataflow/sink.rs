@@ -5,41 +5,39 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
 
-use differential_dataflow::consolidation::consolidate;
-use foldhash::HashMap;
+use hashbrown::HashTable;
 
-use super::program::evaluate;
-use super::{Flow, Keep, Program, Row, Rows};
-use crate::error::Result;
-use crate::output::Writer;
+use super::batch::{Batch, net};
+use super::lines::{Lines, Render};
+use super::operator::BATCH;
+use super::row::hash;
+use super::{Flow, Keep, Row, Rows};
+use crate::error::{Error, Result};
+use crate::output::{BUFFER_BYTES, Writer};
 use crate::run::Run;
 use crate::spec::CollectionId;
 use crate::sql::Context;
 
-/// Takes a key and its document.
-type Visit<'v> = &'v mut dyn FnMut(&[u8], &[u8]) -> Result<()>;
-
 pub struct Sink {
     id: CollectionId,
-    /// Emits each key, with its document.
-    program: Program,
+    render: Render,
     keep: Keep,
-    updates: Rc<RefCell<Vec<(Row, isize)>>>,
-    /// How many updates were left by the last consolidation.
+    cx: Context,
+    held: Rc<RefCell<Vec<Arc<Batch>>>>,
+    /// How many batches were left by the last compaction.
     settled: usize,
 }
 
 impl<'s> Flow<'s> {
-    /// Writes the documents that `program` makes of `input`, if the run wants collection `id`.
+    /// Writes the documents that `render` makes of `input`, if the run wants collection `id`.
     /// The old and the new row of a key must be on one worker.
-    pub fn write(&mut self, id: CollectionId, input: &Rows<'s>, keep: Keep, program: Program) {
+    pub fn write(&mut self, id: CollectionId, input: &Rows<'s>, keep: Keep, render: Render) {
         if self.run.selection.written[id] {
-            let updates = Rc::<RefCell<Vec<_>>>::default();
-            self.sinks.push(Sink { id, program, keep, updates: updates.clone(), settled: 0 });
-            self.each_update("Write", input, move |(row, _, diff), _| {
-                updates.borrow_mut().push((row, diff))
-            });
+            let (cx, held) = (self.context(), Rc::<RefCell<Vec<_>>>::default());
+            self.sinks.push(Sink { id, render, keep, cx, held: held.clone(), settled: 0 });
+            self.each_batch("Write", input, move |batch, _| held.borrow_mut().push(batch.clone()));
         }
     }
 }
@@ -47,50 +45,104 @@ impl<'s> Flow<'s> {
 impl Sink {
     /// Keeps what is held in proportion to the live rows, while only the final state is wanted.
     pub fn compact(&mut self) {
-        let mut updates = self.updates.borrow_mut();
-        if updates.len() > 2 * self.settled {
-            consolidate(&mut updates);
-            self.settled = updates.len();
+        let mut held = self.held.borrow_mut();
+        if held.len() > 2 * self.settled {
+            let rows = net(held.iter().map(|batch| &**batch));
+            *held =
+                rows.chunks(BATCH).map(|rows| Arc::new(rows.iter().copied().collect())).collect();
+            self.settled = held.len();
         }
     }
 
-    pub fn write(&mut self, run: &Run, writer: &mut Writer) -> Result<()> {
-        let mut updates = self.updates.take();
-        if updates.iter().any(|(_, diff)| *diff < 0) {
-            consolidate(&mut updates);
+    #[inline]
+    fn render(&mut self, row: Row<'_>, lines: &mut Lines) -> Result<()> {
+        self.cx.reset();
+        let first = lines.len();
+        (self.render)(&self.cx, row, lines).map_err(|failure| Error::new(failure.0))?;
+        if self.keep == Keep::LastPerKey {
+            lines.keep_last_per_key(first);
         }
-        let mut cx = Context::new(run.pipeline.clone());
-        let mut each_document = |sign: isize, visit: Visit| {
-            updates.iter().filter(|(_, diff)| diff.signum() == sign).try_for_each(|(row, _)| {
-                cx.reset();
-                let records = evaluate(&cx, self.program, self.keep, row)?;
-                records.iter().try_for_each(|record| {
-                    visit(record.key(), record.document.bytes().unwrap_or_default())
-                })
-            })
+        Ok(())
+    }
+
+    pub fn write(&mut self, run: &Run, writer: &mut Writer) -> Result<()> {
+        let held = self.held.take();
+        let batches = held.iter().map(|batch| &**batch);
+        if run.flags.output.changes {
+            return self.write_changes(run, &net(batches), writer);
+        }
+        let written = match batches.clone().any(|batch| batch.retractions() > 0) {
+            true => self.write_state(run, net(batches).into_iter(), writer),
+            false => self.write_state(run, batches.flat_map(Batch::iter), writer),
         };
-        if !run.flags.output.changes {
-            let written =
-                each_document(1, &mut |key, document| writer.put_text(self.id, key, document));
-            // Freed with the dataflow, which a finished process never waits for.
-            self.updates.replace(updates);
-            return written;
+        // Freed with the dataflow, which a finished process never waits for.
+        self.held.replace(held);
+        written
+    }
+
+    fn write_state<'r>(
+        &mut self,
+        run: &Run,
+        rows: impl Iterator<Item = (Row<'r>, isize)>,
+        writer: &mut Writer,
+    ) -> Result<()> {
+        if run.flags.output.sorted {
+            return self
+                .each_document(rows, |id, key, document| writer.put_text(id, key, document));
+        }
+        let mut lines = Lines::framed(writer.frame(self.id), self.keep == Keep::LastPerKey);
+        for (row, _) in rows {
+            self.render(row, &mut lines)?;
+            if lines.text.len() >= BUFFER_BYTES {
+                writer.put_lines(self.id, &lines.text)?;
+                lines.truncate(0);
+            }
+        }
+        writer.put_lines(self.id, &lines.text)
+    }
+
+    fn each_document<'r>(
+        &mut self,
+        rows: impl Iterator<Item = (Row<'r>, isize)>,
+        mut visit: impl FnMut(CollectionId, &[u8], &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let mut lines = Lines::keyed();
+        for (row, _) in rows {
+            lines.truncate(0);
+            self.render(row, &mut lines)?;
+            let mut documents = (0..lines.len()).map(|index| lines.get(index));
+            documents.try_for_each(|(key, document)| visit(self.id, key, document))?;
+        }
+        Ok(())
+    }
+
+    fn write_changes(
+        &mut self,
+        run: &Run,
+        updates: &[(Row<'_>, isize)],
+        writer: &mut Writer,
+    ) -> Result<()> {
+        let (added, removed) = updates.split_at(updates.partition_point(|(_, diff)| *diff > 0));
+        let mut old = Lines::keyed();
+        removed.iter().try_for_each(|(row, _)| self.render(*row, &mut old))?;
+        let hash_of = |index: &usize| hash(old.get(*index).0);
+        let mut unmatched = HashTable::with_capacity(old.len());
+        for index in 0..old.len() {
+            unmatched.insert_unique(hash_of(&index), index, hash_of);
         }
 
-        let collection = run.collection(self.id);
-        let mut put = |key: &[u8], before: Option<&[u8]>, after: Option<&[u8]>| {
-            collection
-                .change(key, before, after)
-                .map_or(Ok(()), |line| writer.put_text(self.id, key, &line))
-        };
-        let mut before: HashMap<Vec<u8>, Vec<u8>> = HashMap::default();
-        each_document(-1, &mut |key, document| {
-            before.insert(key.to_vec(), document.to_vec());
-            Ok(())
+        let (id, collection) = (self.id, run.collection(self.id));
+        let mut put =
+            |key: &[u8], before: Option<&[u8]>, after: Option<&[u8]>| match before == after {
+                true => Ok(()),
+                false => writer
+                    .put(id, key, |out| collection.write_change(out, key, before.is_some(), after)),
+            };
+        self.each_document(added.iter().copied(), |_, key, document| {
+            let found = unmatched.find_entry(hash(key), |index| old.get(*index).0 == key);
+            put(key, found.ok().map(|entry| old.get(entry.remove().0).1), Some(document))
         })?;
-        each_document(1, &mut |key, document| {
-            put(key, before.remove(key).as_deref(), Some(document))
-        })?;
-        before.iter().try_for_each(|(key, document)| put(key, Some(document), None))
+        let mut deleted = unmatched.into_iter().map(|index| old.get(index));
+        deleted.try_for_each(|(key, document)| put(key, Some(document), None))
     }
 }

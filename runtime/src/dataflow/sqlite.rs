@@ -8,13 +8,14 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use differential_dataflow::consolidation::consolidate;
-
+use super::batch::{Batch, net};
+use super::cells::pack;
 use super::faults::{Faults, Stage};
 use super::keyed::Keyed;
-use super::operator::{Outputs, Stateful, Update, by_key, to_one_worker};
-use super::ordered::{self, Event};
+use super::operator::{Outputs, Route, Stateful};
+use super::ordered::Ordered;
 use super::program::identity;
+use super::row::{ARRIVAL, CLOCK, IDENTITY};
 use super::{Flow, Row, Rows};
 use crate::error::{Error, Result};
 use crate::lambda::Database;
@@ -36,18 +37,13 @@ pub enum Partitioning {
 }
 
 /// Each read, with the rows that it published.
-#[derive(Default)]
-struct Partition {
-    reads: Vec<Event<Vec<Row>>>,
-    pending: Vec<Event<Vec<Row>>>,
-}
+type Partition = Ordered<Batch>;
 
 struct Replayer {
     run: Arc<Run>,
     id: CollectionId,
     partitioning: Partitioning,
     database: Option<Database>,
-    scratch: Vec<u8>,
 }
 
 impl Replayer {
@@ -58,63 +54,58 @@ impl Replayer {
     }
 
     /// A read is a partition's key, a position, an identity, an arrival, a time and the partition's value.
-    fn read(&mut self, event: &Event<Vec<Row>>) -> Result<Vec<Row>> {
-        let [_, _, read, arrival, time] = event.row.cells();
-        let (run, id, transform) = (self.run.clone(), self.id, usize::from(event.port));
+    fn read(&mut self, transform: usize, row: Row<'_>) -> Result<Batch> {
+        let [position, read, arrival, time] = [1, 2, 3, 4].map(|index| row.cell(index));
+        let (run, id, position) = (self.run.clone(), self.id, position.bytes().unwrap_or_default());
         let at_read = |error: Error| error.at(run.at_read(id, transform, &identity(read)));
-        let source = json::to_value(event.row.document.as_deref().unwrap_or(b"{}"));
-        let mut rows = Vec::new();
+        let source = json::to_value(row.text().unwrap_or(b"{}"));
+        let mut rows = Batch::default();
         for published in
             self.database()?.run(run.derivation(id), transform, &source).map_err(at_read)?
         {
             let document = run.collection(id).accept(published.document).map_err(at_read)?;
             let (key, position) = (
                 run.collection(id).key_of(&document),
-                arrival::of_publication(&event.position, published.statement, published.row),
+                arrival::of_publication(position, published.statement, published.row),
             );
-            rows.push(Row::new(
-                &mut self.scratch,
-                [Value::Json(&key), Value::Blob(&position), arrival, time],
-                Some(json::to_text(&document).into()),
-            ));
+            let cells = [Value::Json(&key), Value::Blob(&position), arrival, time];
+            rows.push_with(1, Some(json::to_text(&document).into()), |out| {
+                cells.into_iter().for_each(|cell| pack(out, cell))
+            });
         }
         Ok(rows)
     }
 
-    fn settle(
-        &mut self,
-        value: Value<'_>,
-        Partition { reads, pending }: &mut Partition,
-        out: &mut Outputs,
-    ) -> Result<()> {
-        let earlier = reads.len();
-        let changed = ordered::merge(reads, std::mem::take(pending));
-        let mut start = changed.first().copied().unwrap_or(reads.len());
+    fn settle(&mut self, reads: &mut Partition, out: &mut Outputs) -> Result<()> {
+        const VALUE: usize = 5;
+        let (earlier, changes) = (reads.events.len(), reads.take_changes());
+        let changed = reads.merge(changes);
+        let mut start = changed.first().copied().unwrap_or(reads.events.len());
         if start < earlier {
             start = 0;
             match self.partitioning {
                 Partitioning::ByRead => {}
-                Partitioning::ByValue(statements) => statements
-                    .iter()
-                    .try_for_each(|sql| self.database()?.execute(sql, value.into()))?,
+                Partitioning::ByValue(statements) => {
+                    let value = reads.rows.row_at(0).cell(VALUE);
+                    statements
+                        .iter()
+                        .try_for_each(|sql| self.database()?.execute(sql, value.into()))?
+                }
                 Partitioning::Whole => self.database = None,
             }
         }
-        for event in &mut reads[start..] {
-            let published = if event.copies > 0 { self.read(event)? } else { Vec::new() };
-            if published != event.data {
-                let mut changes: Vec<_> = event
-                    .data
-                    .drain(..)
-                    .map(|row| (row, -1))
-                    .chain(published.iter().map(|row| (row.clone(), 1)))
-                    .collect();
-                consolidate(&mut changes);
-                changes.into_iter().for_each(|(row, diff)| out.give(0, row, diff));
-                event.data = published;
+        for event in &mut reads.events[start..] {
+            let published = match event.copies > 0 {
+                true => self.read(event.port.into(), reads.rows.row_at(event.place))?,
+                false => Batch::default(),
+            };
+            let withdrawn: Batch = event.data.iter().map(|(row, _)| (row, -1)).collect();
+            for (row, diff) in net([&withdrawn, &published].into_iter()) {
+                out.to(0).push(row, diff);
             }
+            event.data = published;
         }
-        ordered::sweep_away(reads, &changed);
+        reads.sweep_away(&changed);
         Ok(())
     }
 }
@@ -126,21 +117,18 @@ struct TableOperator {
 }
 
 impl Stateful for TableOperator {
-    type Input = Update;
-
-    fn absorb(&mut self, transform: usize, (row, _, diff): Update, _: &mut Outputs) {
-        self.partitions.touch(&row, Partition::default, |partition| {
-            partition.pending.push(Event::new(transform, row.clone(), diff))
-        });
+    fn absorb(&mut self, transform: usize, batch: Arc<Batch>, _: &mut Outputs) {
+        for (row, diff) in batch.iter() {
+            self.partitions.touch(row.key(), Partition::default).push(transform, row, diff);
+        }
     }
 
-    fn flush_more(&mut self, out: &mut Outputs) -> bool {
-        const VALUE: usize = 5;
-        self.partitions.settle(256, |row, partition| {
-            if let Err(error) = self.replayer.settle(row.cell(VALUE), partition, out) {
+    fn flush(&mut self, out: &mut Outputs) -> bool {
+        self.partitions.settle(256, |_, partition| {
+            if let Err(error) = self.replayer.settle(partition, out) {
                 self.faults.add(Stage::Derivation(self.replayer.id), error, 1);
             }
-            !partition.reads.is_empty() && self.replayer.run.commits_matter
+            !partition.events.is_empty() && self.replayer.run.commits_matter
         })
     }
 }
@@ -172,27 +160,25 @@ impl LogOperator {
 }
 
 impl Stateful for LogOperator {
-    type Input = Update;
-
-    fn absorb(&mut self, port: usize, (row, ..): Update, _: &mut Outputs) {
-        let [read, arrival, clock] = row.cells();
-        let document = Rc::new(json::to_value(row.document.as_deref().unwrap_or(b"{}")));
-        let entry = Entry {
-            document,
-            identity: identity(read),
-            line: None,
-            arrival: arrival.bytes().unwrap_or_default().to_vec(),
-            clock: clock.integer(),
-        };
-        self.offered.push((self.transforms[port], entry));
+    fn absorb(&mut self, port: usize, batch: Arc<Batch>, _: &mut Outputs) {
+        for (row, _) in batch.iter() {
+            let entry = Entry {
+                document: Rc::new(json::to_value(row.text().unwrap_or(b"{}"))),
+                identity: identity(row.cell(IDENTITY)),
+                line: None,
+                arrival: row.cell(ARRIVAL).bytes().unwrap_or_default().to_vec(),
+                clock: row.cell(CLOCK).integer(),
+            };
+            self.offered.push((self.transforms[port], entry));
+        }
     }
 
-    fn flush(&mut self, out: &mut Outputs) {
+    fn flush(&mut self, out: &mut Outputs) -> bool {
         let published = self.advance().unwrap_or_else(|error| {
             self.faults.add(Stage::Derivation(self.id), error, 1);
             Vec::new()
         });
-        let mut scratch = Vec::new();
+
         for Entry { document, identity, arrival, clock, .. } in published {
             let Identity::Key(key) = identity else { continue };
             let cells = [
@@ -200,8 +186,11 @@ impl Stateful for LogOperator {
                 Value::Blob(&arrival),
                 clock.map_or(Value::Null, Value::Integer),
             ];
-            out.give(0, Row::new(&mut scratch, cells, Some(json::to_text(&document).into())), 1);
+            out.to(0).push_with(1, Some(json::to_text(&document).into()), |out| {
+                cells.into_iter().for_each(|cell| pack(out, cell))
+            });
         }
+        false
     }
 }
 
@@ -215,17 +204,11 @@ impl<'s> Flow<'s> {
         inputs: &[&Rows<'s>],
         partitioning: Partitioning,
     ) -> Rows<'s> {
-        let replayer = Replayer {
-            run: self.run.clone(),
-            id,
-            partitioning,
-            database: None,
-            scratch: Vec::new(),
-        };
+        let replayer = Replayer { run: self.run.clone(), id, partitioning, database: None };
         self.stateful_rows(
             "Sqlite",
             inputs,
-            by_key,
+            Route::ByKey,
             TableOperator { partitions: Keyed::default(), replayer, faults: self.faults.clone() },
         )
     }
@@ -251,6 +234,11 @@ impl<'s> Flow<'s> {
             faults: self.faults.clone(),
         };
         let nothing = self.concat(&[]);
-        self.stateful_rows("Sqlite", &[inputs, &[&nothing]].concat(), to_one_worker, operator)
+        self.stateful_rows(
+            "Sqlite",
+            &[inputs, &[&nothing]].concat(),
+            Route::ToFirstWorker,
+            operator,
+        )
     }
 }

@@ -1,20 +1,25 @@
 //! Keeps the live rows of the sources, and turns each commit's events into changes to them.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use hashbrown::HashTable;
 use smallvec::SmallVec;
 
+use super::batch::Batch;
 use super::faults::{Faults, Stage};
+use super::layout::{Layout, Source, time_in};
+use super::merge::{Merge, is_live, live_document, live_meta};
 use super::operator::{BATCH, Outputs, Stateful};
-use super::reader::{Batch, Event, Layout, Merge, Source, live_document, live_meta, time_in};
-use super::row::{ARRIVAL, CLOCK, IDENTITY, Row};
+use super::reader::{Event, Share};
+use super::row::{ARRIVAL, CLOCK, Document, IDENTITY, OwnedRow, Row};
 use crate::change::Effect;
 use crate::clock::{Clock, ClockTracker};
 use crate::error::Result;
-use crate::json::{self, text};
+use crate::json;
 use crate::reduce::Reduction;
 use crate::run::Run;
 use crate::spec::Collection;
@@ -25,7 +30,7 @@ const HEADER: usize = 3;
 
 #[derive(Default)]
 struct Slot {
-    row: Option<Row>,
+    row: Option<OwnedRow>,
     /// The time in the UUID of the document that created the row.
     published_at: Option<Clock>,
     /// Only for [`Merge::General`].
@@ -33,17 +38,27 @@ struct Slot {
     changed: bool,
 }
 
+/// A part of a key's hash, and its slot. It is small so that the index stays in cache.
+#[derive(Clone, Copy)]
+struct Indexed {
+    hash: u32,
+    slot: u32,
+}
+
+#[inline]
+fn spread(hash: u32) -> u64 {
+    u64::from(hash).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32) ^ u64::from(hash) << 32
+}
+
 struct Table {
     layout: Layout,
-    wants_rows: bool,
-    wants_history: bool,
     clocks: ClockTracker,
-    /// The hash of each live key, and its slot.
-    index: HashTable<(u64, usize)>,
+    index: HashTable<Indexed>,
     slots: Vec<Slot>,
-    free: Vec<usize>,
-    /// The slots that this commit has touched, and the rows that they held before it.
-    changed: Vec<(usize, Option<Row>)>,
+    free: Vec<u32>,
+    /// The slots that this commit has touched, and the rows that those with one held before it.
+    changed: Vec<u32>,
+    before: Vec<(u32, OwnedRow)>,
     flushed: usize,
 }
 
@@ -52,121 +67,128 @@ pub struct Sources {
     run: Arc<Run>,
     faults: Faults,
     tables: Vec<Table>,
-    /// Batches that came before their turn.
-    waiting: BTreeMap<u64, Batch>,
-    next: u64,
+    /// Shares that came before their turn.
+    waiting: BTreeMap<u64, Share>,
+    /// How many chunks have been applied.
+    applied: Rc<Cell<u64>>,
+    warns: bool,
     scratch: Vec<u8>,
 }
 
 impl Sources {
-    pub fn new(run: Arc<Run>, faults: Faults, sources: &'static [Source]) -> Sources {
-        let table = |source: &'static Source| {
-            let wants = |rows| {
-                run.pipeline.readers(source.id, &run.selection).any(|(_, t)| t.reads_rows == rows)
-            };
-            Table {
-                layout: Layout::new(source, run.collection(source.id)),
-                wants_rows: wants(true),
-                wants_history: wants(false),
-                clocks: ClockTracker::default(),
-                index: HashTable::new(),
-                slots: Vec::new(),
-                free: Vec::new(),
-                changed: Vec::new(),
-                flushed: 0,
-            }
+    pub fn new(
+        run: Arc<Run>,
+        faults: Faults,
+        sources: &'static [Source],
+        applied: Rc<Cell<u64>>,
+        warns: bool,
+    ) -> Sources {
+        let table = |source: &'static Source| Table {
+            layout: Layout::new(source, &run),
+            clocks: ClockTracker::default(),
+            index: HashTable::new(),
+            slots: Vec::new(),
+            free: Vec::new(),
+            changed: Vec::new(),
+            before: Vec::new(),
+            flushed: 0,
         };
-        Sources {
-            tables: sources.iter().map(table).collect(),
-            run,
-            faults,
-            waiting: BTreeMap::new(),
-            next: 0,
-            scratch: Vec::new(),
+        let (tables, waiting) = (sources.iter().map(table).collect(), BTreeMap::new());
+        Sources { tables, run, faults, waiting, applied, warns, scratch: Vec::new() }
+    }
+
+    fn observe(&mut self, &(_, source, origin, clock): &(u64, usize, crate::input::Origin, Clock)) {
+        if let Some(warning) = self.tables[source].clocks.observe(clock).filter(|_| self.warns) {
+            self.run
+                .remark(format_args!("warning: {}: {warning}", self.run.files.describe(origin)));
         }
     }
 
-    fn apply(&mut self, batch: Batch, out: &mut Outputs) {
-        let mut clocks = batch.clocks.iter().peekable();
-        for event in batch.events.into_iter().map(Some).chain([None]) {
-            let reached = event.as_ref().map_or(u64::MAX, |event| event.ordinal);
-            while let Some((_, source, origin, clock)) =
-                clocks.next_if(|(ordinal, ..)| *ordinal <= reached)
-            {
-                if let Some(warning) =
-                    self.tables[*source].clocks.observe(*clock).filter(|_| batch.worker == 0)
-                {
-                    self.run.remark(format_args!(
-                        "warning: {}: {warning}",
-                        self.run.files.describe(*origin)
-                    ));
-                }
+    fn apply(&mut self, share: &Share, out: &mut Outputs) {
+        let mut clocks = share.clocks.iter().peekable();
+        for (event, (row, _)) in share.events.iter().zip(share.rows.iter()) {
+            while let Some(clock) = clocks.next_if(|(ordinal, ..)| *ordinal <= event.ordinal) {
+                self.observe(clock);
             }
-            let Some(event) = event else { break };
             let (table, origin) = (&mut self.tables[event.source], event.origin);
-            if table.wants_history && event.effect != Effect::Vacate {
-                out.give(2 * event.source + 1, table.history_row(&event, &mut self.scratch), 1);
+            if table.layout.wants_history && event.effect != Effect::Vacate {
+                table.push_history(event, row, out.to(2 * event.source + 1));
             }
             let collection = self.run.collection(table.layout.source.id);
-            if table.wants_rows
-                && let Err(error) = table.change(collection, event, &mut self.scratch)
+            if table.layout.wants_rows
+                && let Err(error) = table.change(collection, event, row, &mut self.scratch)
             {
                 self.faults.add(Stage::Line(origin), error.at(self.run.files.describe(origin)), 1);
             }
         }
+        clocks.for_each(|clock| self.observe(clock));
     }
 }
 
-impl Stateful for Sources {
-    type Input = Batch;
-
-    fn absorb(&mut self, _: usize, batch: Batch, out: &mut Outputs) {
-        self.waiting.insert(batch.sequence, batch);
-        while let Some(batch) = self.waiting.remove(&self.next) {
-            self.next += 1;
-            self.apply(batch, out);
+impl Stateful<Share> for Sources {
+    fn absorb(&mut self, _: usize, share: Share, out: &mut Outputs) {
+        self.waiting.insert(share.sequence, share);
+        while let Some(share) = self.waiting.remove(&self.applied.get()) {
+            self.applied.update(|applied| applied + 1);
+            self.apply(&share, out);
         }
     }
 
-    fn flush_more(&mut self, out: &mut Outputs) -> bool {
-        let is_final = !self.run.commits_matter;
-        self.tables
-            .iter_mut()
-            .enumerate()
-            .any(|(index, table)| table.flush_some(2 * index, is_final, out))
+    /// The fewest changes go first. A join that has all of one side need not keep the other.
+    fn flush(&mut self, out: &mut Outputs) -> bool {
+        let waiting =
+            self.tables.iter_mut().enumerate().filter(|(_, table)| !table.changed.is_empty());
+        let Some((index, table)) = waiting.min_by_key(|(_, table)| table.changed.len()) else {
+            return false;
+        };
+        table.flush_some(2 * index, !self.run.commits_matter, out);
+        for (index, table) in self.tables.iter().enumerate() {
+            out.finish(2 * index + 1);
+            if table.changed.is_empty() {
+                out.finish(2 * index);
+            }
+        }
+        self.tables.iter().any(|table| !table.changed.is_empty())
     }
 }
 
 impl Table {
-    fn history_row(&self, event: &Event, scratch: &mut Vec<u8>) -> Row {
-        let clock = event.row.cell(CLOCK).integer();
-        if event.effect == Effect::Append && (clock.is_some() || self.clocks.latest().is_none()) {
-            return event.row.clone();
+    #[inline]
+    fn push_history(&self, event: &Event, row: Row<'_>, out: &mut Batch) {
+        let latest = self.clocks.latest();
+        if event.effect == Effect::Append && (latest.is_none() || !row.cell(CLOCK).is_null()) {
+            return out.push(row, 1);
         }
-        let clock = clock.or(self.clocks.latest()).map_or(Value::Null, Value::Integer);
-        event.row.with(scratch, &[(IDENTITY, Value::Integer(event.origin.0)), (CLOCK, clock)])
+        let clock = row.cell(CLOCK).integer().or(latest).map_or(Value::Null, Value::Integer);
+        let changes = [(IDENTITY, Value::Integer(event.origin.0)), (CLOCK, clock)];
+        out.push_with(1, row.shared.cloned(), |out| row.pack_with(out, &changes));
     }
 
     #[inline]
     fn change(
         &mut self,
         collection: &Collection,
-        event: Event,
+        event: &Event,
+        new: Row<'_>,
         scratch: &mut Vec<u8>,
     ) -> Result<()> {
-        let slots = &mut self.slots;
-        let holds_key = |(hash, slot): &(u64, usize)| {
-            *hash == event.hash
-                && slots[*slot].row.as_ref().is_some_and(|row| row.key() == event.row.key())
+        let (slots, hash) = (&mut self.slots, event.hash as u32);
+        let holds_key = |indexed: &Indexed| {
+            indexed.hash == hash
+                && slots[indexed.slot as usize]
+                    .row
+                    .as_ref()
+                    .is_some_and(|old| old.row().key() == new.key())
         };
         let is_upsert = matches!(event.effect, Effect::Upsert { .. });
-        let (number, row) = match self.index.find_entry(event.hash, holds_key) {
+        let (number, row) = match self.index.find_entry(spread(hash), holds_key) {
             Ok(entry) => {
-                let number = entry.get().1;
-                let row = if is_upsert {
-                    self.layout.update(collection, &mut slots[number], &event, scratch)?
-                } else {
-                    None
+                let number = entry.get().slot;
+                let row = match is_upsert {
+                    true => {
+                        self.layout.update(collection, &mut slots[number as usize], new, scratch)?
+                    }
+                    false => None,
                 };
                 if row.is_none() {
                     entry.remove();
@@ -176,68 +198,80 @@ impl Table {
             }
             Err(_) if !is_upsert => return Ok(()),
             Err(absent) => {
-                let number = self.free.pop().unwrap_or_else(|| {
+                let slot = self.free.pop().unwrap_or_else(|| {
                     slots.push(Slot::default());
-                    slots.len() - 1
+                    u32::try_from(slots.len() - 1).expect("a worker has under 2^32 rows of a table")
                 });
-                absent
-                    .into_table()
-                    .insert_unique(event.hash, (event.hash, number), |(hash, _)| *hash);
-                (number, Some(self.layout.create(&mut slots[number], event, scratch)))
+                absent.into_table().insert_unique(spread(hash), Indexed { hash, slot }, |other| {
+                    spread(other.hash)
+                });
+                slots[slot as usize].published_at = event.published_at;
+                (slot, Some(self.layout.create(&mut slots[slot as usize], new, scratch)))
             }
         };
-        let slot = &mut slots[number];
+        let slot = &mut slots[number as usize];
         let before = std::mem::replace(&mut slot.row, row);
         if !std::mem::replace(&mut slot.changed, true) {
-            self.changed.push((number, before));
+            self.changed.push(number);
+            self.before.extend(before.map(|row| (number, row)));
         }
         Ok(())
     }
 
-    /// Emits some of the commit's changes, and says whether there were any left to emit.
-    fn flush_some(&mut self, port: usize, is_final: bool, out: &mut Outputs) -> bool {
-        let end = self.changed.len().min(self.flushed + 2 * BATCH);
-        for (number, before) in &mut self.changed[self.flushed..end] {
-            let slot = &mut self.slots[*number];
+    /// Emits some of the commit's changes. If no commit follows, the rows are not kept.
+    fn flush_some(&mut self, port: usize, is_only_commit: bool, out: &mut Outputs) {
+        for (number, before) in self.before.drain(self.before.len().saturating_sub(BATCH)..) {
+            let slot = &mut self.slots[number as usize];
             slot.changed = false;
-            match slot.row.take_if(|_| is_final) {
-                Some(row) => out.give(port, row, 1),
-                None => out.replace(port, before.take(), slot.row.as_ref()),
+            out.replace(port, Some(&before), slot.row.as_ref());
+        }
+        if !self.before.is_empty() {
+            return;
+        }
+        let end = self.changed.len().min(self.flushed + BATCH);
+        for number in &self.changed[self.flushed..end] {
+            let slot = &mut self.slots[*number as usize];
+            if !std::mem::take(&mut slot.changed) {
+                continue;
+            }
+            match slot.row.take_if(|_| is_only_commit).map(OwnedRow::into_parts) {
+                Some((cells, document)) => {
+                    out.to(port).push_with(1, document, |out| out.extend_from_slice(&cells))
+                }
+                None => out.replace(port, None, slot.row.as_ref()),
             }
         }
         self.flushed = end;
         if end == self.changed.len() {
             self.changed.clear();
             self.flushed = 0;
+            if is_only_commit {
+                (self.index, self.slots) = Default::default();
+            }
         }
-        self.flushed > 0
     }
 }
 
 type Members<'a> = SmallVec<[Option<Cow<'a, [u8]>>; 16]>;
 
-fn members(row: &Row) -> Members<'_> {
-    row.iter().skip(HEADER).map(|cell| cell.bytes().map(Cow::Borrowed)).collect()
+fn members(row: Row<'_>) -> impl Iterator<Item = Option<&[u8]>> {
+    row.cells().skip(HEADER).map(Value::bytes)
 }
 
 impl Layout {
     #[inline]
-    fn create(&self, slot: &mut Slot, event: Event, scratch: &mut Vec<u8>) -> Row {
-        slot.published_at = event.published_at;
+    fn create(&self, slot: &mut Slot, new: Row<'_>, scratch: &mut Vec<u8>) -> OwnedRow {
         if let Merge::General = self.source.merge {
-            slot.reduction =
-                event.row.document.as_deref().map(|text| Box::new(Reduction::new(text)));
+            slot.reduction = new.text().map(|text| Box::new(Reduction::new(text)));
         }
-        if event.looks_live {
-            return event.row;
+        let document = new.text().and_then(live_document);
+        let meta = self.kept.get(self.meta).and_then(|_| new.cell(HEADER + self.meta).bytes());
+        if document.is_none() && meta.is_none_or(is_live) {
+            return new.to_owned();
         }
-        self.live_row(
-            &event.row,
-            slot.published_at,
-            members(&event.row),
-            event.row.document.as_deref(),
-            scratch,
-        )
+        let members = members(new).map(|member| member.map(Cow::Borrowed)).collect();
+        let document = document.map(Arc::from).or_else(|| new.shared.cloned());
+        self.live_row(new, slot.published_at, members, document, scratch)
     }
 
     /// The row after an update, unless the schema's reduction deletes it.
@@ -245,47 +279,44 @@ impl Layout {
         &self,
         collection: &Collection,
         slot: &mut Slot,
-        event: &Event,
+        new: Row<'_>,
         scratch: &mut Vec<u8>,
-    ) -> Result<Option<Row>> {
-        let (Some(old), new) = (&slot.row, &event.row) else { return Ok(None) };
-        if let (Some(reduction), Some(update)) = (&mut slot.reduction, &new.document) {
-            let live = collection
-                .update_row(reduction, &json::to_value(update))?
-                .map(|live| json::to_text(&live));
+    ) -> Result<Option<OwnedRow>> {
+        let Some(old) = slot.row.as_ref().map(OwnedRow::row) else { return Ok(None) };
+        if let (Some(reduction), Some(update)) = (&mut slot.reduction, new.text()) {
+            let live = collection.update_row(reduction, &json::to_value(update))?;
             return Ok(live.map(|live| {
-                let members = self
-                    .capture(&live)
-                    .into_iter()
-                    .take(self.source.carried)
-                    .map(|member| member.map(Cow::Borrowed));
-                self.live_row(old, slot.published_at, members.collect(), Some(&live), scratch)
+                let live: Document = json::to_text(&live).into();
+                let members = self.capture(&live).into_iter().take(self.source.carried);
+                let members = members.map(|member| member.map(Cow::Borrowed)).collect();
+                self.live_row(old, slot.published_at, members, Some(live.clone()), scratch)
             }));
         }
         let merge = self.source.merge;
-        let cells = self.labels.iter().zip(old.iter().zip(new.iter()).skip(HEADER));
-        let members = cells
-            .map(|(label, (old, new))| merge.member(label, old.bytes(), new.bytes()))
-            .collect();
-        let document = old
-            .document
-            .as_deref()
-            .zip(new.document.as_deref())
-            .map(|(old, new)| merge.apply(old, new));
-        Ok(Some(self.live_row(old, slot.published_at, members, document.as_deref(), scratch)))
+        let members = self.labels.iter().zip(members(old).zip(members(new)));
+        let members = members.map(|(label, (old, new))| merge.member(label, old, new)).collect();
+        let document = old.text().zip(new.shared).map(|(old, new)| {
+            let merged = merge.apply(old, new);
+            match live_document(&merged) {
+                Some(live) => live.into(),
+                None if std::ptr::eq(&*merged, &**new) => new.clone(),
+                None => Arc::from(&*merged),
+            }
+        });
+        Ok(Some(self.live_row(old, slot.published_at, members, document, scratch)))
     }
 
     /// A row with the key and the arrival of `first`.
     fn live_row(
         &self,
-        first: &Row,
+        first: Row<'_>,
         published_at: Option<Clock>,
         mut members: Members,
-        document: Option<&[u8]>,
+        document: Option<Document>,
         scratch: &mut Vec<u8>,
-    ) -> Row {
+    ) -> OwnedRow {
         if let Some(Some(meta)) = members.get_mut(self.meta)
-            && meta[0] == b'{'
+            && !is_live(meta)
         {
             *meta = Cow::Owned(live_meta(meta));
         }
@@ -295,68 +326,7 @@ impl Layout {
             .or(published_at);
         let header =
             [first.cell(IDENTITY), first.cell(ARRIVAL), clock.map_or(Value::Null, Value::Integer)];
-        let document =
-            document.map(|text| live_document(text).map_or_else(|| Arc::from(text), Arc::from));
-        Row::new(
-            scratch,
-            header
-                .into_iter()
-                .chain(members.iter().map(|member| member.map_or(Value::Null, Value::Json))),
-            document,
-        )
-    }
-}
-
-impl Merge {
-    /// The member `label` of the merge of two objects.
-    fn member<'a>(
-        self,
-        label: &[u8],
-        old: Option<&'a [u8]>,
-        new: Option<&'a [u8]>,
-    ) -> Option<Cow<'a, [u8]>> {
-        match (self, old, new) {
-            (Merge::Members(rules), Some(old), Some(new)) => Some(
-                rules
-                    .iter()
-                    .find(|(named, _)| *named == label)
-                    .map_or(Merge::Replace, |(_, rule)| *rule)
-                    .apply(old, new),
-            ),
-            (Merge::Members(_), ..) => new.or(old).map(Cow::Borrowed),
-            (Merge::Keep, ..) => old.map(Cow::Borrowed),
-            (Merge::Replace | Merge::General, ..) => new.map(Cow::Borrowed),
-        }
-    }
-
-    fn apply<'a>(self, old: &'a [u8], new: &'a [u8]) -> Cow<'a, [u8]> {
-        match self {
-            Merge::Keep => return Cow::Borrowed(old),
-            Merge::Members(_) if old[0] == b'{' && new[0] == b'{' => {}
-            _ => return Cow::Borrowed(new),
-        }
-        // Usually an update repeats every member, and is the result as it stands.
-        let (mut labels, mut values) = (Vec::new(), Vec::new());
-        let mut updated = text::members(new).peekable();
-        for (label, before) in text::members(old) {
-            while updated
-                .next_if(|(other, _)| *other != label && text::compare_labels(other, label).is_lt())
-                .is_some()
-            {}
-            let after = updated.next_if(|(other, _)| *other == label).map(|(_, value)| value);
-            let merged = self.member(label, Some(before), after);
-            if merged.as_deref() != after {
-                labels.push(label);
-                values.push(merged);
-            }
-        }
-        if labels.is_empty() {
-            return Cow::Borrowed(new);
-        }
-        Cow::Owned(text::splice(
-            new,
-            &labels,
-            &values.iter().map(Option::as_deref).collect::<Vec<_>>(),
-        ))
+        let members = members.iter().map(|member| member.map_or(Value::Null, Value::Json));
+        OwnedRow::new(scratch, header.into_iter().chain(members), document)
     }
 }

@@ -4,19 +4,22 @@
 //! has its events in order, and a [`Ledger`] as of some place among them. A commit sweeps forward
 //! from each change only as far as it makes a difference, so a change to a window costs that window.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+use super::batch::Batch;
+use super::cells::pack;
 use super::faults::Faults;
 use super::keyed::Keyed;
-use super::ledger::{ENTRY_HEADER, Gather, Ledger};
-use super::operator::{Outputs, Stateful, Update, by_key};
-use super::ordered::{self, Event};
-use super::timing::count;
+use super::ledger::{Gather, Ledger};
+use super::operator::{BATCH, Outputs, Route, Stateful};
+use super::ordered::{Event, Ordered, POSITION};
 use super::{Flow, Row, Rows, Site};
 use crate::error::Error;
 use crate::run::Run;
-use crate::sql::Context;
+use crate::sql::{Context, Value};
 
 const READS: u16 = 0;
 
@@ -24,13 +27,12 @@ const READS: u16 = 0;
 struct Marks {
     /// How many rows the table holds after this event.
     rows: isize,
-    /// For a read, the row that was emitted.
-    emitted: Option<Row>,
+    /// For a read, the cells that it was given.
+    answer: Option<SmallVec<[u8; 16]>>,
 }
 
 struct Line {
-    events: Vec<Event<Marks>>,
-    pending: Vec<Event<Marks>>,
+    ordered: Ordered<Marks>,
     ledger: Ledger,
     /// How many of the events the ledger reflects.
     cursor: usize,
@@ -47,149 +49,163 @@ struct Sweeper {
     forgets: bool,
     site: Site,
     cx: Context,
-    scratch: Vec<u8>,
+    answer: Vec<u8>,
     run: Arc<Run>,
     faults: Faults,
 }
 
-/// What one copy of an event does to the number of rows.
+/// What one copy of an entry does to the number of rows, and its packed values.
 #[inline]
-fn sign(event: &Event<Marks>) -> isize {
-    if event.port == READS {
-        0
-    } else {
-        event.row.cell(ENTRY_HEADER - 1).integer().unwrap_or_default() as isize
-    }
+fn entry<'r>(rows: &'r Batch, event: &Event<Marks>) -> (isize, &'r [u8]) {
+    let mut cells = rows.row_at(event.place).cells();
+    (cells.after(POSITION + 1).integer().unwrap_or_default() as isize, cells.packed)
+}
+
+/// Changes a count, and forgets it at zero.
+fn count<'r>(counts: &mut HashMap<&'r [u8], isize>, values: &'r [u8], diff: isize) {
+    let count = counts.remove(values).unwrap_or(0) + diff;
+    counts.extend((count != 0).then_some((values, count)));
 }
 
 impl Sweeper {
-    fn apply(&self, ledger: &mut Ledger, event: &Event<Marks>, direction: isize) {
+    #[inline]
+    fn apply(&self, ledger: &mut Ledger, rows: &Batch, event: &Event<Marks>, direction: isize) {
         if event.port != READS && event.copies != 0 {
-            ledger.update(
-                &self.cx,
-                self.gather,
-                &event.row,
-                direction * sign(event) * event.copies as isize,
-            );
+            let (sign, values) = entry(rows, event);
+            ledger.update(&self.cx, self.gather, values, direction * sign * event.copies as isize);
         }
     }
 
-    /// Brings the ledger to just before event `to`, by whichever way is shorter.
-    fn seek(&self, line: &mut Line, to: usize) {
-        let rows = to.checked_sub(1).map_or(0, |last| line.events[last].data.rows);
-        if line.cursor.abs_diff(to) <= 8 + 4 * rows.unsigned_abs() {
-            let (passed, direction) =
-                if line.cursor < to { (line.cursor..to, 1) } else { (to..line.cursor, -1) };
-            line.events[passed]
+    /// Brings `ledger` from just before event `from` to just before `to`, by whichever way is shorter.
+    fn seek(
+        &self,
+        ledger: &mut Ledger,
+        rows: &Batch,
+        events: &[Event<Marks>],
+        [from, to]: [usize; 2],
+    ) {
+        let held = to.checked_sub(1).map_or(0, |last| events[last].data.rows);
+        if from.abs_diff(to) <= 8 + 4 * held.unsigned_abs() {
+            let (passed, direction) = if from < to { (from..to, 1) } else { (to..from, -1) };
+            return events[passed]
                 .iter()
-                .for_each(|event| self.apply(&mut line.ledger, event, direction));
-        } else {
-            // Going back, an entry is still in the table unless a later one has taken it out.
-            line.ledger = Ledger::new(self.gather);
-            let mut left: BTreeMap<&[u8], isize> = BTreeMap::new();
-            for event in line.events[..to].iter().rev().filter(|event| event.port != READS) {
-                if line.ledger.rows == rows {
-                    break;
-                }
-                let (values, change) =
-                    (event.row.packed_from(ENTRY_HEADER), sign(event) * event.copies as isize);
-                let staying = (change - left.get(values).copied().unwrap_or(0)).max(0);
-                count(&mut left, values, staying - change);
-                if staying > 0 {
-                    line.ledger.update(&self.cx, self.gather, &event.row, staying);
-                }
+                .for_each(|event| self.apply(ledger, rows, event, direction));
+        }
+        // Going back, an entry is still in the table unless a later one has taken it out.
+        *ledger = Ledger::new(self.gather);
+        let mut left = HashMap::default();
+        for event in events[..to].iter().rev().filter(|event| event.port != READS) {
+            if ledger.rows == held {
+                break;
+            }
+            let (sign, values) = entry(rows, event);
+            let change = sign * event.copies as isize;
+            let staying = (change - left.get(values).copied().unwrap_or(0)).max(0);
+            count(&mut left, values, staying - change);
+            if staying > 0 {
+                ledger.update(&self.cx, self.gather, values, staying);
             }
         }
-        line.cursor = to;
     }
 
-    fn settle(&mut self, line: &mut Line, out: &mut Outputs) {
-        let earliest = line.pending.iter().min_by(|a, b| a.order(b));
-        let start = earliest
-            .map_or(0, |first| line.events.partition_point(|event| event.order(first).is_lt()));
+    fn settle(&mut self, Line { ordered, ledger, cursor }: &mut Line, out: &mut Outputs) {
+        let changes = ordered.take_changes();
+        if changes.is_empty() {
+            return ordered.sweep_away(&[]);
+        }
+        let start = ordered.before(&changes);
         self.cx.reset();
-        self.seek(line, start);
-        let changed = ordered::merge(&mut line.events, std::mem::take(&mut line.pending));
+        self.seek(
+            ledger,
+            &ordered.rows,
+            &ordered.events,
+            [std::mem::replace(cursor, start), start],
+        );
+        let changed = ordered.merge(changes);
+        let Ordered { rows, events, .. } = ordered;
 
         // The rows by which the table now differs from what it held, at the cursor, before this commit.
-        let mut difference: BTreeMap<Vec<u8>, isize> = BTreeMap::new();
-        let all_new = changed.len() == line.events.len() - start;
+        let mut difference = HashMap::default();
+        let all_new = changed.len() == events.len() - start;
         let mut upcoming = changed.iter().copied().peekable();
         loop {
             if difference.is_empty() {
-                let Some(next) = upcoming.peek() else { break };
-                if *next > line.cursor {
-                    self.seek(line, *next);
+                let Some(&next) = upcoming.peek() else { break };
+                if next > *cursor {
+                    self.seek(ledger, rows, events, [std::mem::replace(cursor, next), next]);
                 }
             }
-            upcoming.next_if_eq(&line.cursor);
-            let Some(event) = line.events.get_mut(line.cursor) else { break };
-            line.cursor += 1;
-            self.apply(&mut line.ledger, event, 1);
-            event.data.rows = line.ledger.rows;
+            upcoming.next_if_eq(cursor);
+            let Some(event) = events.get_mut(*cursor) else { break };
+            *cursor += 1;
+            self.apply(ledger, rows, event, 1);
+            event.data.rows = ledger.rows;
             if event.port == READS {
-                self.answer(event, &line.ledger, out);
+                self.answer(rows.row_at(event.place), event, ledger, out);
             } else if event.change != 0 && !all_new {
-                count(
-                    &mut difference,
-                    event.row.packed_from(ENTRY_HEADER).to_vec(),
-                    sign(event) * event.change as isize,
-                );
+                let (sign, values) = entry(rows, event);
+                count(&mut difference, values, sign * event.change as isize);
             }
         }
+        drop(difference);
 
         if self.forgets {
-            (line.events, line.cursor) = (Vec::new(), 0);
+            (*ordered, *cursor) = (Ordered::default(), 0);
         } else {
-            line.cursor -= changed.iter().filter(|at| line.events[**at].copies == 0).count();
-            ordered::sweep_away(&mut line.events, &changed);
+            *cursor -= changed.iter().filter(|at| events[**at].copies == 0).count();
+            ordered.sweep_away(&changed);
         }
     }
 
     #[inline]
-    fn answer(&mut self, read: &mut Event<Marks>, ledger: &Ledger, out: &mut Outputs) {
-        self.cx.reset();
-        let mut cells = Vec::new();
-        let answer = match ledger.report(&self.cx, self.gather, &mut cells) {
+    fn answer(
+        &mut self,
+        row: Row<'_>,
+        read: &mut Event<Marks>,
+        ledger: &Ledger,
+        out: &mut Outputs,
+    ) {
+        self.answer.clear();
+        let answer = match ledger.report(self.gather, &mut self.answer) {
             _ if read.copies == 0 => None,
-            Ok(()) => Some(read.row.extended(&mut self.scratch, cells)),
+            Ok(()) => Some(&self.answer[..]),
             Err(failure) => {
-                let (stage, error) = self.site.blame(&self.run, &read.row, Error::new(failure.0));
+                let (stage, error) = self.site.blame(&self.run, row, Error::new(failure.0));
                 self.faults.add(stage, error, 1);
                 None
             }
         };
-        if answer != read.data.emitted || read.change != 0 {
-            read.data
-                .emitted
-                .take()
-                .into_iter()
-                .for_each(|old| out.give(0, old, (read.change - read.copies) as isize));
-            read.data.emitted = answer.clone().filter(|_| !self.forgets);
-            answer.into_iter().for_each(|new| out.give(0, new, read.copies as isize));
+        let earlier = read.data.answer.as_deref();
+        if answer == earlier && read.change == 0 {
+            return;
         }
+        for (answer, diff) in [(earlier, read.change - read.copies), (answer, read.copies)] {
+            let Some(answer) = answer else { continue };
+            out.to(0).push_with(diff as isize, row.shared.cloned(), |out| {
+                // Nothing downstream reads the key or the position.
+                (0..=POSITION).for_each(|_| pack(out, Value::Null));
+                out.extend_from_slice(row.packed_from(POSITION + 1));
+                out.extend_from_slice(answer);
+            });
+        }
+        read.data.answer = answer.filter(|_| !self.forgets).map(SmallVec::from_slice);
     }
 }
 
 impl Stateful for Timeline {
-    type Input = Update;
-
-    #[inline]
-    fn absorb(&mut self, port: usize, (row, _, diff): Update, _: &mut Outputs) {
-        let start = || Line {
-            events: Vec::new(),
-            pending: Vec::new(),
-            ledger: Ledger::new(self.sweeper.gather),
-            cursor: 0,
-        };
-        self.lines
-            .touch(&row, start, |line| line.pending.push(Event::new(port, row.clone(), diff)));
+    fn absorb(&mut self, port: usize, batch: Arc<Batch>, _: &mut Outputs) {
+        let gather = self.sweeper.gather;
+        let start = || Line { ordered: Ordered::default(), ledger: Ledger::new(gather), cursor: 0 };
+        for (row, diff) in batch.iter() {
+            self.lines.touch(row.key(), start).ordered.push(port, row, diff);
+        }
     }
 
-    fn flush_more(&mut self, out: &mut Outputs) -> bool {
-        self.lines.settle(64, |_, line| {
+    fn flush(&mut self, out: &mut Outputs) -> bool {
+        let commits_matter = self.sweeper.run.commits_matter;
+        self.lines.settle(if commits_matter { BATCH } else { 32 }, |_, line| {
             self.sweeper.settle(line, out);
-            !line.events.is_empty() || line.ledger.rows != 0 && self.sweeper.run.commits_matter
+            !line.ordered.events.is_empty() || line.ledger.rows != 0 && commits_matter
         })
     }
 }
@@ -204,21 +220,20 @@ impl<'s> Flow<'s> {
         site: Site,
         gather: Gather,
     ) -> Rows<'s> {
-        let (cx, forgets) =
-            (Context::new(self.run.pipeline.clone()), self.only_appends(site.derivation()));
+        let (cx, forgets) = (self.context(), self.only_appends(site.derivation()));
         let sweeper = Sweeper {
             gather,
             forgets,
             site,
             cx,
-            scratch: Vec::new(),
+            answer: Vec::new(),
             run: self.run.clone(),
             faults: self.faults.clone(),
         };
         self.stateful_rows(
             "Timeline",
             &[reads, entries],
-            by_key,
+            Route::ByKey,
             Timeline { lines: Keyed::default(), sweeper },
         )
     }

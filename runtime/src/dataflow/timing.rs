@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use differential_dataflow::consolidation::consolidate;
 
+use super::batch::Batch;
 use super::faults::{Faults, Stage};
-use super::operator::{Outputs, Stateful, Update, to_one_worker};
+use super::operator::{Outputs, Route, Stateful};
 use super::program::identity;
-use super::row::{ARRIVAL, CLOCK, IDENTITY};
-use super::{Flow, Row, Rows};
+use super::row::{ARRIVAL, CLOCK, IDENTITY, OwnedRow};
+use super::{Flow, Rows};
 use crate::clock::Clock;
 use crate::run::Run;
 use crate::schedule::{Read, Schedule};
@@ -35,24 +36,24 @@ struct Release {
     delay: Clock,
     floor: Option<Clock>,
     clocks: BTreeMap<Clock, isize>,
-    rows: BTreeMap<Clock, BTreeMap<Row, isize>>,
-    pending: Vec<(Row, isize)>,
+    rows: BTreeMap<Clock, BTreeMap<OwnedRow, isize>>,
+    pending: Vec<(OwnedRow, isize)>,
     /// The latest clock that had been released by the end of the last commit.
     released: Clock,
 }
 
 impl Stateful for Release {
-    type Input = Update;
-
-    fn absorb(&mut self, port: usize, (row, _, diff): Update, _: &mut Outputs) {
-        match row.cell(CLOCK).integer() {
-            Some(_) if port == 0 => self.pending.push((row, diff)),
-            Some(clock) => count(&mut self.clocks, clock, diff),
-            None => {}
+    fn absorb(&mut self, port: usize, batch: Arc<Batch>, _: &mut Outputs) {
+        for (row, diff) in batch.iter() {
+            match row.cell(CLOCK).integer() {
+                Some(_) if port == 0 => self.pending.push((row.to_owned(), diff)),
+                Some(clock) => count(&mut self.clocks, clock, diff),
+                None => {}
+            }
         }
     }
 
-    fn flush(&mut self, out: &mut Outputs) {
+    fn flush(&mut self, out: &mut Outputs) -> bool {
         let now = self.clocks.keys().next_back().copied().max(self.floor);
         let (before, after) =
             (self.released, now.map_or(Clock::MIN, |now| now.saturating_sub(self.delay)));
@@ -66,7 +67,7 @@ impl Stateful for Release {
             .map(|(row, copies)| (row.clone(), sign * copies))
             .collect();
         for (row, diff) in self.pending.drain(..) {
-            let clock = row.cell(CLOCK).integer().unwrap_or_default();
+            let clock = row.row().cell(CLOCK).integer().unwrap_or_default();
             if clock <= after {
                 changes.push((row.clone(), diff));
             }
@@ -77,7 +78,8 @@ impl Stateful for Release {
             }
         }
         consolidate(&mut changes);
-        changes.into_iter().for_each(|(row, diff)| out.give(0, row, diff));
+        changes.into_iter().for_each(|(row, diff)| out.to(0).push(row.row(), diff));
+        false
     }
 }
 
@@ -87,38 +89,41 @@ struct Sequence {
     id: CollectionId,
     faults: Faults,
     ending: Rc<Cell<bool>>,
-    schedule: Schedule<Row>,
-    reads: Vec<Read<Row>>,
+    schedule: Schedule<OwnedRow>,
+    reads: Vec<Read<OwnedRow>>,
 }
 
 impl Stateful for Sequence {
-    type Input = Update;
-
-    fn absorb(&mut self, transform: usize, (row, ..): Update, _: &mut Outputs) {
-        let (arrival, clock) =
-            (row.cell(ARRIVAL).bytes().unwrap_or_default().to_vec(), row.cell(CLOCK).integer());
-        self.reads.push(Read { transform, arrival, clock, document: row });
+    fn absorb(&mut self, transform: usize, batch: Arc<Batch>, _: &mut Outputs) {
+        self.reads.extend(batch.iter().map(|(row, _)| Read {
+            transform,
+            arrival: row.cell(ARRIVAL).bytes().unwrap_or_default().to_vec(),
+            clock: row.cell(CLOCK).integer(),
+            document: row.to_owned(),
+        }));
     }
 
-    fn flush(&mut self, out: &mut Outputs) {
+    fn flush(&mut self, out: &mut Outputs) -> bool {
         let mut due = self.schedule.order(std::mem::take(&mut self.reads)).unwrap_or_else(|read| {
             let error = self.run.missing_clock(
                 self.id,
                 read.transform,
-                &identity(read.document.cell(IDENTITY)),
+                &identity(read.document.row().cell(IDENTITY)),
             );
             self.faults.add(Stage::Derivation(self.id), error, 1);
             Vec::new()
         });
         self.schedule.release(self.run.flags.input.now.filter(|_| self.ending.get()), &mut due);
-        let mut scratch = Vec::new();
+
         for Read { transform, arrival, clock, document: row } in due {
             let stamps = [
                 (ARRIVAL, Value::Blob(&arrival)),
                 (CLOCK, clock.map_or(Value::Null, Value::Integer)),
             ];
-            out.give(transform, row.with(&mut scratch, &stamps), 1);
+            let row = row.row();
+            out.to(transform).push_with(1, row.shared.cloned(), |out| row.pack_with(out, &stamps));
         }
+        false
     }
 }
 
@@ -126,14 +131,19 @@ impl<'s> Flow<'s> {
     /// The input of a delayed transform, which stops the run if a row has no clock. State: none.
     pub fn require_clock(&self, id: CollectionId, transform: usize, input: &Rows<'s>) -> Rows<'s> {
         let (run, faults) = (self.run.clone(), self.faults.clone());
-        self.each_update("RequireClock", input, move |(row, time, diff), out| {
-            match row.cell(CLOCK) {
-                Value::Null => faults.add(
-                    Stage::Derivation(id),
-                    run.missing_clock(id, transform, &identity(row.cell(IDENTITY))),
-                    diff,
-                ),
-                _ => out.push((row, time, diff)),
+        self.each_batch("RequireClock", input, move |batch, out| {
+            if batch.iter().all(|(row, _)| !row.cell(CLOCK).is_null()) {
+                return out.pass_on(0, batch);
+            }
+            for (row, diff) in batch.iter() {
+                match row.cell(CLOCK) {
+                    Value::Null => faults.add(
+                        Stage::Derivation(id),
+                        run.missing_clock(id, transform, &identity(row.cell(IDENTITY))),
+                        diff,
+                    ),
+                    _ => out.to(0).push(row, diff),
+                }
             }
         })
     }
@@ -155,7 +165,7 @@ impl<'s> Flow<'s> {
             pending: Vec::new(),
             released: Clock::MIN,
         };
-        self.stateful_rows("Release", &[&[input], all].concat(), to_one_worker, release)
+        self.stateful_rows("Release", &[&[input], all].concat(), Route::ToFirstWorker, release)
     }
 
     /// The reads of each transform of a log derivation, once they are due. A row's arrival becomes
@@ -171,8 +181,7 @@ impl<'s> Flow<'s> {
         };
         self.stateful(
             "Sequence",
-            inputs.iter().map(|rows| rows.0.inner.clone()),
-            to_one_worker,
+            inputs.iter().map(|rows| self.routed(rows, Route::ToFirstWorker)),
             inputs.len(),
             sequence,
         )

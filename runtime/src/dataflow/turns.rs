@@ -1,70 +1,84 @@
-//! Shares the input among the workers, a chunk each in turn.
+//! Shares the input among the workers. Each takes the next chunk when it is ready for one.
 //!
-//! Strict turns keep the workers level, so that none gathers a backlog of the others' events.
+//! Every process of a cluster cuts the same input into the same chunks, and takes them in rotation.
 
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use serde::{Deserialize, Serialize};
+
+use super::row::hash;
 use crate::error::Error;
 use crate::input::{Chunk, Feed, Step};
 use crate::output::lock;
 
 pub struct Turns {
     state: Mutex<State>,
-    changed: Condvar,
-    workers: u64,
+    /// The commit ends early once this many chunks have been cut.
+    limit: AtomicU64,
+    process: u64,
+    processes: u64,
 }
 
 struct State {
     feed: Feed,
-    chunks: u64,
-    /// How many commits are whole, and what ended the latest.
+    /// How many commits are whole.
     commits: u64,
-    ended_by: Step,
-    stopped: bool,
+    seen: Seen,
+}
+
+/// The input that a process has been through.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Seen {
+    pub chunks: u64,
+    /// Of their text, in a cluster.
+    pub digest: u64,
+    pub ended_by: Step,
 }
 
 pub enum Turn {
     /// The chunk has been filled, and has this number.
     Chunk(u64),
     /// No lines are left in the commit. If the input could not be read, one worker is told why.
-    Done(Step, Option<Error>),
+    Done(Seen, Option<Error>),
 }
 
 impl Turns {
-    pub fn new(feed: Feed, workers: usize) -> Turns {
-        let state = State { feed, chunks: 0, commits: 0, ended_by: Step::End, stopped: false };
-        Turns { state: Mutex::new(state), changed: Condvar::new(), workers: workers as u64 }
-    }
-
-    /// Waits for what `worker` is to do next in `commit`.
-    pub fn take(&self, worker: usize, commit: u64, chunk: &mut Chunk) -> Turn {
-        let waits = |state: &mut State| {
-            state.commits == commit && state.chunks % self.workers != worker as u64
-        };
-        let mut state = self
-            .changed
-            .wait_while(lock(&self.state), waits)
-            .unwrap_or_else(PoisonError::into_inner);
-        if state.commits > commit {
-            return Turn::Done(state.ended_by, None);
+    pub fn new(feed: Feed, process: usize, processes: usize) -> Turns {
+        let seen = Seen { chunks: 0, digest: 0, ended_by: Step::End };
+        Turns {
+            state: Mutex::new(State { feed, commits: 0, seen }),
+            limit: u64::MAX.into(),
+            process: process as u64,
+            processes: processes as u64,
         }
-        let last = Step::Commit { last: true };
-        let step = if state.stopped { Ok(last) } else { state.feed.next(chunk) };
-        let turn = if step == Ok(Step::Chunk) {
-            state.chunks += 1;
-            Turn::Chunk(state.chunks - 1)
-        } else {
-            state.commits += 1;
-            state.ended_by = step.clone().unwrap_or(last);
-            Turn::Done(state.ended_by, step.err())
-        };
-        drop(state);
-        self.changed.notify_all();
-        turn
     }
 
-    /// Ends the commit early, since it will not be published.
-    pub fn stop(&self) {
-        lock(&self.state).stopped = true;
+    /// What a worker is to do next in `commit`.
+    pub fn take(&self, commit: u64, chunk: &mut Chunk) -> Turn {
+        let State { feed, commits, seen } = &mut *lock(&self.state);
+        while *commits == commit {
+            let last = Step::Commit { last: true };
+            let step =
+                if seen.chunks >= self.limit.load(Relaxed) { Ok(last) } else { feed.next(chunk) };
+            if step != Ok(Step::Chunk) {
+                *commits += 1;
+                seen.ended_by = step.clone().unwrap_or(last);
+                return Turn::Done(*seen, step.err());
+            }
+            if self.processes > 1 {
+                seen.digest = seen.digest.rotate_left(1) ^ hash(chunk.text());
+            }
+            seen.chunks += 1;
+            if (seen.chunks - 1) % self.processes == self.process {
+                return Turn::Chunk(seen.chunks - 1);
+            }
+        }
+        Turn::Done(*seen, None)
+    }
+
+    /// Ends the commit after this many chunks, since it will not be published.
+    pub fn stop_after(&self, chunks: u64) {
+        self.limit.fetch_min(chunks, Relaxed);
     }
 }

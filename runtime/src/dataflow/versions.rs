@@ -5,28 +5,32 @@
 //! cells to delete it, or nothing. After a change, a key's later writes are redone only until one
 //! leaves the row as it did before.
 
-use smallvec::SmallVec;
+use std::sync::Arc;
 
+use super::batch::Batch;
+use super::cells::pack;
 use super::keyed::Keyed;
-use super::operator::{Outputs, Stateful, Update, by_key};
-use super::ordered::{self, Event, POSITION};
+use super::operator::{Outputs, Route, Stateful};
+use super::ordered::{Ordered, POSITION};
 use super::program::Runner;
-use super::{Flow, Keep, Program, Row, Rows, Site};
+use super::{Flow, Program, Row, Rows, Site};
 use crate::sql::Value;
+
+/// The packed cells of a table's row.
+type Version = Option<Box<[u8]>>;
 
 #[derive(Default)]
 struct Applied {
     /// The row before the write and after it.
-    before: Option<Row>,
-    after: Option<Row>,
+    before: Version,
+    after: Version,
 }
 
 #[derive(Default)]
 struct History {
-    events: Vec<Event<Applied>>,
-    pending: Vec<Event<Applied>>,
-    /// The row before the first event that is kept.
-    initial: Option<Row>,
+    writes: Ordered<Applied>,
+    /// The row before the first write that is kept.
+    initial: Version,
 }
 
 struct Versions {
@@ -34,32 +38,34 @@ struct Versions {
     writers: Vec<Runner>,
     /// No write will ever come before one that has been applied, so none need be kept.
     forgets: bool,
-    scratch: Vec<u8>,
 }
 
 /// Emits a write as a row leaving the table and another entering it.
-fn emit(event: &Event<Applied>, diff: isize, scratch: &mut Vec<u8>, out: &mut Outputs) {
-    let Applied { before, after } = &event.data;
+fn emit(write: Row<'_>, Applied { before, after }: &Applied, diff: isize, out: &mut Outputs) {
     for (row, sign) in [(before, -1), (after, 1)].into_iter().filter(|_| before != after) {
         if let Some(row) = row {
-            let header = [event.row.cell(POSITION), Value::Integer(sign)];
-            out.give(0, Row::new(scratch, header.into_iter().chain(row.iter()), None), diff);
+            out.to(0).push_with(diff, None, |out| {
+                pack(out, write.cell(POSITION));
+                pack(out, Value::Integer(sign));
+                out.extend_from_slice(row);
+            });
         }
     }
 }
 
 impl Stateful for Versions {
-    type Input = Update;
-
-    fn absorb(&mut self, port: usize, (row, _, diff): Update, _: &mut Outputs) {
-        self.histories.touch(&row, History::default, |history| {
-            history.pending.push(Event::new(port, row.clone(), diff))
-        });
+    fn absorb(&mut self, port: usize, batch: Arc<Batch>, _: &mut Outputs) {
+        for (row, diff) in batch.iter() {
+            self.histories.touch(row.key(), History::default).writes.push(port, row, diff);
+        }
     }
 
-    fn flush_more(&mut self, out: &mut Outputs) -> bool {
-        self.histories.settle(256, |_, History { events, pending, initial }| {
-            let changed = ordered::merge(events, std::mem::take(pending));
+    fn flush(&mut self, out: &mut Outputs) -> bool {
+        let (mut input, mut results) = (Vec::new(), Batch::default());
+        self.histories.settle(256, |_, History { writes, initial }| {
+            let changes = writes.take_changes();
+            let changed = writes.merge(changes);
+            let Ordered { rows, events, .. } = writes;
             let mut at = 0;
             for &first in &changed {
                 at = at.max(first);
@@ -68,27 +74,31 @@ impl Stateful for Versions {
                 while let Some(event) =
                     events.get_mut(at).filter(|event| event.change != 0 || event.data.before != row)
                 {
-                    emit(event, -1, &mut self.scratch, out);
-                    let before = row.clone();
+                    let (write, before) = (rows.row_at(event.place), row.clone());
+                    emit(write, &event.data, -1, out);
                     if event.copies > 0 {
-                        let current: SmallVec<[_; 8]> = before.iter().flat_map(Row::iter).collect();
-                        let input = event.row.extended(&mut self.scratch, current);
-                        self.writers[usize::from(event.port)].rows(&input, 1, |next| {
-                            row = next.iter().next().is_some().then_some(next)
-                        });
+                        input.clear();
+                        input.extend_from_slice(write.packed);
+                        input.extend_from_slice(before.as_deref().unwrap_or_default());
+                        results.clear();
+                        let writer = &mut self.writers[usize::from(event.port)];
+                        writer.rows(Row { packed: &input, ..write }, 1, &mut results);
+                        if let Some((next, _)) = results.iter().last() {
+                            row = (!next.packed.is_empty()).then(|| next.packed.into());
+                        }
                     }
                     event.data = Applied { before, after: row.clone() };
-                    emit(event, 1, &mut self.scratch, out);
+                    emit(write, &event.data, 1, out);
                     at += 1;
                 }
             }
             if self.forgets {
-                *initial =
-                    std::mem::take(events).pop().map_or(initial.take(), |last| last.data.after);
+                let last = std::mem::take(writes).events.pop();
+                *initial = last.map_or(initial.take(), |last| last.data.after);
             } else {
-                ordered::sweep_away(events, &changed);
+                writes.sweep_away(&changed);
             }
-            !events.is_empty() || initial.is_some()
+            !writes.events.is_empty() || initial.is_some()
         })
     }
 }
@@ -97,17 +107,15 @@ impl<'s> Flow<'s> {
     /// A position, 1 or -1, and a row's cells, for each row that enters the table or leaves it.
     /// State: every write; for a log derivation, only the table's rows.
     pub fn versions(&self, writes: &[(&Rows<'s>, Site, Program)]) -> Rows<'s> {
-        let writers = writes
-            .iter()
-            .map(|(_, site, program)| self.runner(*site, *program, Keep::All))
-            .collect();
+        let writers =
+            writes.iter().map(|(_, site, program)| self.runner(*site, *program)).collect();
         let forgets = writes.iter().all(|(_, site, _)| self.only_appends(site.derivation()));
         let inputs: Vec<_> = writes.iter().map(|(rows, ..)| *rows).collect();
         self.stateful_rows(
             "Versions",
             &inputs,
-            by_key,
-            Versions { histories: Keyed::default(), writers, forgets, scratch: Vec::new() },
+            Route::ByKey,
+            Versions { histories: Keyed::default(), writers, forgets },
         )
     }
 }

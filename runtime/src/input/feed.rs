@@ -26,6 +26,10 @@ pub struct Chunk {
 }
 
 impl Chunk {
+    pub fn text(&self) -> &[u8] {
+        &self.text
+    }
+
     /// Each line, with its place in the commit.
     pub fn lines(&self) -> impl Iterator<Item = (u64, Origin, &[u8])> {
         (self.offset..)
@@ -34,7 +38,7 @@ impl Chunk {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, Deserialize)]
 pub enum Step {
     /// The chunk has been filled.
     Chunk,

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::Origin;
 use crate::change::Refusal;
-use crate::error::{Error, Result, excerpt};
+use crate::error::{Error, Result, counted, excerpt};
 use crate::run::Run;
 
 /// A line that `--rejects` takes.
@@ -38,7 +38,7 @@ impl Run {
 
 pub struct Discards {
     file: Option<BufWriter<File>>,
-    rejected: u64,
+    rejected: usize,
     unknown: BTreeMap<String, u64>,
 }
 
@@ -87,10 +87,9 @@ impl Discards {
             ));
         }
         if let Some(path) = &run.flags.input.rejects {
-            let plural = if self.rejected == 1 { "" } else { "s" };
             run.remark(format_args!(
-                "{} line{plural} rejected, written to `{}`",
-                self.rejected,
+                "{} rejected, written to `{}`",
+                counted(self.rejected, "line"),
                 path.display()
             ));
         }

@@ -72,7 +72,7 @@ impl Contents {
                 before.as_ref().map(|row| &*row.document),
                 document.as_deref(),
             );
-            self.changes.extend(line.map(|line| (key.clone(), line.into_owned())));
+            self.changes.extend(line.map(|line| (key.clone(), line)));
         }
         self.rows.extend(document.map(|document| {
             (key, Row { document: document.into(), arrival: Vec::new(), clock: None })
@@ -91,9 +91,7 @@ impl Contents {
         for key in self.rows.keys().chain(gone) {
             let [old, new] =
                 [&before, &self.rows].map(|rows| rows.get(key).map(|row| &*row.document));
-            self.changes.extend(
-                collection.change(key, old, new).map(|line| (key.clone(), line.into_owned())),
-            );
+            self.changes.extend(collection.change(key, old, new).map(|line| (key.clone(), line)));
         }
         if has_history {
             self.changes.sort_by_cached_key(|(key, _)| arrival::of_change(commit, key));

@@ -1,7 +1,5 @@
 //! Conversions between storage classes: casts, affinity and truth.
 
-use std::io::Write;
-
 use super::{Affinity, Context, Value};
 use crate::json::order::small_integer;
 
@@ -61,7 +59,7 @@ pub(super) fn to_text<'a>(cx: &'a Context, value: Value<'a>) -> Option<&'a [u8]>
 /// decimal that run is certain, except when it starts with 9 and the float is at its coarsest.
 fn real_text(cx: &Context, real: f64) -> &[u8] {
     if (1e-4..1e12).contains(&real.abs()) {
-        let text = cx.build(|out| drop(write!(out, "{real:?}")));
+        let text = cx.build(|out| crate::json::write(out, &real));
         if text.len() <= 12 && text.iter().find(|byte| matches!(byte, b'1'..=b'9')) != Some(&b'9') {
             return text;
         }

@@ -22,6 +22,12 @@ pub fn child<'a>(field: Value<'a>, token: &str) -> Value<'a> {
     field.bytes().and_then(|json| Pointer::step(json, token)).map_or(Value::Null, Value::Json)
 }
 
+/// The items of a bound array, as fields. NULL has none.
+#[inline]
+pub fn items(array: Value<'_>) -> impl Iterator<Item = Value<'_>> {
+    text::items(array.bytes().unwrap_or(b"[]")).map(Value::Json)
+}
+
 /// The value that a field is bound to a parameter as.
 #[inline]
 pub fn bind<'a>(
@@ -170,15 +176,31 @@ pub fn splice<'a>(
     labels: &'static [&'static [u8]],
     fields: &[Value<'a>],
 ) -> Value<'a> {
-    let Value::Json(object @ [b'{', ..]) = base else { return base };
+    match base {
+        Value::Json([b'{', ..]) => {
+            Value::Json(cx.build(|out| write_spliced(cx, out, base, labels, fields)))
+        }
+        _ => base,
+    }
+}
+
+#[inline]
+pub(crate) fn write_spliced(
+    cx: &Context,
+    out: &mut Vec<u8>,
+    base: Value<'_>,
+    labels: &'static [&'static [u8]],
+    fields: &[Value<'_>],
+) {
+    let Value::Json(object @ [b'{', ..]) = base else {
+        return out.extend_from_slice(base.bytes().unwrap_or_default());
+    };
     let (found_for, gaps) = &mut *cx.gaps.borrow_mut();
     let wanted = (object.as_ptr().addr(), labels.as_ptr().addr(), labels.len());
     if std::mem::replace(found_for, wanted) != wanted {
         gaps.find(object, labels);
     }
-    Value::Json(
-        cx.build(|out| gaps.fill(out, object, labels, fields.iter().map(|field| field.bytes()))),
-    )
+    gaps.fill(out, object, labels, fields.iter().map(|field| field.bytes()));
 }
 
 /// The key with these parts.

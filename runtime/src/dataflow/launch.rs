@@ -1,0 +1,154 @@
+//! The `main` of a compiled pipeline: starts the workers, and waits for the first word of the outcome.
+
+use std::any::Any;
+use std::ffi::OsString;
+use std::net::TcpStream;
+use std::process::ExitCode;
+use std::sync::{Arc, Mutex, mpsc};
+
+use clap::Parser;
+use timely::communication::allocator::zero_copy::initialize::initialize_networking_from_sockets;
+use timely::communication::allocator::{AllocatorBuilder, ProcessBuilder};
+use timely::{CommunicationConfig, WorkerConfig};
+
+use super::cluster::{Cluster, claim_outputs};
+use super::driver::{Driver, Shared};
+use super::turns::Turns;
+use super::{Flow, Source};
+use crate::error::{Error, Result};
+use crate::input::{Discards, Feed};
+use crate::output::{Output, lock};
+use crate::run::{Run, RunFlags};
+
+/// All that the compiler generates for a catalog.
+#[derive(Clone, Copy)]
+pub struct Compiled {
+    /// A [`crate::spec::Pipeline`], as JSON.
+    pub spec: &'static str,
+    /// A hash of the pipeline's source and the runtime's.
+    pub fingerprint: &'static str,
+    pub sources: &'static [Source],
+    pub build: fn(&mut Flow),
+}
+
+/// A pipeline compiled by flowc
+#[derive(Parser)]
+struct Arguments {
+    #[command(flatten)]
+    flags: RunFlags,
+}
+
+/// The `main` of a pipeline's binary, given its command line.
+pub fn main(compiled: Compiled, arguments: impl Iterator<Item = OsString>) -> ExitCode {
+    execute(compiled, Arguments::parse_from(arguments).flags)
+        .map_or_else(|error| error.report(), |()| ExitCode::SUCCESS)
+}
+
+/// Returns once the output is complete. One process does not wait for its workers to free their state.
+fn execute(compiled: Compiled, flags: RunFlags) -> Result<()> {
+    let pipeline = serde_json::from_str(compiled.spec).map_err(internal)?;
+    let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+    let workers = flags.input.workers.map_or_else(cores, usize::from);
+    let run = Arc::new(Run::new(pipeline, flags)?);
+    let cluster = Cluster::new(&run.flags.cluster)?;
+    let sockets = match &cluster {
+        Some(cluster) => cluster.connect(compiled.fingerprint, &run.flags, workers)?,
+        None => vec![None],
+    };
+    let (process, processes) = (cluster.as_ref().map_or(0, |own| own.process), sockets.len());
+    let shared = Arc::new(Shared {
+        turns: Turns::new(Feed::open(&run)?, process, processes),
+        discards: Mutex::new(Discards::open(&run)?),
+        output: Output::open(&run, Box::new(std::io::stdout()))?,
+        rejected: Mutex::default(),
+        workers,
+        run,
+    });
+
+    let _claims = match processes {
+        1 => Vec::new(),
+        _ => claim_outputs(&shared.run.flags).inspect_err(|_| shared.output.abandon())?,
+    };
+
+    let (report, reports) = mpsc::channel();
+    report_panics(report.clone(), cluster);
+    let (for_workers, finished) = (shared.clone(), report.clone());
+    let threads = allocators(sockets, process, workers).and_then(|(allocators, network)| {
+        timely::execute::execute_from(allocators, network, WorkerConfig::default(), move |worker| {
+            let mut driver = Driver::new(worker, compiled, &for_workers);
+            let outcome = driver.replay();
+            if driver.leads_process() {
+                drop(finished.send(outcome));
+            }
+        })
+    });
+    let threads =
+        threads.map_err(|cause| Error::new(format!("cannot start {workers} workers: {cause}")))?;
+    std::thread::spawn(move || {
+        drop(threads);
+        drop(report.send(Ok(())));
+    });
+
+    let outcome = reports.recv().unwrap_or_else(|error| Err(internal(error)));
+    match outcome {
+        Ok(()) => lock(&shared.discards).report(&shared.run),
+        Err(_) => shared.output.abandon(),
+    }
+    if processes > 1 {
+        // Leaving before the peers have heard the last word would look to them like dying.
+        drop(reports.recv_timeout(std::time::Duration::from_secs(if outcome.is_ok() {
+            60
+        } else {
+            1
+        })));
+    }
+    outcome
+}
+
+fn allocators(
+    sockets: Vec<Option<TcpStream>>,
+    process: usize,
+    workers: usize,
+) -> Result<(Vec<AllocatorBuilder>, Box<dyn Any + Send>), String> {
+    match (sockets.len(), workers) {
+        (1, 1) => CommunicationConfig::Thread.try_build(),
+        (1, _) => CommunicationConfig::Process(workers).try_build(),
+        _ => {
+            let hooks = timely::communication::Hooks::default();
+            let local = ProcessBuilder::new_typed_vector(workers, hooks.refill.clone(), None);
+            let (builders, guard) =
+                initialize_networking_from_sockets(local, sockets, process, workers, hooks)
+                    .map_err(|cause| cause.to_string())?;
+            Ok((builders.into_iter().map(AllocatorBuilder::Tcp).collect(), Box::new(guard)))
+        }
+    }
+}
+
+/// Turns a panic into the run's error. That is how timely tells of a lost peer, on a thread that
+/// is named after it. The thread is then held, so that its failure does not spread.
+fn report_panics(report: mpsc::Sender<Result<()>>, cluster: Option<Cluster>) {
+    let main = std::thread::current().id();
+    std::panic::set_hook(Box::new(move |panic| {
+        let thread = std::thread::current();
+        let peer = ["timely:recv-", "timely:send-"]
+            .iter()
+            .find_map(|prefix| thread.name()?.strip_prefix(prefix)?.parse().ok());
+        let error = match cluster.as_ref().zip(peer) {
+            Some((cluster, peer)) => cluster.lost(peer),
+            None => internal(panic),
+        };
+        if thread.id() == main {
+            error.report();
+            std::process::exit(1);
+        }
+        drop(report.send(Err(error)));
+        loop {
+            std::thread::park();
+        }
+    }));
+}
+
+fn internal(cause: impl std::fmt::Display) -> Error {
+    Error::new(format!("internal error: {cause}"))
+        .hint("this is a bug in flowc; `--engine sqlite` gives the same result")
+}

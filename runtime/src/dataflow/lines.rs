@@ -1,0 +1,111 @@
+//! Where generated code puts the documents that are to be written.
+
+use super::Row;
+use super::program::superseded;
+use crate::key;
+use crate::sql::{Context, Outcome, Value, document};
+
+/// Gives the documents that one row stands for, each after its key.
+pub type Render = for<'a> fn(&'a Context, Row<'a>, &mut Lines) -> Outcome<'a, ()>;
+
+/// Documents, each between a prefix and a suffix.
+#[derive(Default)]
+pub struct Lines {
+    pub(super) text: Vec<u8>,
+    prefix: Vec<u8>,
+    suffix: &'static [u8],
+    /// If not, no key is made and only `text` is of use.
+    keyed: bool,
+    keys: Vec<u8>,
+    /// Where each key ends, and each line.
+    ends: Vec<(usize, usize)>,
+}
+
+impl Lines {
+    pub(super) fn keyed() -> Lines {
+        Lines { keyed: true, ..Lines::default() }
+    }
+
+    pub(super) fn framed((prefix, suffix): (&[u8], &'static [u8]), keyed: bool) -> Lines {
+        Lines { prefix: prefix.to_vec(), suffix, keyed, ..Lines::default() }
+    }
+
+    /// Gives the key of the next document.
+    #[inline]
+    pub fn key(&mut self, key: Value<'_>) {
+        if self.keyed {
+            self.keys.extend_from_slice(key.bytes().unwrap_or_default());
+        }
+    }
+
+    /// Gives the parts of the key of the next document.
+    #[inline]
+    pub fn key_parts(&mut self, parts: &[Value<'_>]) {
+        if self.keyed {
+            key::write(&mut self.keys, parts.iter().map(|part| part.bytes().unwrap_or(b"null")));
+        }
+    }
+
+    #[inline(always)]
+    fn line(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        self.text.extend_from_slice(&self.prefix);
+        write(&mut self.text);
+        self.suffix.iter().for_each(|byte| self.text.push(*byte));
+        if self.keyed {
+            self.ends.push((self.keys.len(), self.text.len()));
+        }
+    }
+
+    pub fn document(&mut self, document: Value<'_>) {
+        self.line(|out| out.extend_from_slice(document.bytes().unwrap_or_default()));
+    }
+
+    /// Gives the document that [`document::splice`] would, without making it first.
+    pub fn splice(
+        &mut self,
+        cx: &Context,
+        base: Value<'_>,
+        labels: &'static [&'static [u8]],
+        fields: &[Value<'_>],
+    ) {
+        self.line(|out| document::write_spliced(cx, out, base, labels, fields));
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    fn start_of(&self, index: usize) -> (usize, usize) {
+        index.checked_sub(1).map_or((0, 0), |previous| self.ends[previous])
+    }
+
+    /// A key and its line.
+    #[inline]
+    pub(super) fn get(&self, index: usize) -> (&[u8], &[u8]) {
+        let ((key, line), (key_end, line_end)) = (self.start_of(index), self.ends[index]);
+        (&self.keys[key..key_end], &self.text[line..line_end])
+    }
+
+    /// Of the lines from number `first` on, keeps the last for each key.
+    #[inline]
+    pub(super) fn keep_last_per_key(&mut self, first: usize) {
+        let Some(gone) = superseded((first..self.len()).map(|index| self.get(index).0)) else {
+            return;
+        };
+        let kept = (first..).zip(gone).filter(|(_, gone)| !gone).map(|(index, _)| self.get(index));
+        let kept: Vec<_> = kept.map(|(key, line)| (key.to_vec(), line.to_vec())).collect();
+        self.truncate(first);
+        for (key, line) in kept {
+            self.keys.extend(key);
+            self.text.extend(line);
+            self.ends.push((self.keys.len(), self.text.len()));
+        }
+    }
+
+    pub(super) fn truncate(&mut self, len: usize) {
+        let (keys, text) = self.start_of(len);
+        self.keys.truncate(keys);
+        self.text.truncate(text);
+        self.ends.truncate(len);
+    }
+}

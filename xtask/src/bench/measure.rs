@@ -1,0 +1,101 @@
+//! Times whole processes.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use wait4::Wait4;
+
+use crate::fixture::COMMIT;
+
+/// A contender is not run again once its runs have taken this many seconds.
+const PATIENCE: f64 = 60.0;
+
+#[derive(Clone, Copy)]
+pub struct Cost {
+    pub seconds: f64,
+    /// The peak of resident memory.
+    pub megabytes: f64,
+}
+
+/// The value that has this share of `values` below it.
+pub fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
+    let mut values = Vec::from_iter(values);
+    values.sort_by(f64::total_cmp);
+    values[(values.len() as f64 * share) as usize]
+}
+
+/// Runs `command` with its output discarded, piping it the file `input` if there is one.
+pub fn once(command: &mut Command, input: Option<&Path>) -> Result<Cost> {
+    let start = Instant::now();
+    let child = command.stdin(Stdio::piped()).stdout(Stdio::null()).spawn();
+    let mut child = child.with_context(|| format!("cannot run {command:?}"))?;
+    if let (Some(mut pipe), Some(input)) = (child.stdin.take(), input) {
+        io::copy(&mut File::open(input)?, &mut pipe)?;
+    }
+    let used = child.wait4()?;
+    ensure!(used.status.success(), "{command:?} ended with {}", used.status);
+    Ok(Cost { seconds: start.elapsed().as_secs_f64(), megabytes: used.rusage.maxrss as f64 / 1e6 })
+}
+
+/// The medians of contenders that take turns, so that a slow spell of the machine falls on all.
+pub fn race<const N: usize>(rounds: u32, mut contenders: [Command; N]) -> Result<[Cost; N]> {
+    let mut runs = [(); N].map(|()| Vec::<Cost>::new());
+    for _ in 0..rounds {
+        for (contender, runs) in contenders.iter_mut().zip(&mut runs) {
+            if runs.iter().map(|run| run.seconds).sum::<f64>() < PATIENCE {
+                runs.push(once(contender, None)?);
+            }
+        }
+    }
+    Ok(runs.map(|runs| Cost {
+        seconds: quantile(runs.iter().map(|run| run.seconds), 0.5),
+        megabytes: quantile(runs.iter().map(|run| run.megabytes), 0.5),
+    }))
+}
+
+/// Pipes `fixture` to a run with `--changes`, and then each of `lines` as a commit of its own.
+/// Gives the seconds from writing each to reading the end of its changes.
+pub fn latencies(command: &mut Command, fixture: &Path, lines: &[String]) -> Result<Vec<f64>> {
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    let (mut input, output) = child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
+    let (mut output, mut line) = (BufReader::with_capacity(1 << 16, output), Vec::new());
+    let mut await_commit = || loop {
+        line.clear();
+        ensure!(output.read_until(b'\n', &mut line)? > 0, "the pipeline stopped early");
+        if line == COMMIT.as_bytes() {
+            return Ok(());
+        }
+    };
+
+    let loaded = BufReader::new(File::open(fixture)?).lines().map_while(Result::ok);
+    let commits = 1 + loaded.filter(|line| line == COMMIT.trim_end()).count();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            io::copy(&mut File::open(fixture)?, &mut input)?;
+            input.write_all(COMMIT.as_bytes())
+        });
+        (0..commits).try_for_each(|_| await_commit())
+    })?;
+    let time = |line: &String| {
+        let (commit, start) = (format!("{line}\n{COMMIT}"), Instant::now());
+        input.write_all(commit.as_bytes())?;
+        await_commit().map(|()| start.elapsed().as_secs_f64())
+    };
+    let seconds = lines.iter().map(time).collect();
+    drop(input);
+    child.wait()?;
+    seconds
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn quantiles_go_by_rank() {
+        assert_eq!(super::quantile([9.0, 1.0, 2.0], 0.5), 2.0);
+        assert_eq!(super::quantile((0..200).rev().map(f64::from), 0.99), 198.0);
+    }
+}

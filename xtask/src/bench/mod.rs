@@ -1,0 +1,226 @@
+//! The benchmark. `docs/performance.md` gives its method.
+
+mod chart;
+mod contenders;
+mod measure;
+mod report;
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+
+use crate::fixture::Shape;
+use crate::{banking, root, telemetry};
+use contenders::{Lab, Workload, with};
+use measure::{Cost, once, quantile, race};
+
+/// The size of the run whose figures the manual holds.
+const FULL_SIZE: u32 = 1_000_000;
+
+#[derive(clap::Args)]
+pub struct Settings {
+    /// How many events to replay. A run of the default size rewrites the figures in docs/
+    #[arg(long, default_value_t = FULL_SIZE, value_parser = clap::value_parser!(u32).range(1000..))]
+    events: u32,
+    /// How many runs each median is taken over
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+}
+
+const BANKING: [(&str, &str); 6] = [
+    ("Filter", "bank/approved"),
+    ("Aggregate", "bank/account-totals"),
+    ("Average", "bank/account-averages"),
+    ("Join", "bank/payment-details"),
+    ("Flatten", "bank/payment-tags"),
+    ("Window", "bank/velocity"),
+];
+const TELEMETRY: [&str; 2] = ["plant/alarms", "plant/hours"];
+
+/// What the contenders took over some derivations. A pair is for one worker, then two.
+struct Heat {
+    label: &'static str,
+    flowc: [Cost; 2],
+    duckdb: [Cost; 2],
+    interpreter: Cost,
+    changes: Cost,
+    line_count: Cost,
+}
+
+struct Results {
+    events: usize,
+    rounds: u32,
+    input_megabytes: f64,
+    each: Vec<Heat>,
+    all: Heat,
+    telemetry: Heat,
+    /// flowc and DuckDB on two workers, and how much flowc wrote.
+    to_files: ([Cost; 2], f64),
+    /// The median and the 99th percentile.
+    latency: [f64; 2],
+    /// On the input, and on ten times as much.
+    growth: [Cost; 2],
+    /// For the final state and for `--changes`, the same pair of sizes over a fixed number of rows.
+    rewriting: [[Cost; 2]; 2],
+    first_build: f64,
+    unchanged_build: Cost,
+    edit_and_replay: f64,
+}
+
+pub fn run(settings: &Settings) -> Result<()> {
+    let lab = Lab::install()?;
+    let results = measure_all(&lab, settings.events as usize, settings.rounds)?;
+    lab.clear("scratch")?;
+    let (tables, chart) = (report::tables(&results)?, chart::draw(&results));
+    print!("{tables}");
+    fs::write(lab.folder.join("performance.md"), &tables)?;
+    fs::write(lab.folder.join("performance.svg"), &chart)?;
+    if settings.events == FULL_SIZE {
+        report::replace_figures(&root().join("docs/performance.md"), &tables)?;
+        report::replace_figures(&root().join("README.md"), &report::headline(&results))?;
+        fs::write(root().join("docs/performance.svg"), chart)?;
+    }
+    Ok(())
+}
+
+fn measure_all(lab: &Lab, events: usize, rounds: u32) -> Result<Results> {
+    let names = BANKING.map(|(_, name)| name);
+    let fixture = lab.generate("banking", banking::generate, Shape::of(events))?;
+    let start = Instant::now();
+    let bank = lab.build(copy_of_example(lab)?, fixture)?;
+    let first_build = start.elapsed().as_secs_f64();
+    let readings = lab.generate("telemetry", telemetry::generate, Shape::of(events))?;
+    let plant = lab.build(root().join("xtask/bench/telemetry.flow.yaml"), readings)?;
+
+    // A wrong answer is not worth timing.
+    write_and_compare(lab, &plant, &TELEMETRY, 1)?;
+    let to_files = write_and_compare(lab, &bank, &names, rounds.min(3))?;
+    let each = BANKING.iter().map(|(label, name)| heat(label, &bank, &[name], rounds));
+    let each = each.collect::<Result<_>>()?;
+    let all = heat("All six", &bank, &names, rounds)?;
+    let telemetry = heat("Telemetry log", &plant, &TELEMETRY, rounds)?;
+
+    eprintln!("timing edits and single updates");
+    let [unchanged_build] = race(rounds, [lab.flowc("build", &bank.catalog)])?;
+    let edits = (1..=rounds).map(|round| edit_and_replay(&bank, round));
+    let edit_and_replay = quantile(edits.collect::<Result<Vec<_>>>()?, 0.5);
+    let piped = |changes: &[&str]| with(bank.reading("-").native(&names, 1), changes);
+    let updates = single_updates(&bank.fixture, events)?;
+    let latencies = measure::latencies(&mut piped(&["--changes"]), &bank.fixture, &updates)?;
+
+    eprintln!("timing ten times the events");
+    let mut rewriting = Vec::new();
+    for size in [events, 10 * events] {
+        let shape = Shape { rows: Some(events as u32 / 10), ..Shape::of(size) };
+        let input = lab.generate("large", banking::generate, shape)?;
+        for flags in [&[][..], &["--changes"]] {
+            rewriting.push(once(&mut piped(flags), Some(&input))?);
+        }
+    }
+    let large = lab.generate("large", banking::generate, Shape::of(10 * events))?;
+    let growth = race(rounds, [bank.native(&names, 1), bank.reading(large).native(&names, 1)])?;
+
+    Ok(Results {
+        events,
+        rounds,
+        input_megabytes: bank.fixture.metadata()?.len() as f64 / 1e6,
+        each,
+        all,
+        telemetry,
+        to_files,
+        latency: [0.5, 0.99].map(|share| quantile(latencies.iter().copied(), share)),
+        growth,
+        rewriting: [0, 1].map(|mode| [rewriting[mode], rewriting[2 + mode]]),
+        first_build,
+        unchanged_build,
+        edit_and_replay,
+    })
+}
+
+fn heat(label: &'static str, workload: &Workload, names: &[&str], rounds: u32) -> Result<Heat> {
+    eprintln!("timing: {label}");
+    let [one, two, duck_one, duck_two, interpreter, changes, line_count] = race(
+        rounds,
+        [
+            workload.native(names, 1),
+            workload.native(names, 2),
+            workload.duckdb(names, 1),
+            workload.duckdb(names, 2),
+            workload.interpreter(names),
+            with(workload.native(names, 1), ["--changes"]),
+            with(Command::new("wc"), [Path::new("-l"), &workload.fixture]),
+        ],
+    )?;
+    Ok(Heat {
+        label,
+        flowc: [one, two],
+        duckdb: [duck_one, duck_two],
+        interpreter,
+        changes,
+        line_count,
+    })
+}
+
+/// Times flowc and DuckDB writing files, and fails unless flowc's hold DuckDB's rows.
+fn write_and_compare(
+    lab: &Lab,
+    workload: &Workload,
+    names: &[&str],
+    rounds: u32,
+) -> Result<([Cost; 2], f64)> {
+    eprintln!("comparing with DuckDB: {}", names.join(", "));
+    let [ours, theirs] = [lab.clear("scratch/flowc")?, lab.clear("scratch/duckdb")?];
+    let costs = race(
+        rounds,
+        [
+            with(workload.native(names, 2), [Path::new("--out"), &ours]),
+            with(workload.duckdb(names, 2), [Path::new("--out"), &theirs]),
+        ],
+    )?;
+    once(workload.duckdb(names, 2).arg("--compare").arg(&ours), None)?;
+    let sizes = names.iter().map(|name| Ok(ours.join(format!("{name}.jsonl")).metadata()?.len()));
+    let megabytes = sizes.sum::<Result<u64>>()? as f64 / 1e6;
+    [ours, theirs].iter().try_for_each(fs::remove_dir_all)?;
+    Ok((costs, megabytes))
+}
+
+/// A copy of the banking example, whose lambdas can be edited.
+fn copy_of_example(lab: &Lab) -> Result<PathBuf> {
+    let copy = lab.clear("scratch/example")?;
+    for file in fs::read_dir(root().join("examples/banking"))? {
+        let file = file?;
+        fs::copy(file.path(), copy.join(file.file_name()))?;
+    }
+    Ok(copy.join("flow.yaml"))
+}
+
+/// Moves the window's threshold, and times `flowc run`.
+fn edit_and_replay(bank: &Workload, round: u32) -> Result<f64> {
+    let path = bank.catalog.with_file_name("velocity.flow.yaml");
+    let original = fs::read_to_string(&path)?;
+    let edited = original.replace("count(*) > 20", &format!("count(*) > {}", 20 + round));
+    ensure!(edited != original, "the window's lambda no longer has the threshold to edit");
+    fs::write(&path, edited)?;
+    let cost = once(&mut bank.built_and_run(&[], 2), None);
+    fs::write(&path, original)?;
+    Ok(cost?.seconds)
+}
+
+/// About a thousand lines, each of which changes the amount of a payment. They are of every age.
+fn single_updates(fixture: &Path, events: usize) -> Result<Vec<String>> {
+    let mut updates = Vec::new();
+    for line in BufReader::new(File::open(fixture)?).lines().step_by(events / 1000) {
+        let mut line: Value = serde_json::from_str(&line?)?;
+        if line[1]["amount"].is_string() {
+            line[1]["amount"] = "512.34".into();
+            line[1]["_meta"]["op"] = "u".into();
+            updates.push(line.to_string());
+        }
+    }
+    Ok(updates)
+}
