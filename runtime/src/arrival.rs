@@ -32,9 +32,16 @@ pub fn of_input(commit: u64, ordinal: u64) -> Vec<u8> {
 
 /// The arrival of a derived row, from that of the document that first published its key.
 pub fn of_row(cause: &[u8], key: &[u8]) -> Vec<u8> {
-    let mut arrival = [cause, &[ROW]].concat();
-    order::encode(key, &mut arrival);
+    let mut arrival = Vec::with_capacity(cause.len() + key.len() + 16);
+    push_row(&mut arrival, cause, Some(key));
     arrival
+}
+
+#[inline]
+pub fn push_row(out: &mut Vec<u8>, cause: &[u8], key: Option<&[u8]>) {
+    out.extend_from_slice(cause);
+    out.push(ROW);
+    key.into_iter().for_each(|key| order::encode(key, out));
 }
 
 /// The arrival of a change to a derived table: at the end of its commit, in key order.

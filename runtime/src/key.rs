@@ -14,22 +14,25 @@ pub fn write<'p>(out: &mut Vec<u8>, parts: impl IntoIterator<Item = &'p [u8]>) {
         if index > 0 {
             out.push(b',');
         }
-        match whole_float(part) {
-            Some(integer) => out.extend_from_slice(itoa::Buffer::new().format(integer).as_bytes()),
-            None => out.extend_from_slice(part),
-        }
+        with_normal_part(part, |part| out.extend_from_slice(part));
     }
     out.push(b']');
 }
 
-/// `1.0` and `1` are one key.
+/// Calls `with` on the text that a part has within a key.
 #[inline]
-fn whole_float(part: &[u8]) -> Option<i128> {
-    if !matches!(part[0], b'-' | b'0'..=b'9')
-        || !part.iter().any(|byte| matches!(byte, b'.' | b'e'))
-    {
-        return None;
+pub fn with_normal_part<T>(part: &[u8], with: impl FnOnce(&[u8]) -> T) -> T {
+    let is_float = matches!(part[0], b'-' | b'0'..=b'9')
+        && part.iter().any(|byte| matches!(byte, b'.' | b'e'));
+    match is_float.then(|| whole_float(part)).flatten() {
+        Some(integer) => with(itoa::Buffer::new().format(integer).as_bytes()),
+        None => with(part),
     }
+}
+
+/// `1.0` and `1` are one key.
+#[cold]
+fn whole_float(part: &[u8]) -> Option<i128> {
     let float = json::to_value(part).as_f64()?;
     let fits = (i128::from(i64::MIN)..=u64::MAX.into()).contains(&(float as i128));
     (float.fract() == 0.0 && fits).then_some(float as i128)

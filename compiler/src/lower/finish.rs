@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use flowc_runtime::dataflow::{DocumentReducer, Keep};
-use flowc_runtime::spec::Kind;
+use flowc_runtime::spec::{CollectionId, Kind};
 
 use super::determine::origin;
 use super::exposed_cells;
 use super::planner::Planner;
 use super::publisher::{Named, Publisher};
-use super::stream::free;
+use super::stream::{Stream, free};
 use super::template::Template;
 use crate::ir::{ColumnId, Function, Lowered, Need, Query, Scalar, Step};
 use crate::optimize;
@@ -25,6 +25,8 @@ pub struct View {
     pub key: Scalar,
     /// The arrival and the time of the read that first published the key.
     pub cause: [Scalar; 2],
+    /// Whether no other row has the same cause.
+    pub is_only_effect: bool,
 }
 
 impl Planner<'_> {
@@ -173,7 +175,8 @@ impl Planner<'_> {
             );
             let deleted = self.is_deletion(&publisher.template);
             let (key, cause) = (self.key_of(&template), self.cause(publisher));
-            views.push((View { steps, checks, template, key, cause }, deleted));
+            let is_only_effect = keep == Keep::All && matches!(publisher.stream, Stream::Read(_));
+            views.push((View { steps, checks, template, key, cause, is_only_effect }, deleted));
         }
         let [mut rows, mut write] = self.view_programs(views);
 
@@ -186,7 +189,11 @@ impl Planner<'_> {
     fn view_programs(&mut self, views: Vec<(View, Scalar)>) -> [Program; 2] {
         let (mut rows, mut write) = (Vec::new(), Vec::new());
         let is_table = self.collection().kind == Kind::Table;
-        for (View { steps, checks, template, key, cause: [arrival, clock] }, deleted) in views {
+        for (
+            View { steps, checks, template, key, cause: [arrival, clock], is_only_effect },
+            deleted,
+        ) in views
+        {
             let live = Vec::from_iter(
                 (is_table && deleted != Scalar::FALSE)
                     .then(|| Step::Filter(deleted.apply(Function::Not))),
@@ -196,7 +203,9 @@ impl Planner<'_> {
                 outputs: vec![key.clone(), template.document()],
             });
             let readable = Vec::from_iter(self.readability(&template).filter(|_| is_table));
-            let header = [key.clone(), arrival.with(Function::RowArrival, key), clock];
+            let may_tie = !is_only_effect || self.meets_other_collections(self.id);
+            let tie_breaker = if may_tie { key.clone() } else { Scalar::NULL };
+            let header = [key, arrival.with(Function::RowArrival, tie_breaker), clock];
             let outputs = self
                 .demand
                 .rows
@@ -206,6 +215,15 @@ impl Planner<'_> {
             rows.push(Query { steps: [steps, checks, live, readable].concat(), outputs });
         }
         [rows, write]
+    }
+
+    /// Whether anything downstream of `id` orders its documents among another transform's.
+    fn meets_other_collections(&self, id: CollectionId) -> bool {
+        let mut readers = self.catalog.pipeline.collections.iter().enumerate();
+        readers.any(|(reader, collection)| match collection.transforms() {
+            [only] => only.source == id && reader != id && self.meets_other_collections(reader),
+            several => several.iter().any(|transform| transform.source == id),
+        })
     }
 
     /// The outputs that give a reader what it `needs` of a document.
@@ -447,6 +465,7 @@ impl Planner<'_> {
             template,
             key: key.into(),
             cause,
+            is_only_effect: false,
         };
         let mut programs = self.view_programs(vec![(view, deleted)]);
         programs.iter_mut().flatten().for_each(optimize::prune);

@@ -17,6 +17,7 @@ pub fn fold(scalar: &mut Scalar, cx: &Context) {
             constant(function, arguments, cx)
                 .or_else(|| logic(function, arguments, cx))
                 .or_else(|| conversion(function, arguments))
+                .or_else(|| constant_arms(function, arguments, cx))
         }
         Scalar::Subquery(query) if query.steps.is_empty() => query.outputs.pop(),
         _ => None,
@@ -52,10 +53,21 @@ fn constant(function: &Function, arguments: &[Scalar], cx: &Context) -> Option<S
         (Function::Bind(binding), &[a]) => document::bind(cx, a, binding.coercion, "").ok()?,
         (Function::Publish, &[a]) => document::publish(cx, a).ok()?,
         (Function::Embed, &[a]) => document::embed(cx, a).ok()?,
+        (Function::Sql(name), &[a]) if name == "json" => sql::functions::json(cx, &[a]).ok()?,
         (Function::UnlessNull, &[a]) => document::unless_null(a),
         _ => return None,
     };
     Some(value.into())
+}
+
+/// Moves a function into a CASE whose results are constants, as in `json(iif(x, 'true', 'false'))`.
+fn constant_arms(function: &Function, arguments: &[Scalar], cx: &Context) -> Option<Scalar> {
+    let [Scalar::Call(Function::Case, parts)] = arguments else { return None };
+    let part = |(at, part): (usize, &Scalar)| match at % 2 == 0 && at + 1 < parts.len() {
+        true => Some(part.clone()),
+        false => constant(function, std::slice::from_ref(part), cx),
+    };
+    Some(Scalar::Call(Function::Case, parts.iter().enumerate().map(part).collect::<Option<_>>()?))
 }
 
 fn test_of(comparison: Comparison) -> fn(Ordering) -> bool {

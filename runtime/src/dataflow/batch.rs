@@ -1,9 +1,10 @@
 //! Updates, packed one after another in one buffer: how rows travel, and how most are kept.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
-use super::row::{Document, Row};
+use super::prefetch::{prefetch, prefetch_after};
+use super::row::{Document, Row, hash};
 
 /// Before each row: the length of its cells, the number of its document, and its difference.
 const HEADER: usize = 16;
@@ -38,6 +39,17 @@ impl Batch {
     #[inline]
     pub fn end(&self) -> usize {
         self.bytes.len()
+    }
+
+    #[inline]
+    pub fn prefetch_from(&self, place: usize) {
+        prefetch(&self.bytes[place..]);
+    }
+
+    /// Prefetches where the next update will go.
+    #[inline]
+    pub fn prefetch_end(&self) {
+        prefetch_after(&self.bytes);
     }
 
     /// Adds a row whose cells `pack` appends.
@@ -137,9 +149,12 @@ pub fn net<'b>(batches: impl Iterator<Item = &'b Batch> + Clone) -> Vec<(Row<'b>
     for (row, diff) in updates().filter(|(_, diff)| *diff < 0) {
         *owed.entry(row).or_default() -= diff;
     }
+    // Most additions differ from every retraction before their documents need be read.
+    let suspects: HashSet<u64> = owed.keys().map(|row| hash(row.packed)).collect();
     let mut left = Vec::with_capacity(batches.clone().map(Batch::len).sum());
     for (row, diff) in updates().filter(|(_, diff)| *diff > 0) {
-        let cancelled = owed.get_mut(&row).map_or(0, |owed| {
+        let owed = suspects.contains(&hash(row.packed)).then(|| owed.get_mut(&row));
+        let cancelled = owed.flatten().map_or(0, |owed| {
             let cancelled = diff.min(*owed);
             *owed -= cancelled;
             cancelled

@@ -9,11 +9,12 @@ use std::sync::Arc;
 use super::batch::Batch;
 use super::cells::{Cells, pack};
 use super::faults::{Faults, Stage};
-use super::keyed::Keyed;
+use super::keyed::{Keyed, Prefetch};
 use super::ledger::SqlSum;
 use super::operator::{BATCH, Outputs, Route, Stateful};
 use super::ordered::POSITION;
 use super::pick::{Pick, invert};
+use super::prefetch::prefetch;
 use super::row::OwnedRow;
 use super::{Flow, Program, Row, Rows, Site};
 use crate::error::Result;
@@ -160,6 +161,29 @@ struct Group {
     /// One for each cell, then one for the document.
     states: Box<[State]>,
     emitted: Option<OwnedRow>,
+}
+
+impl Prefetch for Group {
+    const DEPTH: usize = 3;
+
+    #[inline]
+    fn prefetch_for_update(&self, depth: usize) {
+        match depth {
+            0 => prefetch(&*self.states),
+            // Until a commit has ended, a pick may well have nothing behind it.
+            _ if self.emitted.is_none() => {}
+            _ => self.states.iter().for_each(|state| {
+                if let State::Pick(pick) = state {
+                    pick.prefetch(depth - 1);
+                }
+            }),
+        }
+    }
+
+    fn prefetch_for_settling(&self, depth: usize) {
+        self.prefetch_for_update(depth);
+        self.emitted.iter().filter(|_| depth == 0).for_each(|emitted| emitted.row().prefetch());
+    }
 }
 
 /// The groups of one worker.
@@ -321,6 +345,7 @@ impl Group {
 
 impl Stateful for Groups {
     fn absorb(&mut self, _: usize, batch: Arc<Batch>, _: &mut Outputs) {
+        self.groups.expect(&batch);
         batch.iter().for_each(|(row, diff)| self.update(row, diff));
     }
 

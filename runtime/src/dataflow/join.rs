@@ -1,19 +1,25 @@
 //! Joins, and putting a join's rows back on the workers that own their keys.
 
+use std::hash::BuildHasher;
+use std::rc::Rc;
 use std::sync::Arc;
 
-use differential_dataflow::AsCollection;
-use serde::{Deserialize, Serialize};
+use differential_dataflow::VecCollection;
+use differential_dataflow::operators::arrange::arrangement::arrange_core;
+use differential_dataflow::operators::arrange::{Arranged, TraceAgent};
+use differential_dataflow::trace::implementations::{ValBatcher, ValSpine};
+use foldhash::fast::FixedState;
 use timely::container::CapacityContainerBuilder;
 use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::{Exchange, Operator};
 
-use super::batch::{Batch, net};
-use super::keyed::Keyed;
-use super::operator::{Outputs, Route, Stateful};
+use super::batch::Batch;
+use super::keyed::{Keyed, Prefetch};
+use super::operator::{BATCH, Outputs, Route, Stateful, to_addressee};
+use super::prefetch::prefetch;
 use super::program::evaluate;
 use super::row::OwnedRow;
-use super::{Flow, Program, Row, Rows, row};
+use super::{Flow, Program, Row, Rows, Time, row};
 
 /// Adds the row that two rows join to. Neither has its key any more.
 #[inline]
@@ -29,25 +35,28 @@ fn without_key(row: Row<'_>) -> Row<'_> {
     Row { packed: row.packed_from(1), ..row }
 }
 
-/// Matches each row with those that came before it on the other side.
+/// The join of a run that has one commit. It matches each row with those that came before it on
+/// the other side, and keeps it only if more of those may come.
 #[derive(Default)]
 struct HashJoin {
     keys: Keyed<[Batch; 2]>,
-    is_one_commit: bool,
-    /// Which sides will never have another row.
     ended: [bool; 2],
 }
 
-fn cancel_retractions(side: &mut Batch) {
-    *side = net(std::iter::once(&*side)).into_iter().collect();
+impl Prefetch for [Batch; 2] {
+    #[inline]
+    fn prefetch_for_update(&self, _: usize) {
+        self.iter().filter(|side| !side.is_empty()).for_each(|side| side.prefetch_from(0));
+    }
 }
 
 impl Stateful for HashJoin {
     fn exhausted(&mut self, port: usize) {
-        self.ended[port] = self.is_one_commit;
+        self.ended[port] = true;
     }
 
     fn absorb(&mut self, port: usize, batch: Arc<Batch>, out: &mut Outputs) {
+        self.keys.expect(&batch);
         for (row, diff) in batch.iter() {
             let (key, row) = (row.key(), without_key(row));
             let matches = if self.ended[1 - port] {
@@ -56,9 +65,6 @@ impl Stateful for HashJoin {
             } else {
                 let sides = self.keys.touch(key, Default::default);
                 sides[port].push(row, diff);
-                if sides[1 - port].retractions() > 0 {
-                    cancel_retractions(&mut sides[1 - port]);
-                }
                 &sides[1 - port]
             };
             for (other, copies) in matches.iter() {
@@ -69,82 +75,84 @@ impl Stateful for HashJoin {
     }
 
     fn flush(&mut self, _: &mut Outputs) -> bool {
-        self.keys.settle(usize::MAX, |_, sides| {
-            for side in sides.iter_mut().filter(|side| 4 * side.retractions() > side.len()) {
-                cancel_retractions(side);
-            }
-            !self.is_one_commit && !sides.iter().all(Batch::is_empty)
-        })
+        self.keys = Keyed::default();
+        false
     }
 }
 
-/// Sorts by its hash, so that arranging seldom has to look at the bytes.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-struct Key {
-    hash: u64,
-    bytes: smallvec::SmallVec<[u8; 48]>,
-}
+/// A row in an arrangement. Merges copy it many times, so it is small, its count is not atomic, and
+/// it sorts by a hash.
+type Held = (u64, Rc<OwnedRow>);
 
-impl std::hash::Hash for Key {
-    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
-        hasher.write_u64(self.hash);
-    }
-}
+/// Rows by the hashes of their keys.
+type Arrangement<'s> = Arranged<'s, TraceAgent<ValSpine<u64, Held, Time, isize>>>;
+
+type Updates<D> = CapacityContainerBuilder<Vec<(D, Time, isize)>>;
 
 impl<'s> Flow<'s> {
     /// Each pair of rows with equal first cells, as the other cells of the left and then of the
     /// right. It has the left's document, or else the right's. State: both inputs.
     pub fn join(&self, left: &Rows<'s>, right: &Rows<'s>) -> Rows<'s> {
-        if self.run.commits_matter && std::env::var_os("DD").is_some() {
-            return self.arranged_join(left, right);
+        if !self.run.commits_matter {
+            return self.stateful_rows("Join", &[left, right], Route::ByKey, HashJoin::default());
         }
-        let join = HashJoin { is_one_commit: !self.run.commits_matter, ..HashJoin::default() };
-        self.stateful_rows("Join", &[left, right], Route::ByKey, join)
+        let pair = |_: &u64, left: &Held, right: &Held| Some([left.1.clone(), right.1.clone()]);
+        self.pack_pairs(self.arrange(left).join_core(self.arrange(right), pair))
     }
 
-    fn arranged_join(&self, left: &Rows<'s>, right: &Rows<'s>) -> Rows<'s> {
-        let keyed = |rows: &Rows<'s>| {
-            let updates = rows.stream().unary::<CapacityContainerBuilder<Vec<_>>, _, _, _>(
-                Pipeline,
-                "Unpack",
-                |_, _| {
-                    move |input, output| {
-                        input.for_each(|capability, batches| {
-                            let (time, mut session) =
-                                (*capability.least().unwrap(), output.session(&capability));
-                            for (row, diff) in batches.iter().flat_map(|(_, batch)| batch.iter()) {
-                                let key =
-                                    Key { hash: row::hash(row.key()), bytes: row.key().into() };
-                                let value =
-                                    (row::hash(row.packed), Arc::new(without_key(row).to_owned()));
-                                session.give(((key, value), time, diff));
-                            }
-                        });
-                    }
-                },
-            );
-            updates.as_collection()
-        };
-        let pairs =
-            keyed(left).join_map(keyed(right), |_, left, right| [left.1.clone(), right.1.clone()]);
-        let worker = self.scope.index();
-        self.collection_of(pairs.inner.unary::<CapacityContainerBuilder<Vec<_>>, _, _, _>(
-            Pipeline,
-            "Pack",
+    fn arrange(&self, rows: &Rows<'s>) -> Arrangement<'s> {
+        let updates = self.routed(rows, Route::ByKey).unary::<Updates<_>, _, _, _>(
+            to_addressee(),
+            "Unpack",
             |_, _| {
-                let mut batch = Batch::default();
-                move |input, output| {
-                    input.for_each(
-                        |capability, pairs: &mut Vec<([Arc<OwnedRow>; 2], _, isize)>| {
-                            for ([left, right], _, diff) in pairs.drain(..) {
-                                push_pair(&mut batch, [left.row(), right.row()], diff);
-                            }
-                            output.session(&capability).give((worker, Arc::new(batch.seal())));
-                        },
-                    );
+                |input, output| {
+                    input.for_each(|capability, batches| {
+                        let Some(&time) = capability.least() else { return };
+                        let mut session = output.session(&capability);
+                        for (row, diff) in batches.iter().flat_map(|(_, batch)| batch.iter()) {
+                            let held =
+                                (FixedState::default().hash_one(row), Rc::new(row.to_owned()));
+                            session.give(((row::hash(row.key()), held), time, diff));
+                        }
+                    });
                 }
             },
-        ))
+        );
+        arrange_core(updates, Pipeline, "Arrange", ValBatcher::new)
+    }
+
+    /// Joins each pair of rows, unless it was only the hashes of their keys that were equal.
+    fn pack_pairs(&self, pairs: VecCollection<'s, Time, [Rc<OwnedRow>; 2]>) -> Rows<'s> {
+        let (worker, mut batch) = (self.scope.index(), Batch::default());
+        let pack =
+            pairs.inner.unary::<CapacityContainerBuilder<_>, _, _, _>(Pipeline, "Pack", |_, _| {
+                move |input, output| {
+                    input.for_each(|capability, pairs| {
+                        let mut session = output.session(&capability);
+                        for pairs in pairs.chunks(BATCH) {
+                            pairs
+                                .iter()
+                                .flat_map(|(pair, ..)| pair)
+                                .for_each(|row| prefetch(&**row));
+                            pairs
+                                .iter()
+                                .flat_map(|(pair, ..)| pair)
+                                .for_each(|row| row.row().prefetch());
+                            for ([left, right], _, diff) in pairs {
+                                if left.row().key() == right.row().key() {
+                                    push_pair(
+                                        &mut batch,
+                                        [left.row(), right.row()].map(without_key),
+                                        *diff,
+                                    );
+                                }
+                            }
+                            session.give((worker, Arc::new(batch.seal())));
+                        }
+                    });
+                }
+            });
+        self.collection_of(pack)
     }
 
     /// Sends each row to the worker of the key that `program` emits for it, so that the old and

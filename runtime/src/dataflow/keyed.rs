@@ -1,37 +1,70 @@
 //! State by key, which remembers the keys that the commit in hand has touched.
 
-use hashbrown::HashTable;
 use smallvec::SmallVec;
 
+use super::batch::Batch;
+use super::prefetch::prefetch;
 use super::row::hash;
+use super::slots::SlotIndex;
+
+/// The state of fewer keys than this is in cache already.
+const MANY: usize = 1024;
 
 struct Entry<T> {
     key: SmallVec<[u8; 48]>,
-    hash: u64,
     touched: bool,
     state: T,
 }
 
 pub struct Keyed<T> {
-    /// The place of each key's entry.
-    index: HashTable<usize>,
+    index: SlotIndex,
     entries: Vec<Option<Entry<T>>>,
-    free: Vec<usize>,
     touched: Vec<usize>,
 }
 
 impl<T> Default for Keyed<T> {
     fn default() -> Self {
-        let index = HashTable::new();
-        Keyed { index, entries: Vec::new(), free: Vec::new(), touched: Vec::new() }
+        Keyed { index: SlotIndex::default(), entries: Vec::new(), touched: Vec::new() }
     }
 }
 
-impl<T> Keyed<T> {
+/// State that lies partly behind pointers.
+pub trait Prefetch {
+    /// How many pointers deep it lies.
+    const DEPTH: usize = 1;
+
+    /// Prefetches what an update needs at one depth, counting from 0.
+    fn prefetch_for_update(&self, depth: usize);
+
+    /// The same, for ending a commit.
+    fn prefetch_for_settling(&self, depth: usize) {
+        self.prefetch_for_update(depth);
+    }
+}
+
+impl<T: Prefetch> Keyed<T> {
     #[inline]
     fn find(&self, hash: u64, key: &[u8]) -> Option<usize> {
-        let holds = |at: &usize| self.entries[*at].as_ref().is_some_and(|own| *own.key == *key);
-        self.index.find(hash, holds).copied()
+        self.index.find(hash, |at| self.entries[at].as_ref().is_some_and(|own| *own.key == *key))
+    }
+
+    #[inline]
+    fn prefetch_slots(&self, slots: &[usize], deeper: fn(&T, usize)) {
+        slots.iter().for_each(|at| prefetch(&self.entries[*at]));
+        for depth in 0..T::DEPTH {
+            let entries = slots.iter().filter_map(|at| self.entries[*at].as_ref());
+            entries.for_each(|entry| deeper(&entry.state, depth));
+        }
+    }
+
+    /// Prefetches the state of the keys of `batch`.
+    #[inline]
+    pub fn expect(&self, batch: &Batch) {
+        if self.entries.len() >= MANY {
+            let mut slots = Vec::with_capacity(batch.len());
+            slots.extend(batch.iter().filter_map(|(row, _)| self.index.guess(hash(row.key()))));
+            self.prefetch_slots(&slots, T::prefetch_for_update);
+        }
     }
 
     #[inline]
@@ -43,14 +76,7 @@ impl<T> Keyed<T> {
     #[inline]
     pub fn touch(&mut self, key: &[u8], start: impl FnOnce() -> T) -> &mut T {
         let hash = hash(key);
-        let at = self.find(hash, key).unwrap_or_else(|| {
-            self.insert(Entry {
-                key: SmallVec::from_slice(key),
-                hash,
-                touched: false,
-                state: start(),
-            })
-        });
+        let at = self.find(hash, key).unwrap_or_else(|| self.insert(hash, key, start()));
         let entry = self.entries[at].as_mut().expect("the index holds only live entries");
         if !std::mem::replace(&mut entry.touched, true) {
             self.touched.push(at);
@@ -59,29 +85,26 @@ impl<T> Keyed<T> {
     }
 
     #[inline(never)]
-    fn insert(&mut self, entry: Entry<T>) -> usize {
-        let at = self.free.pop().unwrap_or_else(|| {
-            self.entries.push(None);
-            self.entries.len() - 1
-        });
-        let hash_of = |at: &usize| self.entries[*at].as_ref().map_or(0, |entry| entry.hash);
-        self.index.insert_unique(entry.hash, at, hash_of);
-        self.entries[at] = Some(entry);
+    fn insert(&mut self, hash: u64, key: &[u8], state: T) -> usize {
+        let at = self.index.insert(hash);
+        self.entries.resize_with(self.entries.len().max(at + 1), || None);
+        self.entries[at] = Some(Entry { key: SmallVec::from_slice(key), touched: false, state });
         at
     }
 
     /// Visits up to `most` touched keys, dropping the state of each for which `settle` gives false.
     /// Says whether any are left.
     pub fn settle(&mut self, most: usize, mut settle: impl FnMut(&[u8], &mut T) -> bool) -> bool {
-        for at in self.touched.drain(self.touched.len().saturating_sub(most)..) {
+        let first = self.touched.len().saturating_sub(most);
+        if self.entries.len() >= MANY {
+            self.prefetch_slots(&self.touched[first..], T::prefetch_for_settling);
+        }
+        for at in self.touched.drain(first..) {
             let Some(entry) = &mut self.entries[at] else { continue };
             entry.touched = false;
             if !settle(&entry.key, &mut entry.state) {
-                if let Ok(indexed) = self.index.find_entry(entry.hash, |other| *other == at) {
-                    indexed.remove();
-                }
+                self.index.remove(hash(&entry.key), at);
                 self.entries[at] = None;
-                self.free.push(at);
             }
         }
         !self.touched.is_empty()

@@ -86,6 +86,11 @@ impl Ledger {
         Ledger { totals: aggregates.iter().map(total).collect(), ..Ledger::default() }
     }
 
+    #[inline]
+    pub fn prefetch(&self) {
+        super::prefetch::prefetch(&*self.totals);
+    }
+
     /// Adds or takes away a row, given as its packed values.
     #[inline]
     pub fn update(&mut self, cx: &Context, gather: Gather, packed: &[u8], diff: isize) {

@@ -1,12 +1,24 @@
 //! Where generated code puts the documents that are to be written.
 
-use super::Row;
 use super::program::superseded;
+use super::row::hash;
+use super::{Keep, Row};
+use crate::json::text;
 use crate::key;
 use crate::sql::{Context, Outcome, Value, document};
 
 /// Gives the documents that one row stands for, each after its key.
 pub type Render = for<'a> fn(&'a Context, Row<'a>, &mut Lines) -> Outcome<'a, ()>;
+
+/// What is made of the keys.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Keys {
+    #[default]
+    Kept,
+    /// Only enough to tell that those of one row all differ.
+    Hashed,
+    Ignored,
+}
 
 /// Documents, each between a prefix and a suffix.
 #[derive(Default)]
@@ -14,35 +26,72 @@ pub struct Lines {
     pub(super) text: Vec<u8>,
     prefix: Vec<u8>,
     suffix: &'static [u8],
-    /// If not, no key is made and only `text` is of use.
-    keyed: bool,
+    mode: Keys,
+    hashes: Vec<u64>,
     keys: Vec<u8>,
     /// Where each key ends, and each line.
     ends: Vec<(usize, usize)>,
 }
 
 impl Lines {
+    /// Bare documents, which can be had one by one with their keys.
     pub(super) fn keyed() -> Lines {
-        Lines { keyed: true, ..Lines::default() }
+        Lines::default()
     }
 
-    pub(super) fn framed((prefix, suffix): (&[u8], &'static [u8]), keyed: bool) -> Lines {
-        Lines { prefix: prefix.to_vec(), suffix, keyed, ..Lines::default() }
+    /// Only the text, ready to be written.
+    pub(super) fn framed((prefix, suffix): (&[u8], &'static [u8]), keep: Keep) -> Lines {
+        let mode = if keep == Keep::LastPerKey { Keys::Hashed } else { Keys::Ignored };
+        Lines { prefix: prefix.to_vec(), suffix, mode, ..Lines::default() }
+    }
+
+    /// Adds the documents of one row.
+    #[inline]
+    pub(super) fn add_row<E>(
+        &mut self,
+        keep: Keep,
+        render: impl Fn(&mut Lines) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (mode, start) = (self.mode, (self.keys.len(), self.text.len()));
+        if mode == Keys::Hashed {
+            self.hashes.clear();
+            render(self)?;
+            self.hashes.sort_unstable();
+            if self.hashes.is_sorted_by(|a, b| a < b) {
+                return Ok(());
+            }
+            self.text.truncate(start.1);
+            self.ends.push(start);
+            self.mode = Keys::Kept;
+        }
+        let first = self.len();
+        render(self)?;
+        if keep == Keep::LastPerKey {
+            self.keep_last_per_key(first);
+        }
+        self.mode = mode;
+        Ok(())
     }
 
     /// Gives the key of the next document.
     #[inline]
     pub fn key(&mut self, key: Value<'_>) {
-        if self.keyed {
-            self.keys.extend_from_slice(key.bytes().unwrap_or_default());
+        let key = key.bytes().unwrap_or_default();
+        match self.mode {
+            Keys::Kept => self.keys.extend_from_slice(key),
+            Keys::Hashed => self.hashes.push(hash_of_parts(text::items(key))),
+            Keys::Ignored => {}
         }
     }
 
     /// Gives the parts of the key of the next document.
     #[inline]
     pub fn key_parts(&mut self, parts: &[Value<'_>]) {
-        if self.keyed {
-            key::write(&mut self.keys, parts.iter().map(|part| part.bytes().unwrap_or(b"null")));
+        let parts = parts.iter().map(|part| part.bytes().unwrap_or(b"null"));
+        match self.mode {
+            Keys::Kept => key::write(&mut self.keys, parts),
+            Keys::Hashed => self.hashes.push(hash_of_parts(parts)),
+            Keys::Ignored => {}
         }
     }
 
@@ -51,7 +100,7 @@ impl Lines {
         self.text.extend_from_slice(&self.prefix);
         write(&mut self.text);
         self.suffix.iter().for_each(|byte| self.text.push(*byte));
-        if self.keyed {
+        if self.mode == Keys::Kept {
             self.ends.push((self.keys.len(), self.text.len()));
         }
     }
@@ -88,7 +137,7 @@ impl Lines {
 
     /// Of the lines from number `first` on, keeps the last for each key.
     #[inline]
-    pub(super) fn keep_last_per_key(&mut self, first: usize) {
+    fn keep_last_per_key(&mut self, first: usize) {
         let Some(gone) = superseded((first..self.len()).map(|index| self.get(index).0)) else {
             return;
         };
@@ -102,10 +151,20 @@ impl Lines {
         }
     }
 
-    pub(super) fn truncate(&mut self, len: usize) {
+    pub(super) fn clear(&mut self) {
+        self.truncate(0);
+    }
+
+    fn truncate(&mut self, len: usize) {
         let (keys, text) = self.start_of(len);
         self.keys.truncate(keys);
         self.text.truncate(text);
         self.ends.truncate(len);
     }
+}
+
+/// Equal for equal keys.
+#[inline]
+fn hash_of_parts<'p>(parts: impl Iterator<Item = &'p [u8]>) -> u64 {
+    parts.fold(0, |all, part| all.rotate_left(17) ^ key::with_normal_part(part, hash))
 }

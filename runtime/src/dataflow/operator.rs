@@ -5,7 +5,7 @@ use std::sync::Arc;
 use timely::ExchangeData;
 use timely::container::CapacityContainerBuilder;
 use timely::dataflow::Stream;
-use timely::dataflow::channels::pact::{Exchange, Pipeline};
+use timely::dataflow::channels::pact::{Exchange, ParallelizationContract, Pipeline};
 use timely::dataflow::operators::Operator;
 use timely::dataflow::operators::generic::OutputBuilder;
 use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
@@ -15,10 +15,15 @@ use super::row::{self, OwnedRow, Row};
 use super::{Flow, Rows, Time};
 
 /// How many updates travel together: enough to amortise a message, few enough to stay in cache.
-pub const BATCH: usize = 512;
+pub const BATCH: usize = 192;
 
 /// Messages, each with the worker that it is for.
 pub type Addressed<'s, M> = Stream<'s, Time, Vec<(usize, M)>>;
+
+pub fn to_addressee<M: ExchangeData + Clone>() -> impl ParallelizationContract<Time, Vec<(usize, M)>>
+{
+    Exchange::new(|(worker, _): &(usize, M)| *worker as u64)
+}
 
 pub trait Stateful<M = Arc<Batch>>: 'static {
     fn absorb(&mut self, port: usize, message: M, out: &mut Outputs);
@@ -169,7 +174,7 @@ impl<'s> Flow<'s> {
         let inputs: Vec<_> = inputs.into_iter().collect();
         let mut builder = OperatorBuilder::new(name.to_owned(), self.scope);
         let activator = self.scope.activator_for(builder.operator_info().address);
-        let to_addressee = || Exchange::new(|(worker, _): &(usize, M)| *worker as u64);
+
         let mut inputs: Vec<_> =
             inputs.into_iter().map(|input| builder.new_input(input, to_addressee())).collect();
         let (mut ports, streams): (Vec<_>, Vec<_>) = (0..output_count)

@@ -5,6 +5,8 @@ use std::cmp::Ordering;
 use super::Row;
 use super::batch::Batch;
 use super::cells::pack;
+use super::keyed::Prefetch;
+use super::prefetch::prefetch;
 use crate::sql::Value;
 
 /// The second cell of a row that is keyed and ordered.
@@ -43,6 +45,19 @@ fn order<T>(rows: &Batch, a: &Event<T>, b: &Event<T>) -> Ordering {
         let (first, second) = (rows.row_at(a.place), rows.row_at(b.place));
         (position(first), a.port, first).cmp(&(position(second), b.port, second))
     })
+}
+
+impl<T> Prefetch for Ordered<T> {
+    #[inline]
+    fn prefetch_for_update(&self, _: usize) {
+        self.rows.prefetch_end();
+    }
+
+    #[inline]
+    fn prefetch_for_settling(&self, _: usize) {
+        self.rows.prefetch_from(self.pending);
+        prefetch(&self.events[self.events.len().saturating_sub(8)..]);
+    }
 }
 
 impl<T: Default> Ordered<T> {

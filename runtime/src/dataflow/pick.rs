@@ -6,23 +6,21 @@ use smallvec::SmallVec;
 
 use super::batch::Batch;
 use super::cells::pack;
+use super::prefetch::prefetch;
 use super::row::{Document, Row};
 use crate::sql::Value;
 
 /// A row with its rank. The bytes are inline, since the best is often replaced.
 #[derive(Default)]
 struct Ranked {
-    rank: SmallVec<[u8; 72]>,
+    rank: SmallVec<[u8; 40]>,
     cells: SmallVec<[u8; 48]>,
     document: Option<Document>,
 }
 
 impl Ranked {
     fn set(&mut self, rank: &[u8], cells: &[u8], document: Option<&Document>) {
-        self.rank.clear();
-        self.rank.extend_from_slice(rank);
-        self.cells.clear();
-        self.cells.extend_from_slice(cells);
+        (self.rank, self.cells) = (SmallVec::from_slice(rank), SmallVec::from_slice(cells));
         self.document = document.cloned();
     }
 }
@@ -47,6 +45,15 @@ pub struct Pick {
 }
 
 impl Pick {
+    #[inline]
+    pub fn prefetch(&self, depth: usize) {
+        match (&self.others, depth) {
+            (Some(others), 0) => prefetch(&**others),
+            (Some(others), _) => others.log.prefetch_end(),
+            (None, _) => {}
+        }
+    }
+
     /// Adds a row or takes it back. If nothing will ever be taken back, only the best is kept.
     #[inline]
     pub fn update(&mut self, rank: &[u8], row: Row<'_>, diff: isize, append_only: bool) {

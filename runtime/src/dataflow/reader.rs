@@ -101,7 +101,7 @@ impl Reader {
     pub fn shares(&mut self, sequence: u64) -> Vec<(usize, Share)> {
         let clocks: Arc<[_]> = self.clocks.drain(..).collect();
         let share = |(events, rows): &mut (Vec<Event>, Batch)| {
-            let events = events.drain(..).collect();
+            let events = events.split_off(0);
             Share { sequence, events, rows: rows.seal(), clocks: clocks.clone() }
         };
         self.shares.iter_mut().map(share).enumerate().collect()

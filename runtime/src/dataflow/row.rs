@@ -3,9 +3,8 @@
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use super::cells::{Cells, pack_beside};
+use super::prefetch::prefetch;
 use crate::sql::Value;
 
 /// The first cell of a row that a lambda reads: its key, or its line if it comes from a log.
@@ -23,7 +22,7 @@ pub struct Row<'a> {
 }
 
 /// A row that is kept by itself.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct OwnedRow {
     packed: Box<[u8]>,
     shared: Option<Document>,
@@ -62,6 +61,12 @@ impl<'a> Row<'a> {
     #[inline(always)]
     pub(super) fn key(self) -> &'a [u8] {
         self.cell(IDENTITY).bytes().unwrap_or_default()
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch(self) {
+        prefetch(self.packed);
+        self.text().into_iter().for_each(prefetch);
     }
 
     /// Packs the cells, with some of them replaced.

@@ -4,6 +4,7 @@
 //! document only as it is written.
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -42,6 +43,18 @@ impl<'s> Flow<'s> {
     }
 }
 
+/// Gives each row a little after asking for its document, which is seldom in cache by now.
+fn prefetched<'r>(
+    updates: impl Iterator<Item = (Row<'r>, isize)>,
+) -> impl Iterator<Item = Row<'r>> {
+    let mut rows = updates.map(|(row, _)| row).inspect(|row| row.prefetch()).fuse();
+    let mut ahead: VecDeque<_> = rows.by_ref().take(4).collect();
+    std::iter::from_fn(move || {
+        ahead.extend(rows.next());
+        ahead.pop_front()
+    })
+}
+
 impl Sink {
     /// Keeps what is held in proportion to the live rows, while only the final state is wanted.
     pub fn compact(&mut self) {
@@ -57,12 +70,8 @@ impl Sink {
     #[inline]
     fn render(&mut self, row: Row<'_>, lines: &mut Lines) -> Result<()> {
         self.cx.reset();
-        let first = lines.len();
-        (self.render)(&self.cx, row, lines).map_err(|failure| Error::new(failure.0))?;
-        if self.keep == Keep::LastPerKey {
-            lines.keep_last_per_key(first);
-        }
-        Ok(())
+        let render = |lines: &mut Lines| (self.render)(&self.cx, row, lines);
+        lines.add_row(self.keep, render).map_err(|failure| Error::new(failure.0))
     }
 
     pub fn write(&mut self, run: &Run, writer: &mut Writer) -> Result<()> {
@@ -90,12 +99,12 @@ impl Sink {
             return self
                 .each_document(rows, |id, key, document| writer.put_text(id, key, document));
         }
-        let mut lines = Lines::framed(writer.frame(self.id), self.keep == Keep::LastPerKey);
-        for (row, _) in rows {
+        let mut lines = Lines::framed(writer.frame(self.id), self.keep);
+        for row in prefetched(rows) {
             self.render(row, &mut lines)?;
             if lines.text.len() >= BUFFER_BYTES {
                 writer.put_lines(self.id, &lines.text)?;
-                lines.truncate(0);
+                lines.clear();
             }
         }
         writer.put_lines(self.id, &lines.text)
@@ -107,8 +116,8 @@ impl Sink {
         mut visit: impl FnMut(CollectionId, &[u8], &[u8]) -> Result<()>,
     ) -> Result<()> {
         let mut lines = Lines::keyed();
-        for (row, _) in rows {
-            lines.truncate(0);
+        for row in prefetched(rows) {
+            lines.clear();
             self.render(row, &mut lines)?;
             let mut documents = (0..lines.len()).map(|index| lines.get(index));
             documents.try_for_each(|(key, document)| visit(self.id, key, document))?;
@@ -124,7 +133,7 @@ impl Sink {
     ) -> Result<()> {
         let (added, removed) = updates.split_at(updates.partition_point(|(_, diff)| *diff > 0));
         let mut old = Lines::keyed();
-        removed.iter().try_for_each(|(row, _)| self.render(*row, &mut old))?;
+        prefetched(removed.iter().copied()).try_for_each(|row| self.render(row, &mut old))?;
         let hash_of = |index: &usize| hash(old.get(*index).0);
         let mut unmatched = HashTable::with_capacity(old.len());
         for index in 0..old.len() {

@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use hashbrown::HashTable;
 use smallvec::SmallVec;
 
 use super::batch::Batch;
@@ -14,8 +13,10 @@ use super::faults::{Faults, Stage};
 use super::layout::{Layout, Source, time_in};
 use super::merge::{Merge, is_live, live_document, live_meta};
 use super::operator::{BATCH, Outputs, Stateful};
+use super::prefetch::prefetch;
 use super::reader::{Event, Share};
 use super::row::{ARRIVAL, CLOCK, Document, IDENTITY, OwnedRow, Row};
+use super::slots::SlotIndex;
 use crate::change::Effect;
 use crate::clock::{Clock, ClockTracker};
 use crate::error::Result;
@@ -38,27 +39,14 @@ struct Slot {
     changed: bool,
 }
 
-/// A part of a key's hash, and its slot. It is small so that the index stays in cache.
-#[derive(Clone, Copy)]
-struct Indexed {
-    hash: u32,
-    slot: u32,
-}
-
-#[inline]
-fn spread(hash: u32) -> u64 {
-    u64::from(hash).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32) ^ u64::from(hash) << 32
-}
-
 struct Table {
     layout: Layout,
     clocks: ClockTracker,
-    index: HashTable<Indexed>,
+    index: SlotIndex,
     slots: Vec<Slot>,
-    free: Vec<u32>,
     /// The slots that this commit has touched, and the rows that those with one held before it.
-    changed: Vec<u32>,
-    before: Vec<(u32, OwnedRow)>,
+    changed: Vec<usize>,
+    before: Vec<(usize, OwnedRow)>,
     flushed: usize,
 }
 
@@ -86,9 +74,8 @@ impl Sources {
         let table = |source: &'static Source| Table {
             layout: Layout::new(source, &run),
             clocks: ClockTracker::default(),
-            index: HashTable::new(),
+            index: SlotIndex::default(),
             slots: Vec::new(),
-            free: Vec::new(),
             changed: Vec::new(),
             before: Vec::new(),
             flushed: 0,
@@ -104,7 +91,19 @@ impl Sources {
         }
     }
 
+    /// Prefetches the rows that `events` will change.
+    fn expect(&self, events: &[Event]) {
+        let slot = |event: &Event| {
+            let table = &self.tables[event.source];
+            table.index.guess(event.hash).map(|number| &table.slots[number])
+        };
+        let slots: Vec<_> =
+            events.iter().filter_map(slot).inspect(|slot| prefetch(*slot)).collect();
+        slots.iter().filter_map(|slot| slot.row.as_ref()).for_each(|row| row.row().prefetch());
+    }
+
     fn apply(&mut self, share: &Share, out: &mut Outputs) {
+        self.expect(&share.events);
         let mut clocks = share.clocks.iter().peekable();
         for (event, (row, _)) in share.events.iter().zip(share.rows.iter()) {
             while let Some(clock) = clocks.next_if(|(ordinal, ..)| *ordinal <= event.ordinal) {
@@ -172,44 +171,27 @@ impl Table {
         new: Row<'_>,
         scratch: &mut Vec<u8>,
     ) -> Result<()> {
-        let (slots, hash) = (&mut self.slots, event.hash as u32);
-        let holds_key = |indexed: &Indexed| {
-            indexed.hash == hash
-                && slots[indexed.slot as usize]
-                    .row
-                    .as_ref()
-                    .is_some_and(|old| old.row().key() == new.key())
-        };
+        let slots = &mut self.slots;
+        let holds_key =
+            |at: usize| slots[at].row.as_ref().is_some_and(|old| old.row().key() == new.key());
         let is_upsert = matches!(event.effect, Effect::Upsert { .. });
-        let (number, row) = match self.index.find_entry(spread(hash), holds_key) {
-            Ok(entry) => {
-                let number = entry.get().slot;
-                let row = match is_upsert {
-                    true => {
-                        self.layout.update(collection, &mut slots[number as usize], new, scratch)?
-                    }
-                    false => None,
-                };
-                if row.is_none() {
-                    entry.remove();
-                    self.free.push(number);
-                }
-                (number, row)
+        let (number, row) = match (self.index.find(event.hash, holds_key), is_upsert) {
+            (None, false) => return Ok(()),
+            (Some(number), false) => (number, None),
+            (Some(number), true) => {
+                (number, self.layout.update(collection, &mut slots[number], new, scratch)?)
             }
-            Err(_) if !is_upsert => return Ok(()),
-            Err(absent) => {
-                let slot = self.free.pop().unwrap_or_else(|| {
-                    slots.push(Slot::default());
-                    u32::try_from(slots.len() - 1).expect("a worker has under 2^32 rows of a table")
-                });
-                absent.into_table().insert_unique(spread(hash), Indexed { hash, slot }, |other| {
-                    spread(other.hash)
-                });
-                slots[slot as usize].published_at = event.published_at;
-                (slot, Some(self.layout.create(&mut slots[slot as usize], new, scratch)))
+            (None, true) => {
+                let number = self.index.insert(event.hash);
+                slots.resize_with(slots.len().max(number + 1), Slot::default);
+                slots[number].published_at = event.published_at;
+                (number, Some(self.layout.create(&mut slots[number], new, scratch)))
             }
         };
-        let slot = &mut slots[number as usize];
+        if row.is_none() {
+            self.index.remove(event.hash, number);
+        }
+        let slot = &mut slots[number];
         let before = std::mem::replace(&mut slot.row, row);
         if !std::mem::replace(&mut slot.changed, true) {
             self.changed.push(number);
@@ -221,7 +203,7 @@ impl Table {
     /// Emits some of the commit's changes. If no commit follows, the rows are not kept.
     fn flush_some(&mut self, port: usize, is_only_commit: bool, out: &mut Outputs) {
         for (number, before) in self.before.drain(self.before.len().saturating_sub(BATCH)..) {
-            let slot = &mut self.slots[number as usize];
+            let slot = &mut self.slots[number];
             slot.changed = false;
             out.replace(port, Some(&before), slot.row.as_ref());
         }
@@ -229,8 +211,11 @@ impl Table {
             return;
         }
         let end = self.changed.len().min(self.flushed + BATCH);
+        let rows =
+            self.changed[self.flushed..end].iter().filter_map(|at| self.slots[*at].row.as_ref());
+        rows.for_each(|row| row.row().prefetch());
         for number in &self.changed[self.flushed..end] {
-            let slot = &mut self.slots[*number as usize];
+            let slot = &mut self.slots[*number];
             if !std::mem::take(&mut slot.changed) {
                 continue;
             }

@@ -12,10 +12,11 @@ use smallvec::SmallVec;
 use super::batch::Batch;
 use super::cells::pack;
 use super::faults::Faults;
-use super::keyed::Keyed;
+use super::keyed::{Keyed, Prefetch};
 use super::ledger::{Gather, Ledger};
-use super::operator::{BATCH, Outputs, Route, Stateful};
+use super::operator::{Outputs, Route, Stateful};
 use super::ordered::{Event, Ordered, POSITION};
+use super::radix::ByRange;
 use super::{Flow, Row, Rows, Site};
 use crate::error::Error;
 use crate::run::Run;
@@ -36,6 +37,17 @@ struct Line {
     ledger: Ledger,
     /// How many of the events the ledger reflects.
     cursor: usize,
+}
+
+impl Prefetch for Line {
+    fn prefetch_for_update(&self, depth: usize) {
+        self.ordered.prefetch_for_update(depth);
+    }
+
+    fn prefetch_for_settling(&self, depth: usize) {
+        self.ordered.prefetch_for_settling(depth);
+        self.ledger.prefetch();
+    }
 }
 
 struct Timeline {
@@ -196,6 +208,7 @@ impl Stateful for Timeline {
     fn absorb(&mut self, port: usize, batch: Arc<Batch>, _: &mut Outputs) {
         let gather = self.sweeper.gather;
         let start = || Line { ordered: Ordered::default(), ledger: Ledger::new(gather), cursor: 0 };
+        self.lines.expect(&batch);
         for (row, diff) in batch.iter() {
             self.lines.touch(row.key(), start).ordered.push(port, row, diff);
         }
@@ -203,7 +216,7 @@ impl Stateful for Timeline {
 
     fn flush(&mut self, out: &mut Outputs) -> bool {
         let commits_matter = self.sweeper.run.commits_matter;
-        self.lines.settle(if commits_matter { BATCH } else { 32 }, |_, line| {
+        self.lines.settle(128, |_, line| {
             self.sweeper.settle(line, out);
             !line.ordered.events.is_empty() || line.ledger.rows != 0 && commits_matter
         })
@@ -230,11 +243,10 @@ impl<'s> Flow<'s> {
             run: self.run.clone(),
             faults: self.faults.clone(),
         };
-        self.stateful_rows(
-            "Timeline",
-            &[reads, entries],
-            Route::ByKey,
-            Timeline { lines: Keyed::default(), sweeper },
-        )
+        let (inputs, timeline) = ([reads, entries], Timeline { lines: Keyed::default(), sweeper });
+        match self.run.commits_matter {
+            true => self.stateful_rows("Timeline", &inputs, Route::ByKey, timeline),
+            false => self.stateful_rows("Timeline", &inputs, Route::ByKey, ByRange::new(timeline)),
+        }
     }
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::batch::Batch;
 use super::cells::pack;
-use super::keyed::Keyed;
+use super::keyed::{Keyed, Prefetch};
 use super::operator::{Outputs, Route, Stateful};
 use super::ordered::{Ordered, POSITION};
 use super::program::Runner;
@@ -53,8 +53,15 @@ fn emit(write: Row<'_>, Applied { before, after }: &Applied, diff: isize, out: &
     }
 }
 
+impl Prefetch for History {
+    fn prefetch_for_update(&self, depth: usize) {
+        self.writes.prefetch_for_update(depth);
+    }
+}
+
 impl Stateful for Versions {
     fn absorb(&mut self, port: usize, batch: Arc<Batch>, _: &mut Outputs) {
+        self.histories.expect(&batch);
         for (row, diff) in batch.iter() {
             self.histories.touch(row.key(), History::default).writes.push(port, row, diff);
         }

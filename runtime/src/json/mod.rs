@@ -4,6 +4,7 @@
 //! so compact, with members sorted and unique. That is also how Estuary binds a document to a
 //! parameter, so reading a field is slicing, and writing a document is copying.
 
+mod block;
 mod canonical;
 pub mod order;
 mod pointer;

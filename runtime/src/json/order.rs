@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use serde_json::{Number, Value};
 
-use super::text;
+use super::{block, text};
 
 pub fn compare(left: &Value, right: &Value) -> Ordering {
     let rank = |value: &Value| match value {
@@ -98,11 +98,12 @@ pub fn encode_rank((nearest, distance): (u64, u16), out: &mut Vec<u8>) {
 
 /// Appends bytes that sort as `bytes` do, and mark their own end.
 pub fn encode_bytes(bytes: &[u8], out: &mut Vec<u8>) {
-    for (index, run) in bytes.split(|byte| *byte == 0).enumerate() {
-        if index > 0 {
-            out.extend_from_slice(&[0, 0xff]);
-        }
-        out.extend_from_slice(run);
+    if block::contains(bytes, 0) {
+        bytes
+            .iter()
+            .for_each(|byte| out.extend([*byte].into_iter().chain((*byte == 0).then_some(0xff))));
+    } else {
+        out.extend_from_slice(bytes);
     }
     out.extend_from_slice(&[0, 1]);
 }

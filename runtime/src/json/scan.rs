@@ -6,8 +6,7 @@
 
 use std::cmp::Ordering;
 
-use wide::i8x16;
-
+use super::block::{Block, plain_prefix};
 use super::text;
 use crate::schema::{Format, Types};
 
@@ -60,8 +59,28 @@ impl<'a> Scanner<'a> {
     }
 
     /// One value of any of `types`.
-    #[inline]
+    #[inline(always)]
     pub fn value(&mut self, types: Types) -> Option<&'a [u8]> {
+        let rest = self.rest();
+        let quick = match rest.split_first()? {
+            (b'"', inner) if types.overlaps(Types::STRING) => short_string(inner),
+            (_, _) if types.overlaps(Types::INTEGER) => short_integer(rest),
+            _ => None,
+        };
+        match quick {
+            Some(length) => Some(self.take(length)),
+            None => self.other_value(types),
+        }
+    }
+
+    #[inline(always)]
+    fn take(&mut self, length: usize) -> &'a [u8] {
+        self.at += length;
+        self.since(self.at - length)
+    }
+
+    #[inline(never)]
+    fn other_value(&mut self, types: Types) -> Option<&'a [u8]> {
         let start = self.at;
         match self.peek()? {
             b'"' if types.overlaps(Types::STRING) => self.string()?,
@@ -81,8 +100,18 @@ impl<'a> Scanner<'a> {
     }
 
     /// One value of any of `types`, in `format` if it is a string. No such format allows a backslash.
-    #[inline]
+    #[inline(always)]
     pub fn formatted(&mut self, types: Types, format: Format) -> Option<&'a [u8]> {
+        match format {
+            Format::Uuid if types.overlaps(Types::STRING) && starts_with_uuid(self.rest()) => {
+                Some(self.take(38))
+            }
+            _ => self.other_formatted(types, format),
+        }
+    }
+
+    #[inline(never)]
+    fn other_formatted(&mut self, types: Types, format: Format) -> Option<&'a [u8]> {
         self.value(types).filter(|value| {
             if let [b'"', text @ .., b'"'] = value { format.accepts(text) } else { true }
         })
@@ -185,6 +214,27 @@ impl<'a> Scanner<'a> {
     }
 }
 
+/// The length of a string, given what follows its first quote, if it is short and plain.
+#[inline(always)]
+fn short_string(inner: &[u8]) -> Option<usize> {
+    Block::first(inner)?.first_special().filter(|end| inner[*end] == b'"').map(|end| end + 2)
+}
+
+#[inline(always)]
+fn short_integer(text: &[u8]) -> Option<usize> {
+    let sign = usize::from(text[0] == b'-');
+    let digits = &text[sign..];
+    let count = Block::first(digits)?.first_non_digit()?;
+    let is_canonical = digits[0] != b'0' || sign + count == 1;
+    (count > 0 && is_canonical && matches!(digits[count], b',' | b'}' | b']'))
+        .then_some(sign + count)
+}
+
+#[inline(never)]
+fn starts_with_uuid(text: &[u8]) -> bool {
+    matches!(text.first_chunk::<38>(), Some([b'"', uuid @ .., b'"']) if Format::Uuid.accepts(uuid))
+}
+
 fn uncommon_number(text: &[u8]) -> Option<Types> {
     let number: serde_json::Number = serde_json::from_slice(text).ok()?;
     let mut expected = text;
@@ -204,25 +254,6 @@ impl std::io::Write for Expect<'_, '_> {
     fn flush(&mut self) -> std::io::Result<()> {
         Ok(())
     }
-}
-
-/// How many leading bytes are ASCII that needs no escape.
-#[inline]
-pub(super) fn plain_prefix(text: &[u8]) -> usize {
-    let (blocks, tail) = text.as_chunks::<16>();
-    for (index, block) in blocks.iter().enumerate() {
-        let bytes = i8x16::from_array(block.map(u8::cast_signed));
-        // As signed bytes, controls and non-ASCII are both less than a space.
-        let special = bytes.simd_lt(i8x16::splat(0x20))
-            | bytes.simd_eq(i8x16::splat(b'"'.cast_signed()))
-            | bytes.simd_eq(i8x16::splat(b'\\'.cast_signed()));
-        let mask = special.to_bitmask();
-        if mask != 0 {
-            return index * 16 + mask.trailing_zeros() as usize;
-        }
-    }
-    let plain = |byte: &&u8| matches!(byte, 0x20..0x80) && !matches!(byte, b'"' | b'\\');
-    blocks.len() * 16 + tail.iter().take_while(plain).count()
 }
 
 /// A place among an object's members. Labels are names as JSON strings, sought in sorted order.

@@ -6,10 +6,10 @@ use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::ops::Range;
 
-use super::scan::plain_prefix;
+use super::block::{self, container_len, plain_prefix};
 
 /// The length of the value at the start of `text`.
-#[inline]
+#[inline(always)]
 pub fn value_len(text: &[u8]) -> usize {
     match text[0] {
         b'"' => string_len(text),
@@ -21,9 +21,14 @@ pub fn value_len(text: &[u8]) -> usize {
 }
 
 /// The length of the string at the start of `text`, or more than all of it if it never ends.
-#[inline]
+#[inline(always)]
 pub(super) fn string_len(text: &[u8]) -> usize {
-    let mut at = 1;
+    let at = 1 + plain_prefix(&text[1..]);
+    if text.get(at) == Some(&b'"') { at + 1 } else { uncommon_string_len(text, at) }
+}
+
+#[inline(never)]
+fn uncommon_string_len(text: &[u8], mut at: usize) -> usize {
     while at < text.len() {
         at += plain_prefix(&text[at..]);
         match text.get(at) {
@@ -38,20 +43,6 @@ pub(super) fn string_len(text: &[u8]) -> usize {
 #[inline]
 pub(super) fn number_len(text: &[u8]) -> usize {
     text.iter().take_while(|b| matches!(b, b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E')).count()
-}
-
-fn container_len(text: &[u8]) -> usize {
-    let (mut at, mut depth) = (0, 0usize);
-    loop {
-        match text[at] {
-            b'"' => at += string_len(&text[at..]) - 1,
-            b'[' | b'{' => depth += 1,
-            b']' | b'}' if depth == 1 => return at + 1,
-            b']' | b'}' => depth -= 1,
-            _ => {}
-        }
-        at += 1;
-    }
 }
 
 /// The items of an array.
@@ -113,7 +104,7 @@ pub fn label(name: &str) -> Vec<u8> {
 #[inline]
 pub fn unescape(string: &[u8]) -> Option<Cow<'_, [u8]>> {
     let inner = &string[1..string.len() - 1];
-    if !inner.contains(&b'\\') {
+    if !block::contains(inner, b'\\') {
         return Some(Cow::Borrowed(inner));
     }
     serde_json::from_slice::<String>(string).ok().map(|text| Cow::Owned(text.into_bytes()))
@@ -129,15 +120,11 @@ pub fn is_plain(text: &[u8]) -> bool {
 #[inline]
 pub fn compare_labels(left: &[u8], right: &[u8]) -> Ordering {
     let (a, b) = (&left[1..left.len() - 1], &right[1..right.len() - 1]);
-    for (x, y) in a.iter().zip(b) {
-        if *x == b'\\' || *y == b'\\' {
-            return unescape(left).cmp(&unescape(right));
-        }
-        if x != y {
-            return x.cmp(y);
-        }
+    match a.iter().zip(b).find(|(x, y)| x != y || **x == b'\\') {
+        Some((b'\\', _) | (_, b'\\')) => unescape(left).cmp(&unescape(right)),
+        Some((x, y)) => x.cmp(y),
+        None => a.len().cmp(&b.len()),
     }
-    a.len().cmp(&b.len())
 }
 
 /// The parts of a canonical object that remain around some of its members, for putting other
@@ -149,19 +136,26 @@ impl Gaps {
     /// Finds the runs of `object`'s members before, between and after the sorted `labels`.
     pub fn find(&mut self, object: &[u8], labels: &[&[u8]]) {
         self.0.clear();
-        let mut rest = members(object).peekable();
-        let mut at = 1;
+        let (mut at, end) = (1, object.len() - 1);
+        let name_at = |at: usize| (at < end).then(|| &object[at..at + string_len(&object[at..])]);
+        let mut name = name_at(at);
         for label in labels {
-            let start = at;
-            while let Some((found, value)) = rest.next_if(|m| compare_labels(m.0, label).is_lt()) {
-                at += found.len() + value.len() + 2;
+            let mut gap = at..at;
+            while let Some(found) = name {
+                let order = compare_labels(found, label);
+                if order.is_gt() {
+                    break;
+                }
+                at += found.len() + 1;
+                at += value_len(&object[at..]) + 1;
+                name = name_at(at);
+                if order.is_eq() {
+                    break;
+                }
+                gap.end = at - 1;
             }
-            self.0.push(start..at.max(start + 1) - 1);
-            if let Some((found, value)) = rest.next_if(|(found, _)| found == label) {
-                at += found.len() + value.len() + 2;
-            }
+            self.0.push(gap);
         }
-        let end = object.len() - 1;
         self.0.push(at.min(end)..end);
     }
 
@@ -172,22 +166,32 @@ impl Gaps {
         out: &mut Vec<u8>,
         object: &[u8],
         labels: &[&[u8]],
-        mut values: impl Iterator<Item = Option<&'v [u8]>>,
+        values: impl Iterator<Item = Option<&'v [u8]>> + Clone,
     ) {
-        let mut separator = b'{';
-        for (index, gap) in self.0.iter().enumerate() {
-            if !gap.is_empty() {
-                out.push(std::mem::replace(&mut separator, b','));
-                out.extend_from_slice(&object[gap.clone()]);
+        let set = labels.iter().zip(values);
+        let added = set.clone().filter_map(|(label, value)| Some(label.len() + value?.len() + 2));
+        let (start, mut at) = (out.len(), 1);
+        // Making room once, full of commas, is quicker than appending each piece.
+        out.resize(start + object.len() + added.sum::<usize>() + 1, b',');
+        let room = &mut out[start..];
+        let put = |room: &mut [u8], at: &mut usize, piece: &[u8]| {
+            if !piece.is_empty() {
+                room[*at..][..piece.len()].copy_from_slice(piece);
+                *at += piece.len() + 1;
             }
-            if let Some(Some(value)) = values.next() {
-                out.push(std::mem::replace(&mut separator, b','));
-                out.extend_from_slice(labels[index]);
-                out.push(b':');
-                out.extend_from_slice(value);
+        };
+        for ((label, value), gap) in set.zip(&self.0) {
+            put(room, &mut at, object.get(gap.clone()).unwrap_or_default());
+            if let Some(value) = value {
+                put(room, &mut at, label);
+                room[at - 1] = b':';
+                put(room, &mut at, value);
             }
         }
-        out.extend_from_slice(if separator == b'{' { b"{}" } else { b"}" });
+        put(room, &mut at, &object[self.0[labels.len()].clone()]);
+        let length = at.max(2);
+        (room[0], room[length - 1]) = (b'{', b'}');
+        out.truncate(start + length);
     }
 }
 

@@ -49,10 +49,14 @@ pub(super) fn number_in(text: &[u8]) -> Option<Value<'static>> {
 #[inline]
 pub(super) fn to_text<'a>(cx: &'a Context, value: Value<'a>) -> Option<&'a [u8]> {
     match value {
-        Value::Integer(integer) => Some(cx.copy(itoa::Buffer::new().format(integer).as_bytes())),
+        Value::Integer(integer) => Some(integer_text(cx, integer)),
         Value::Real(real) => Some(real_text(cx, real)),
         _ => value.bytes(),
     }
+}
+
+pub(super) fn integer_text(cx: &Context, integer: i64) -> &[u8] {
+    cx.arena.alloc(itoa::Buffer::new()).format(integer).as_bytes()
 }
 
 /// SQLite prints 17 digits, unless a run of zeros or nines shows that fewer will do. For a short

@@ -4,7 +4,7 @@
 
 use base64::prelude::*;
 
-use super::convert::{number_in, plain_decimal};
+use super::convert::{integer_text, number_in, plain_decimal};
 use super::json::{any_element, quote};
 use super::{Context, Failure, Outcome, Value};
 use crate::json::order::small_integer;
@@ -115,6 +115,13 @@ pub(crate) fn uuid_clock(field: Option<&[u8]>) -> Option<clock::Clock> {
 /// The field that a result column is published as.
 #[inline]
 pub fn publish<'a>(cx: &'a Context, value: Value<'a>) -> Outcome<'a> {
+    match value {
+        Value::Integer(integer) => Ok(Value::Json(integer_text(cx, integer))),
+        _ => publish_other(cx, value),
+    }
+}
+
+fn publish_other<'a>(cx: &'a Context, value: Value<'a>) -> Outcome<'a> {
     let (field, done) = cx.build_with(|out| match value {
         Value::Text(text @ ([b'{', .., b'}'] | [b'[', .., b']']))
         | Value::Json(text @ [b'{' | b'[', ..]) => {
@@ -268,9 +275,9 @@ pub enum Part<'a> {
     Bytes(Value<'a>),
 }
 
-/// The arrival of a derived row.
+/// The arrival of a derived row. The key is NULL if no tie can need it.
 pub fn row_arrival<'a>(cx: &'a Context, cause: Value<'a>, key: Value<'a>) -> Value<'a> {
     Value::Blob(
-        cx.copy(&arrival::of_row(cause.bytes().unwrap_or_default(), key.bytes().unwrap_or(b"[]"))),
+        cx.build(|out| arrival::push_row(out, cause.bytes().unwrap_or_default(), key.bytes())),
     )
 }

@@ -15,6 +15,23 @@ fn arithmetic<'a>(
     on_integers: fn(i64, i64) -> Option<i64>,
     on_reals: fn(f64, f64) -> f64,
 ) -> Value<'a> {
+    match operands {
+        [Value::Integer(a), Value::Integer(b)] if let Some(result) = on_integers(a, b) => {
+            Value::Integer(result)
+        }
+        [Value::Real(a), Value::Integer(b)] => Value::real(on_reals(a, b as f64)),
+        _ => other_arithmetic(cx, operands, sql, on_integers, on_reals),
+    }
+}
+
+#[inline(never)]
+fn other_arithmetic<'a>(
+    cx: &'a Context,
+    operands: [Value<'a>; 2],
+    sql: &str,
+    on_integers: fn(i64, i64) -> Option<i64>,
+    on_reals: fn(f64, f64) -> f64,
+) -> Value<'a> {
     use Value::{Integer, Null, Real};
     match operands.map(plain_number) {
         [Some(Integer(a)), Some(Integer(b))] => {
@@ -156,7 +173,7 @@ impl Rules {
     }
 
     /// The outcome of `=`, `<` and the like: whether the order passes `test`, or NULL.
-    #[inline]
+    #[inline(always)]
     pub fn compare<'a>(
         self,
         cx: &'a Context,
@@ -164,7 +181,13 @@ impl Rules {
         test: fn(Ordering) -> bool,
         b: Value<'a>,
     ) -> Value<'a> {
-        if a.is_null() || b.is_null() { Value::Null } else { test(self.order(cx, a, b)).into() }
+        let is_bytewise = !self.affinity.is_numeric() && self.collation == Collation::Binary;
+        match (a, b) {
+            (Value::Null, _) | (_, Value::Null) => Value::Null,
+            (Value::Integer(a), Value::Integer(b)) => test(a.cmp(&b)).into(),
+            (Value::Text(a), Value::Text(b)) if is_bytewise => test(a.cmp(b)).into(),
+            _ => test(self.order(cx, a, b)).into(),
+        }
     }
 
     /// `a IS b`.

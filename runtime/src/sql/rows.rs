@@ -38,7 +38,7 @@ impl SortKey {
 /// Bytes that are equal exactly when `values` are, or NULL if any of them is, since that equals nothing.
 #[inline]
 pub fn match_key<'a>(cx: &'a Context, collations: &[Collation], values: &[Value<'_>]) -> Value<'a> {
-    if values.contains(&Value::Null) {
+    if values.iter().any(|value| value.is_null()) {
         return Value::Null;
     }
     Value::Blob(cx.build(|out| {

@@ -187,7 +187,12 @@ impl Planner<'_> {
             Scalar::choose(rows.clone().equals(Scalar::TRUE), first, otherwise)
         };
         if *set == old {
-            return Some(self.cell(cells, &column.name, Reducer::Earliest, inserted.clone()));
+            // Elsewhere, equal keys can be spelt in two ways, as 1 and 1.0 are.
+            let is_exact_key = table.keys[0].contains(&at)
+                && column.affinity == Affinity::Text
+                && column.collation == Collation::Binary;
+            let reducer = if is_exact_key { Reducer::Same } else { Reducer::Earliest };
+            return Some(self.cell(cells, &column.name, reducer, inserted.clone()));
         } else if is_fresh(set) && (!column.not_null || set == inserted || !set.may_be_null()) {
             let last = self.cell(cells, &column.name, Reducer::Latest, set.clone());
             return Some(if set == inserted {
