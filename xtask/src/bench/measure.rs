@@ -12,7 +12,7 @@ use wait4::Wait4;
 use crate::fixture::COMMIT;
 
 /// A contender is not run again once its runs have taken this many seconds.
-const PATIENCE: f64 = 60.0;
+const PATIENCE: f64 = 40.0;
 
 #[derive(Clone, Copy)]
 pub struct Cost {
