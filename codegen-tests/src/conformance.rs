@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Range;
 
 use flowc::testing::Compilation;
-use flowc_runtime::run::InputFlags;
+use flowc_runtime::flags::InputFlags;
 
 use crate::shapes::{Sample, random_catalog};
 use crate::stream::random_stream;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use codegen_tests::stream::random_stream;
 use codegen_tests::{Suite, catalogs, on_workers};
 use flowc::testing::Compilation;
-use flowc_runtime::run::InputFlags;
+use flowc_runtime::flags::InputFlags;
 
 /// The catalog in each folder within `folder`, by name.
 fn catalogs_in(folder: PathBuf) -> Vec<(String, PathBuf)> {

@@ -5,11 +5,13 @@
 //! compile once. A finished binary is kept under the hash of its source, and never built again.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::Instant;
 
 use flowc_runtime::error::{Error, Result, tell};
+use flowc_runtime::progress;
 use include_dir::{Dir, include_dir};
 use quote::quote;
 use sha2::{Digest, Sha256};
@@ -37,6 +39,9 @@ panic = "abort"
 [profile.release.package.pipeline]
 incremental = true
 "#;
+
+const FIRST_BUILD: &str =
+    "compiling the pipeline and, this once, the runtime, which takes a few minutes";
 
 /// The files of a crate.
 pub struct Crate(pub Files);
@@ -136,22 +141,21 @@ impl Crate {
         lock.lock().map_err(in_cache)?;
         if !binary.exists() {
             let (folder, target) = (cache.join("crate"), cache.join("target"));
-            let first = if target.exists() {
-                ""
-            } else {
-                " (the first build also compiles the runtime, which takes a few minutes)"
-            };
-            tell(format_args!("compiling the pipeline{first}"));
+            let (title, started) = (
+                if target.exists() { "compiling the pipeline" } else { FIRST_BUILD },
+                Instant::now(),
+            );
             if folder.join("src").exists() {
                 fs::remove_dir_all(folder.join("src")).map_err(in_cache)?;
             }
             self.write(&folder).map_err(in_cache)?;
-            cargo_build(&folder, &target)?;
+            cargo_build(&folder, &target, title)?;
             install(
                 &target.join("release").join(format!("pipeline{}", std::env::consts::EXE_SUFFIX)),
                 &binary,
             )
             .map_err(in_cache)?;
+            tell(format_args!("built the pipeline in {:.1} s", started.elapsed().as_secs_f64()));
         }
         Ok(binary)
     }
@@ -178,21 +182,31 @@ pub fn install(binary: &Path, destination: &Path) -> io::Result<()> {
     Ok(temporary.persist(destination)?)
 }
 
-fn cargo_build(folder: &Path, target: &Path) -> Result<()> {
+fn cargo_build(folder: &Path, target: &Path, title: &str) -> Result<()> {
     let mut cargo = Command::new("cargo");
-    cargo
-        .args(["build", "--release", "--quiet", "--target-dir"])
-        .arg(target)
-        .current_dir(folder)
-        .env_remove("CARGO_BUILD_TARGET");
-    let finished = cargo.stdin(Stdio::null()).output().map_err(|cause| {
-        Error::new(format!("cannot run cargo: {cause}"))
+    cargo.args(["build", "--release", "--color=never", "--target-dir"]).arg(target);
+    cargo.current_dir(folder).env_remove("CARGO_BUILD_TARGET");
+    let started = cargo.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
+    let mut cargo = started.map_err(|cause| {
+        Error::new(format!("compiling a pipeline needs Rust, but cargo cannot be run: {cause}"))
             .hint("install Rust and a C compiler, or use `--engine sqlite`, which needs neither")
     })?;
-    if finished.status.success() {
+
+    let (bar, mut said) = (progress::spinner(title), String::new());
+    if bar.is_hidden() {
+        tell(title);
+    }
+    for line in cargo.stderr.take().into_iter().flat_map(|pipe| BufReader::new(pipe).split(b'\n')) {
+        let line = String::from_utf8_lossy(&line.unwrap_or_default()).into_owned();
+        match line.split_whitespace().collect::<Vec<_>>()[..] {
+            ["Compiling" | "Downloaded", name, ..] => bar.set_message(format!("{title}: {name}")),
+            _ => said += &format!("{line}\n"),
+        }
+    }
+    progress::clear();
+    if cargo.wait().is_ok_and(|status| status.success()) {
         return Ok(());
     }
-    let said = String::from_utf8_lossy(&finished.stderr);
     let hint = match said.contains("could not compile `pipeline`") && said.contains("--> src") {
         true => {
             "an error in generated code is a bug in flowc; `--engine sqlite` gives the same result"

@@ -1,9 +1,12 @@
 //! Errors and warnings, each with its place in the user's files.
 
+use std::cell::OnceCell;
 use std::fmt;
+use std::io::IsTerminal;
 use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+use flowc_runtime::error::Error;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Span {
@@ -25,13 +28,40 @@ impl Sources {
         &self.0[file].1
     }
 
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The line and the column of a byte, each from 1.
+    fn position(&self, file: usize, offset: usize) -> (usize, usize) {
+        let text = self.text(file);
+        let before = &text[..text.floor_char_boundary(offset)];
+        (
+            1 + before.matches('\n').count(),
+            1 + before.chars().rev().take_while(|c| *c != '\n').count(),
+        )
+    }
+
     /// `file:line`.
     pub fn describe(&self, span: &Span) -> String {
-        let (name, text) = &self.0[span.file];
-        format!(
-            "{name}:{}",
-            1 + text.bytes().take(span.range.start).filter(|byte| *byte == b'\n').count()
-        )
+        format!("{}:{}", self.0[span.file].0, self.position(span.file, span.range.start).0)
+    }
+
+    pub fn to_json(&self, diagnostic: &Diagnostic) -> serde_json::Value {
+        let span = diagnostic.span.as_ref();
+        let start = span.map(|span| self.position(span.file, span.range.start));
+        let end = span.map(|span| self.position(span.file, span.range.end));
+        serde_json::json!({
+            "severity": if diagnostic.is_error { "error" } else { "warning" },
+            "message": diagnostic.message,
+            "file": span.map(|span| &self.0[span.file].0),
+            "line": start.map(|(line, _)| line),
+            "column": start.map(|(_, column)| column),
+            "end_line": end.map(|(line, _)| line),
+            "end_column": end.map(|(_, column)| column),
+            "help": diagnostic.help,
+            "rendered": self.render(diagnostic, &Renderer::plain()),
+        })
     }
 
     pub fn render(&self, diagnostic: &Diagnostic, renderer: &Renderer) -> String {
@@ -47,6 +77,7 @@ impl Sources {
         let help = diagnostic.help.as_ref().map(|help| Level::HELP.message(help));
         renderer.render(&[Group::with_title(level.primary_title(&diagnostic.message))
             .elements(snippet)
+            .elements(diagnostic.notes.iter().map(|note| Level::NOTE.message(note)))
             .elements(help)])
     }
 }
@@ -56,12 +87,19 @@ pub struct Diagnostic {
     pub is_error: bool,
     pub message: String,
     pub span: Option<Span>,
+    pub notes: Vec<String>,
     pub help: Option<String>,
 }
 
 impl Diagnostic {
     pub fn error(message: impl fmt::Display) -> Self {
-        Diagnostic { is_error: true, message: message.to_string(), span: None, help: None }
+        Diagnostic {
+            is_error: true,
+            message: message.to_string(),
+            span: None,
+            notes: Vec::new(),
+            help: None,
+        }
     }
 
     pub fn warning(message: impl fmt::Display) -> Self {
@@ -95,6 +133,26 @@ impl Diagnostic {
     }
 }
 
+impl From<Error> for Diagnostic {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Fault { message, hint } => {
+                Diagnostic { help: hint, ..Diagnostic::error(message) }
+            }
+            other => Diagnostic::error(other),
+        }
+    }
+}
+
+/// Colours for a terminal, unless `NO_COLOR` is set.
+pub fn renderer_for(stream: &impl IsTerminal) -> Renderer {
+    match stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+    {
+        true => Renderer::styled(),
+        false => Renderer::plain(),
+    }
+}
+
 /// What has been found wrong so far. Checking goes on after an error, so that one run shows them all.
 #[derive(Default)]
 pub struct Report {
@@ -117,12 +175,17 @@ impl Report {
         self.diagnostics.iter().filter(|diagnostic| diagnostic.is_error).count()
     }
 
-    /// Renders the diagnostics, and forgets them.
-    pub fn drain(&mut self, colour: bool) -> String {
-        let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
+    /// Gives the diagnostics in the order of their places, and forgets them.
+    pub fn take(&mut self) -> Vec<Diagnostic> {
         self.diagnostics
-            .drain(..)
-            .map(|diagnostic| self.sources.render(&diagnostic, &renderer) + "\n\n")
+            .sort_by_key(|each| each.span.as_ref().map(|span| (span.file, span.range.start)));
+        std::mem::take(&mut self.diagnostics)
+    }
+
+    pub fn drain(&mut self, renderer: &Renderer) -> String {
+        self.take()
+            .iter()
+            .map(|diagnostic| self.sources.render(diagnostic, renderer) + "\n\n")
             .collect()
     }
 }
@@ -132,27 +195,35 @@ impl Report {
 pub struct Text {
     pub content: String,
     pub span: Span,
+    /// Where each character that is not white space starts in the content, and lies in the file.
+    places: OnceCell<Vec<(usize, Range<usize>)>>,
 }
 
 impl Text {
+    pub fn new(content: String, span: Span) -> Text {
+        Text { content, span, places: OnceCell::new() }
+    }
+
     /// Where a part of the content stands. YAML changes a scalar's white space but, escapes aside,
     /// nothing else, so the other characters are matched up in order.
     pub fn locate(&self, sources: &Sources, part: Range<usize>) -> Span {
-        let raw = &sources.text(self.span.file)[self.span.range.start..];
-        let mut written = raw.char_indices();
-        let (mut start, mut end) = (None, 0);
-        for (offset, wanted) in self.content.char_indices().filter(|(_, c)| !c.is_whitespace()) {
-            let Some((at, found)) = written.find(|(_, c)| *c == wanted) else { break };
-            if offset >= part.end && start.is_some() {
-                break;
-            }
-            start = start.or((offset >= part.start).then_some(at));
-            end = at + found.len_utf8();
-        }
-        let base = self.span.range.start;
+        let (file, base) = (self.span.file, self.span.range.start);
+        let places = self.places.get_or_init(|| {
+            let mut written = sources.text(file)[base..].char_indices();
+            let visible = self.content.char_indices().filter(|(_, c)| !c.is_whitespace());
+            let placed = visible.map_while(|(offset, wanted)| {
+                let (at, _) = written.find(|(_, c)| *c == wanted)?;
+                Some((offset, base + at..base + at + wanted.len_utf8()))
+            });
+            placed.collect()
+        });
+        let before = |limit| places.partition_point(|(offset, _)| *offset < limit);
+        let first = before(part.start).min(places.len().saturating_sub(1));
+        let last = before(part.end).saturating_sub(1).max(first);
+        let ends = places.get(first).zip(places.get(last));
         Span {
-            file: self.span.file,
-            range: base + start.unwrap_or(end.saturating_sub(1))..base + end,
+            file,
+            range: ends.map_or(base..base, |((_, first), (_, last))| first.start..last.end),
         }
     }
 }

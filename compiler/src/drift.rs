@@ -10,9 +10,9 @@ use std::io::BufReader;
 use std::path::Path;
 
 use flowc_runtime::error::{Result, excerpt};
+use flowc_runtime::flags::{InputFlags, RunFlags};
 use flowc_runtime::interpreter::{Model, Skipped, interpret_as};
 use flowc_runtime::json::{self, Pointer};
-use flowc_runtime::run::{InputFlags, RunFlags};
 use flowc_runtime::spec::Pipeline;
 use serde_json::Value;
 
@@ -86,7 +86,7 @@ pub fn drift(right: &Pipeline, as_written: &Pipeline, mut input: InputFlags) -> 
     let (theirs, skipped) = final_state(
         as_written,
         repeated(),
-        Model { by_publication: true, skips_failures: true },
+        Model { by_publication: true, skips_failures: true, ..Model::default() },
         scratch.path(),
     )?;
     let uses_clocks = right.collections.iter().any(|collection| collection.needs_clock);
@@ -95,7 +95,7 @@ pub fn drift(right: &Pipeline, as_written: &Pipeline, mut input: InputFlags) -> 
             final_state(
                 right,
                 repeated(),
-                Model { by_publication: true, skips_failures: false },
+                Model { by_publication: true, ..Model::default() },
                 scratch.path(),
             )
             .ok()

@@ -12,6 +12,7 @@ mod diagnostic;
 mod drift;
 mod emit;
 mod explain;
+mod init;
 mod ir;
 mod lower;
 mod optimize;
@@ -19,6 +20,8 @@ mod plan;
 mod sql;
 #[doc(hidden)]
 pub mod testing;
+mod traps;
+mod trial;
 mod verify;
 
 #[doc(hidden)]

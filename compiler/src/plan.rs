@@ -11,6 +11,7 @@ use flowc_runtime::sql::{Aggregate, Collation};
 
 use crate::ir::{ColumnId, ColumnSet, Columns, Need, Query, Unsupported};
 
+#[derive(Default)]
 pub struct Plan {
     pub columns: Columns,
     /// What `Function::Passes` refers to, each with the name of its field.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use flowc_runtime::error::{Error, Result};
-use flowc_runtime::run::InputFlags;
+use flowc_runtime::flags::InputFlags;
 use quote::{format_ident, quote};
 
 use crate::build::Crate;
@@ -24,8 +24,9 @@ impl Compilation {
     /// Fails with the rendered diagnostics.
     pub fn new(path: &Path, as_written: bool) -> Result<Compilation, String> {
         let mut report = Report::default();
-        let catalog = catalog::load(path, &Options { as_written, names: Vec::new() }, &mut report)
-            .ok_or_else(|| report.drain(false))?;
+        let catalog =
+            catalog::load(path, &Options { as_written, ..Options::default() }, &mut report)
+                .ok_or_else(|| report.drain(&annotate_snippets::Renderer::plain()))?;
         let plan = lower::lower(&catalog);
         Ok(Compilation { catalog, plan, report })
     }

@@ -6,8 +6,8 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use flowc_runtime::error::{Error, Result};
+use flowc_runtime::flags::{InputFlags, OutputFlags, RunFlags};
 use flowc_runtime::interpreter::interpret;
-use flowc_runtime::run::{InputFlags, OutputFlags, RunFlags};
 use flowc_runtime::spec::Pipeline;
 
 use crate::compare::compare;

@@ -73,6 +73,17 @@ pub fn of_uuid(uuid: &[u8]) -> Option<Clock> {
         .then_some((part(15..18)? << 48 | part(9..13)? << 32 | part(0..8)?) - UUID_EPOCH)
 }
 
+/// A version 1 UUID with this time, as Estuary gives a document inside a transaction.
+pub fn to_uuid(clock: Clock) -> String {
+    let ticks = clock.saturating_add(UUID_EPOCH).clamp(0, (1 << 60) - 1);
+    format!(
+        "{:08x}-{:04x}-1{:03x}-8001-010000000000",
+        ticks & 0xffff_ffff,
+        ticks >> 32 & 0xffff,
+        ticks >> 48
+    )
+}
+
 /// When Estuary published a document.
 pub fn published_at(document: &Value) -> Option<Clock> {
     of_uuid(document["_meta"]["uuid"].as_str()?.as_bytes())
@@ -157,6 +168,7 @@ mod tests {
     fn a_uuid_holds_its_time() {
         let clock = of_uuid(b"13814005-1DD2-11b2-8001-0123456789ab").unwrap();
         assert_eq!(to_rfc3339(clock), "1970-01-01T00:00:00.0000005Z");
+        assert_eq!(of_uuid(to_uuid(clock << 50).as_bytes()), Some(clock << 50));
         assert_eq!(of_uuid(b"13814005-1dd2-41b2-8001-0123456789ab"), None);
     }
 }

@@ -54,8 +54,18 @@ impl Error {
         }
     }
 
+    /// The error that another process [reported](Error::report), perhaps after warnings.
+    pub fn from_report(said: &str) -> Self {
+        let said = said.split_once("error: ").map_or(said, |(_, error)| error).trim_end();
+        match said.split_once("\n  help: ") {
+            Some((message, hint)) => Error::new(message).hint(hint.replace("\n        ", "\n")),
+            None => Error::new(said),
+        }
+    }
+
     /// Tells the user, and gives the exit status.
     pub fn report(&self) -> ExitCode {
+        crate::progress::clear();
         match self {
             Error::OutputClosed => ExitCode::SUCCESS,
             Error::Fault { hint, .. } => {
@@ -83,7 +93,7 @@ impl std::error::Error for Error {}
 /// Writes a line to standard error. Unlike `eprintln!`, it survives a closed pipe.
 pub fn tell(line: impl fmt::Display) {
     use io::Write;
-    let _ = writeln!(io::stderr().lock(), "{line}");
+    crate::progress::above_bar(|| drop(writeln!(io::stderr().lock(), "{line}")));
 }
 
 pub fn counted(count: usize, noun: &str) -> String {

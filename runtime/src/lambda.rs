@@ -1,7 +1,7 @@
 //! Runs a derivation's lambdas on SQLite, one source document at a time.
 
 use base64::prelude::*;
-use rusqlite::limits::Limit;
+
 use rusqlite::types::{Null, ValueRef};
 use rusqlite::{Connection, Statement as Prepared};
 use serde_json::Value;
@@ -9,19 +9,12 @@ use serde_json::Value;
 use crate::clock;
 use crate::error::{Error, Result};
 use crate::json;
+use crate::sandbox::{Budget, open_database, past_limit, sql_error};
 use crate::spec::{Coercion, Derivation, Parameter, RowShape, Statement};
 
-/// An empty database that cannot reach any file.
-pub fn open_database() -> Result<Connection> {
-    let open = || {
-        let connection = Connection::open_in_memory()?;
-        // `VACUUM INTO` attaches too.
-        connection.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
-        connection.pragma_update(None, "temp_store", "memory")?;
-        Ok(connection)
-    };
-    open().map_err(|error| sql_error(error).at("cannot start SQLite"))
-}
+/// The most that one call of a lambda may publish.
+const MAX_DOCUMENTS: usize = 1_000_000;
+const MAX_PUBLISHED_MIB: usize = 256;
 
 /// Runs one migration, discarding any rows.
 pub fn migrate(connection: &Connection, sql: &str) -> rusqlite::Result<()> {
@@ -32,13 +25,6 @@ pub fn migrate(connection: &Connection, sql: &str) -> rusqlite::Result<()> {
         while rows.next()?.is_some() {}
     }
     Ok(())
-}
-
-pub fn sql_error(error: rusqlite::Error) -> Error {
-    match error {
-        rusqlite::Error::SqlInputError { msg, .. } => Error::new(msg),
-        other => Error::new(other.to_string()),
-    }
 }
 
 type Lambdas<'c> = Vec<Vec<Prepared<'c>>>;
@@ -52,7 +38,7 @@ self_cell::self_cell!(
 );
 
 /// A derivation's database, with its statements prepared.
-pub struct Database(Migrated);
+pub struct Database(Migrated, Budget);
 
 /// A document that a lambda gave, not yet validated.
 pub struct Published {
@@ -63,8 +49,15 @@ pub struct Published {
 
 impl Database {
     pub fn new(derivation: &Derivation) -> Result<Self> {
-        let prepare = Migrated::try_new(open_database()?, |connection| {
-            derivation.migrations.iter().try_for_each(|sql| migrate(connection, sql))?;
+        // The compiler has seen that the migrations end.
+        let mut connection = open_database()?;
+        derivation
+            .migrations
+            .iter()
+            .try_for_each(|sql| migrate(&connection, sql))
+            .map_err(sql_error)?;
+        let budget = Budget::watch(&mut connection)?;
+        let prepare = Migrated::try_new(connection, |connection| {
             // Nothing here outlives the run, so one transaction serves for all of it.
             connection.execute_batch("BEGIN")?;
             let lambdas = derivation.transforms.iter().map(|transform| {
@@ -76,7 +69,7 @@ impl Database {
             });
             lambdas.collect::<rusqlite::Result<_>>()
         });
-        prepare.map(Database).map_err(sql_error)
+        Ok(Database(prepare.map_err(sql_error)?, budget))
     }
 
     /// Does `work`, and undoes its writes if it fails.
@@ -94,6 +87,7 @@ impl Database {
 
     /// Runs a statement of flowc's own, which has one parameter.
     pub fn execute(&self, sql: &str, parameter: ValueRef) -> Result<()> {
+        self.1.renew();
         self.0
             .borrow_owner()
             .prepare_cached(sql)
@@ -109,41 +103,63 @@ impl Database {
         transform: usize,
         document: &Value,
     ) -> Result<Vec<Published>> {
-        self.0.with_dependent_mut(|_, lambdas| {
-            let mut published = Vec::new();
+        self.1.renew();
+        let mut call = Call::default();
+        let outcome = self.0.with_dependent_mut(|_, lambdas| {
             let statements =
                 derivation.transforms[transform].statements.iter().zip(&mut lambdas[transform]);
-            for (index, (statement, prepared)) in statements.enumerate() {
-                let rows = execute(statement, prepared, document)?;
-                published.extend((0..).zip(rows).map(|(row, document)| Published {
-                    document,
-                    statement: index,
-                    row,
-                }));
-            }
-            Ok(published)
-        })
+            statements.enumerate().try_for_each(|(index, (statement, prepared))| {
+                call.execute(index, statement, prepared, document)
+            })
+        });
+        outcome.map(|()| call.published).map_err(|error| self.1.overrun().unwrap_or(error))
     }
 }
 
-fn execute(statement: &Statement, prepared: &mut Prepared, document: &Value) -> Result<Vec<Value>> {
-    for (index, parameter) in statement.parameters.iter().enumerate() {
-        bind(prepared, index + 1, parameter, document)?;
+/// What one call of a lambda has published so far.
+#[derive(Default)]
+struct Call {
+    published: Vec<Published>,
+    bytes: usize,
+}
+
+impl Call {
+    fn execute(
+        &mut self,
+        index: usize,
+        statement: &Statement,
+        prepared: &mut Prepared,
+        source: &Value,
+    ) -> Result<()> {
+        for (number, parameter) in (1..).zip(&statement.parameters) {
+            bind(prepared, number, parameter, source)?;
+        }
+        let (first, mut rows) = (self.published.len(), prepared.raw_query());
+        while let Some(row) = rows.next().map_err(sql_error)? {
+            let mut column = |place| {
+                let value = row.get_ref(place).map_err(sql_error)?;
+                self.bytes += size_of::<Value>() + value.as_bytes().map_or(0, <[u8]>::len);
+                to_json(value)
+            };
+            let document = match &statement.shape {
+                RowShape::Document => column(0)?,
+                RowShape::Properties(names) => {
+                    let members = names.iter().enumerate();
+                    members
+                        .map(|(place, name)| Ok((name.clone(), column(place)?)))
+                        .collect::<Result<_>>()?
+                }
+            };
+            let row = (self.published.len() - first) as u64;
+            self.published.push(Published { document, statement: index, row });
+            if self.published.len() > MAX_DOCUMENTS || self.bytes > MAX_PUBLISHED_MIB << 20 {
+                return Err(past_limit(format!(
+                    "{MAX_DOCUMENTS} documents or {MAX_PUBLISHED_MIB} MiB"
+                )));
+            }
+        }
+        Ok(())
     }
-    let mut documents = Vec::new();
-    let mut rows = prepared.raw_query();
-    while let Some(row) = rows.next().map_err(sql_error)? {
-        let column = |index| to_json(row.get_ref(index).map_err(sql_error)?);
-        documents.push(match &statement.shape {
-            RowShape::Document => column(0)?,
-            RowShape::Properties(names) => names
-                .iter()
-                .enumerate()
-                .map(|(index, name)| Ok((name.clone(), column(index)?)))
-                .collect::<Result<_>>()?,
-        });
-    }
-    Ok(documents)
 }
 
 fn bind(

@@ -4,10 +4,11 @@
 //! built against the copy that its compiler carries. It has no stable interface of its own.
 
 pub mod arrival;
-mod change;
+pub mod change;
 pub mod clock;
 pub mod dataflow;
 pub mod error;
+pub mod flags;
 pub mod input;
 pub mod interpreter;
 pub mod json;
@@ -15,10 +16,13 @@ pub mod key;
 pub mod lambda;
 mod log;
 pub mod output;
-mod publish;
+pub mod progress;
+pub mod publish;
 pub mod reduce;
 pub mod run;
+pub mod sandbox;
 mod schedule;
 pub mod schema;
 pub mod spec;
 pub mod sql;
+mod tabulate;

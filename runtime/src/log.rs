@@ -46,7 +46,7 @@ impl LogDerivation {
     }
 
     /// Offers each entry to its transform, and gives what is published, validated and in order.
-    /// `now` is given once the input has ended.
+    /// Delayed reads are also made up to `now`.
     pub fn advance(
         &mut self,
         run: &Run,
@@ -89,6 +89,10 @@ impl LogDerivation {
             run.collection(self.id).name
         ))
         .hint("give the transform that reads it a condition under which it publishes nothing"))
+    }
+
+    pub fn delayed_reads(&self) -> usize {
+        self.schedule.waiting()
     }
 
     fn read(&mut self, run: &Run, read: &Due<Entry>, published: &mut Vec<Entry>) -> Result<()> {

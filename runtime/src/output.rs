@@ -1,16 +1,19 @@
 //! Writes results to standard output or to a folder, from any number of threads.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tempfile::TempPath;
 
 use crate::error::{Error, Result};
+use crate::flags::Format;
+use crate::input::Discards;
 use crate::json::{order, text};
 use crate::run::Run;
-use crate::spec::CollectionId;
+use crate::spec::{CollectionId, Pipeline};
+use crate::tabulate::tabulate;
 
 pub const BUFFER_BYTES: usize = 128 << 10;
 
@@ -24,12 +27,19 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 struct Target {
     stream: Stream,
     name: String,
-    /// A final state is written beside its file, and takes its place once whole.
+    /// A file is written beside the one that it replaces, until the first commit is whole.
     replaces: Option<(TempPath, PathBuf)>,
+    written: u64,
+    /// A progress bar would be drawn among the lines.
+    is_terminal: bool,
 }
 
 impl Target {
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        if std::mem::take(&mut self.is_terminal) {
+            crate::progress::clear();
+        }
+        self.written += bytes.len() as u64;
         self.stream
             .write_all(bytes)
             .map_err(|cause| Error::io(format!("write {}", self.name), &cause))
@@ -63,6 +73,8 @@ pub struct Output {
     /// With `--sorted`, the lines of the commit in hand.
     held: Option<Mutex<Vec<SortedLine>>>,
     marks_commits: bool,
+    /// With `--format table`, the collections to show in order.
+    tables: Option<(Arc<Pipeline>, Vec<CollectionId>)>,
 }
 
 impl Output {
@@ -70,7 +82,14 @@ impl Output {
         let flags = &run.flags.output;
         let mut targets = Vec::new();
         if flags.out.is_none() {
-            targets.push(Target { stream: standard, name: "the output".into(), replaces: None });
+            let (name, is_terminal) = ("the output".into(), std::io::stdout().is_terminal());
+            targets.push(Target {
+                stream: standard,
+                name,
+                replaces: None,
+                written: 0,
+                is_terminal,
+            });
         }
         let collections = &run.pipeline.collections;
         let mut routes = Vec::new();
@@ -78,6 +97,7 @@ impl Output {
             let rank = collections.iter().filter(|other| other.name < collection.name).count();
             routes.push(match &flags.out {
                 _ if !written => Route::default(),
+                None if flags.bare => Route { target: 0, rank, prefix: Vec::new(), suffix: b"\n" },
                 None => Route {
                     target: 0,
                     rank,
@@ -87,15 +107,19 @@ impl Output {
                 Some(folder) => {
                     let path = file_of(folder, &collection.name);
                     run.files.protect(&path)?;
-                    targets.push(create(path, flags.changes)?);
+                    targets.push(create(path)?);
                     Route { target: targets.len() - 1, rank, prefix: Vec::new(), suffix: b"\n" }
                 }
             });
         }
+        let mut shown: Vec<_> =
+            (0..collections.len()).filter(|id| run.selection.written[*id]).collect();
+        shown.sort_by_key(|id| routes[*id].rank);
         Ok(Output {
+            tables: (flags.format == Format::Table).then(|| (run.pipeline.clone(), shown)),
             targets: targets.into_iter().map(Mutex::new).collect(),
             routes,
-            held: flags.sorted.then(Mutex::default),
+            held: flags.is_sorted().then(Mutex::default),
             marks_commits: flags.changes && flags.out.is_none(),
         })
     }
@@ -109,30 +133,73 @@ impl Output {
         if let Some(held) = &self.held {
             let mut lines = std::mem::take(&mut *lock(held));
             lines.sort_unstable_by(|a, b| (a.rank, &a.key).cmp(&(b.rank, &b.key)));
-            let mut writer = self.writer();
-            lines.iter().try_for_each(|line| {
-                writer.append(line.collection, |out| out.extend_from_slice(&line.document))
-            })?;
-            writer.finish()?;
+            match &self.tables {
+                Some((pipeline, shown)) => self.write_tables(pipeline, shown, &lines)?,
+                None => self.write_sorted(&lines)?,
+            }
         }
         for target in &self.targets {
             let mut target = lock(target);
             if self.marks_commits {
-                target.write(b"{\"commit\":true}\n")?;
+                target.write(if self.tables.is_some() {
+                    b"-- commit\n\n"
+                } else {
+                    b"{\"commit\":true}\n"
+                })?;
             }
             target.flush()?;
         }
-        for target in &self.targets {
-            if let Some((temporary, path)) = lock(target).replaces.take() {
-                temporary.persist(&path).map_err(|failure| {
-                    Error::io(format!("write `{}`", path.display()), &failure.error)
-                })?;
+        self.replace_files()
+    }
+
+    fn write_sorted(&self, lines: &[SortedLine]) -> Result<()> {
+        let mut writer = self.writer();
+        for line in lines {
+            writer.append(line.collection, |out| out.extend_from_slice(&line.document))?;
+        }
+        writer.finish()
+    }
+
+    fn write_tables(
+        &self,
+        pipeline: &Pipeline,
+        shown: &[CollectionId],
+        lines: &[SortedLine],
+    ) -> Result<()> {
+        for id in shown {
+            let mut documents = lines.iter().filter(|line| line.collection == *id).peekable();
+            if documents.peek().is_some() || !self.marks_commits {
+                let documents = documents.map(|line| &line.document[..]);
+                let table = tabulate(&pipeline.collections[*id], documents, self.marks_commits);
+                lock(&self.targets[0])
+                    .write(&table.map_err(|cause| Error::io("draw a table", &cause))?)?;
             }
         }
         Ok(())
     }
 
-    /// Removes the files of a final state that will not be written.
+    fn replace_files(&self) -> Result<()> {
+        for (temporary, path) in
+            self.targets.iter().filter_map(|target| lock(target).replaces.take())
+        {
+            let persisted = temporary.persist(&path);
+            persisted.map_err(|failure| {
+                Error::io(format!("write `{}`", path.display()), &failure.error)
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Ends a run that has gone well, and sums it up.
+    pub fn finish(&self, run: &Run, discards: &Discards) -> Result<()> {
+        // An empty fixture has no commit.
+        self.replace_files()?;
+        discards.report(run);
+        run.progress.finish(self.targets.iter().map(|target| lock(target).written).sum());
+        Ok(())
+    }
+
+    /// Removes the files that will now never be whole.
     pub fn abandon(&self) {
         self.targets.iter().for_each(|target| lock(target).replaces = None);
     }
@@ -147,20 +214,18 @@ fn file_of(folder: &Path, collection: &str) -> PathBuf {
     parts.fold(folder.to_owned(), |path, part| path.join(part))
 }
 
-fn create(path: PathBuf, in_place: bool) -> Result<Target> {
+fn create(path: PathBuf) -> Result<Target> {
     let name = format!("`{}`", path.display());
     let open = || -> std::io::Result<_> {
         let folder = path.parent().unwrap_or(Path::new("."));
         fs::create_dir_all(folder)?;
-        if in_place {
-            return Ok((File::create(&path)?, None));
-        }
+
         let (file, temporary) =
             tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?.into_parts();
         Ok((file, Some((temporary, path.clone()))))
     };
     let (file, replaces) = open().map_err(|cause| Error::io(format!("write {name}"), &cause))?;
-    Ok(Target { stream: Box::new(file), name, replaces })
+    Ok(Target { stream: Box::new(file), name, replaces, written: 0, is_terminal: false })
 }
 
 /// One thread's share of the output. It hands over whole lines only.

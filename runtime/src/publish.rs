@@ -13,7 +13,7 @@ use crate::spec::{Collection, Kind};
 const UUID_PLACEHOLDER: &str = "DocUUIDPlaceholder-329Bb50aa48EAa9ef";
 
 /// Validates as Estuary would. flowc adds no UUID, but a schema may count on there being one.
-fn annotate<'s>(schema: &'s Schema, document: &Value) -> Result<Annotations<'s>, Violation> {
+pub fn annotate<'s>(schema: &'s Schema, document: &Value) -> Result<Annotations<'s>, Violation> {
     if !document.is_object() {
         return Err(Violation::new(format!("is {}, but must be an object", excerpt(document))));
     }

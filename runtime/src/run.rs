@@ -1,135 +1,14 @@
-//! The flags of a run, and what both engines work out from them.
+//! What both engines work out from the flags of a run.
 
-use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
-use crate::clock::{self, Clock};
+use crate::clock::Clock;
 use crate::error::{Error, Result, excerpt};
+use crate::flags::RunFlags;
 use crate::input::{Files, Origin};
+use crate::progress::Replay;
 use crate::spec::{Collection, CollectionId, Derivation, Kind, Pipeline, Selection};
-
-/// What to read.
-#[derive(clap::Args, Clone, Debug, Default)]
-#[command(next_help_heading = "Input")]
-pub struct InputFlags {
-    /// Lines of ["collection", {doc}] and {"commit": true}; `-` is standard input
-    #[arg(long, value_name = "FILE", required_unless_present = "input", conflicts_with = "input")]
-    pub fixture: Option<PathBuf>,
-
-    /// One document a line. Repeat it for other collections or files
-    #[arg(long, value_name = "COLLECTION=FILE", value_parser = parse_input)]
-    pub input: Vec<(String, PathBuf)>,
-
-    /// With --input, commit after every N documents instead of once
-    #[arg(long, value_name = "N", conflicts_with = "fixture", value_parser = clap::value_parser!(u64).range(1..))]
-    pub commit_every: Option<u64>,
-
-    /// Write unreadable and invalid lines here, with the reason, and go on
-    #[arg(long, value_name = "FILE")]
-    pub rejects: Option<PathBuf>,
-
-    /// Make delayed reads up to this RFC 3339 time, if the input ends before it
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
-    pub now: Option<Clock>,
-
-    /// Only this derived collection, and the work it needs. Repeatable
-    #[arg(long = "name", value_name = "COLLECTION")]
-    pub names: Vec<String>,
-
-    /// Threads [default: the cores]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=512))]
-    pub workers: Option<u16>,
-}
-
-/// What to write.
-#[derive(clap::Args, Clone, Debug, Default)]
-#[command(next_help_heading = "Output")]
-pub struct OutputFlags {
-    /// Write what each commit changes, instead of the final state
-    #[arg(long)]
-    pub changes: bool,
-
-    /// Write DIR/<collection>.jsonl instead of standard output
-    #[arg(long, value_name = "DIR")]
-    pub out: Option<PathBuf>,
-
-    /// Order by collection, then key
-    #[arg(long)]
-    pub sorted: bool,
-}
-
-/// How several processes share a run.
-#[derive(clap::Args, Clone, Debug, Default)]
-#[command(next_help_heading = "Several processes")]
-pub struct ClusterFlags {
-    /// The HOST:PORT of each process, one a line. Give every process the same input
-    #[arg(long, value_name = "FILE", requires = "process")]
-    pub hosts: Option<PathBuf>,
-
-    /// Which of them this is, from 0
-    #[arg(long, value_name = "N", requires = "hosts")]
-    pub process: Option<usize>,
-
-    /// How long to wait for the others to start [default: 20]
-    #[arg(long, value_name = "SECONDS", requires = "hosts")]
-    pub hosts_timeout: Option<u32>,
-}
-
-#[derive(clap::Args, Clone, Debug, Default)]
-pub struct RunFlags {
-    #[command(flatten)]
-    pub input: InputFlags,
-    #[command(flatten)]
-    pub output: OutputFlags,
-    #[command(flatten)]
-    pub cluster: ClusterFlags,
-    /// Leave out warnings, for a run that repeats another.
-    #[arg(skip)]
-    pub quiet: bool,
-}
-
-impl RunFlags {
-    /// The command line that gives these flags.
-    pub fn to_arguments(&self) -> Vec<OsString> {
-        let InputFlags { fixture, input, commit_every, rejects, now, names, workers } = &self.input;
-        let OutputFlags { changes, out, sorted } = &self.output;
-        let ClusterFlags { hosts, process, hosts_timeout } = &self.cluster;
-        let joined = |prefix: String, value: &dyn AsRef<OsStr>| {
-            OsString::from_iter([OsStr::new(&prefix), value.as_ref()])
-        };
-        let paths = [("fixture", fixture), ("rejects", rejects), ("out", out), ("hosts", hosts)];
-        let paths = paths
-            .into_iter()
-            .filter_map(|(flag, path)| Some(joined(format!("--{flag}="), path.as_ref()?)));
-        let inputs =
-            input.iter().map(|(collection, path)| joined(format!("--input={collection}="), path));
-        let others = [
-            commit_every.map(|count| format!("--commit-every={count}")),
-            now.map(|now| format!("--now={}", clock::to_rfc3339(now))),
-            workers.map(|count| format!("--workers={count}")),
-            process.map(|index| format!("--process={index}")),
-            hosts_timeout.map(|seconds| format!("--hosts-timeout={seconds}")),
-            changes.then(|| "--changes".into()),
-            sorted.then(|| "--sorted".into()),
-        ];
-        let names = names.iter().map(|name| format!("--name={name}"));
-        paths
-            .chain(inputs)
-            .chain(others.into_iter().flatten().chain(names).map(OsString::from))
-            .collect()
-    }
-}
-
-fn parse_input(text: &str) -> Result<(String, PathBuf), &'static str> {
-    let (collection, file) = text.split_once('=').ok_or("expected COLLECTION=FILE")?;
-    Ok((collection.to_owned(), file.into()))
-}
-
-pub fn parse_time(text: &str) -> Result<Clock, &'static str> {
-    clock::parse_rfc3339(text.as_bytes()).ok_or("expected a time such as 2026-01-31T09:00:00Z")
-}
 
 /// Which document a lambda was reading: a line of a log, or else a key.
 #[derive(Clone, Debug)]
@@ -146,6 +25,8 @@ pub struct Model {
     pub by_publication: bool,
     /// A document that would stop a log derivation is noted and left out.
     pub skips_failures: bool,
+    /// The output is what the lambdas publish, rather than what that reduces to.
+    pub previews: bool,
 }
 
 /// A document that [`Model::skips_failures`] left out.
@@ -164,6 +45,7 @@ pub struct Run {
     /// If not, the whole input is taken as one commit.
     pub commits_matter: bool,
     pub model: Model,
+    pub progress: Arc<Replay>,
     pub skipped: Mutex<Vec<Skipped>>,
 }
 
@@ -171,9 +53,12 @@ impl Run {
     pub fn new(pipeline: Pipeline, flags: RunFlags) -> Result<Run> {
         let selection = pipeline.select(&flags.input.names)?;
         let files = Files::new(&pipeline, &flags.input)?;
-        let commits_matter = flags.output.changes || pipeline.depends_on_commits(&selection);
+        let commits_matter = flags.output.changes
+            || !flags.input.waits.is_empty()
+            || pipeline.depends_on_commits(&selection);
         Ok(Run {
             pipeline: Arc::new(pipeline),
+            progress: Arc::new(Replay::new(&flags)),
             flags,
             selection,
             files,
@@ -226,6 +111,12 @@ impl Run {
     pub fn end_matters(&self) -> bool {
         self.flags.input.now.is_some()
             && self.needed().any(|(_, c)| c.kind == Kind::Log && c.has_delay())
+    }
+
+    /// The time up to which a log derivation makes its delayed reads as `commit` ends.
+    pub fn now_after(&self, commit: u64, is_last: bool) -> Option<Clock> {
+        let waits = self.flags.input.waits.iter().filter(|(after, _)| *after == commit);
+        waits.map(|(_, until)| *until).max().max(self.flags.input.now.filter(|_| is_last))
     }
 
     /// Whether the documents of derived collection `id` have a second schema to pass.

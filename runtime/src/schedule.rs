@@ -79,6 +79,11 @@ impl<T> Schedule<T> {
         }
     }
 
+    /// How many reads are not yet due.
+    pub fn waiting(&self) -> usize {
+        self.delayed.len()
+    }
+
     fn stamp(&mut self, read: Read<T>, clock: Option<Clock>) -> Due<T> {
         let arrival = arrival::of_log_read(&self.furthest.0, self.furthest.1, self.behind);
         self.behind += 1;

@@ -3,6 +3,7 @@
 mod banking;
 mod bench;
 mod demo;
+mod dist;
 mod fixture;
 mod telemetry;
 
@@ -37,6 +38,8 @@ enum Task {
     },
     /// Write a seeded change stream for the banking example to standard output
     Generate(fixture::Shape),
+    /// Pack flowc with its manual and examples, and try the archive outside the checkout
+    Dist,
     /// Time flowc against the interpreter and DuckDB
     Bench(bench::Settings),
 }
@@ -49,6 +52,7 @@ fn main() -> Result<()> {
         Task::Conformance { catalogs, seed } => run(cargo("run")
             .args(["--release", "--package", "codegen-tests", "--"])
             .args([seed, catalogs].map(|number| number.to_string()))),
+        Task::Dist => dist::run(),
         Task::Bench(settings) => bench::run(&settings),
         Task::Generate(shape) => {
             let mut out = std::io::BufWriter::new(std::io::stdout().lock());
@@ -68,6 +72,13 @@ fn cargo(subcommand: &str) -> Command {
     let mut command = Command::new(env!("CARGO"));
     command.args([subcommand, "--locked", "--manifest-path"]).arg(root().join("Cargo.toml"));
     command
+}
+
+/// Builds this checkout's `flowc`, and gives its path.
+fn release_flowc() -> Result<PathBuf> {
+    let target = root().join("target");
+    run(cargo("build").args(["--release", "--package", "flowc", "--target-dir"]).arg(&target))?;
+    Ok(target.join("release/flowc").with_extension(std::env::consts::EXE_EXTENSION))
 }
 
 /// This checkout's `flowc`, which is built first if need be.

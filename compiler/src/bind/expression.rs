@@ -64,7 +64,25 @@ impl Binder<'_> {
         exprs.into_iter().map(|expr| self.expression(expr)).collect()
     }
 
+    /// One that would be too much for rustc is left to SQLite.
     pub(super) fn expression(&mut self, expr: &Expr) -> Lowered<Typed> {
+        const MAX_NESTING: usize = 200;
+        const MAX_SIZE: usize = 20_000;
+        if self.nesting == MAX_NESTING {
+            return unsupported(format!("an expression is nested over {MAX_NESTING} deep"));
+        }
+        self.nesting += 1;
+        let typed = self.expression_by_kind(expr);
+        self.nesting -= 1;
+        match typed? {
+            typed if typed.scalar.size() > MAX_SIZE => {
+                unsupported(format!("an expression expands to over {MAX_SIZE} terms"))
+            }
+            typed => Ok(typed),
+        }
+    }
+
+    fn expression_by_kind(&mut self, expr: &Expr) -> Lowered<Typed> {
         Ok(match expr {
             Expr::Nested(inner) => self.expression(inner)?,
             Expr::CompoundIdentifier(parts) => self.identifier(parts)?,

@@ -72,7 +72,9 @@ pub struct Binder<'a> {
     scopes: Vec<Scope>,
     /// The tables of each enclosing WITH, and whether each is being bound.
     common_tables: Vec<Vec<(ast::Cte, bool)>>,
+    /// How many queries, and how many expressions, enclose what is being bound.
     depth: usize,
+    nesting: usize,
     queries: usize,
 }
 
@@ -93,6 +95,7 @@ impl<'a> Binder<'a> {
             scopes: Vec::new(),
             common_tables: Vec::new(),
             depth: 0,
+            nesting: 0,
             queries: 0,
         }
     }

@@ -83,6 +83,9 @@ impl Catalog {
         let transforms =
             derive.transforms.iter().zip(reads_rows).filter_map(|(transform, &reads_rows)| {
                 let source = self.find(&transform.source)?;
+                self.collections[source]
+                    .definition
+                    .check_parameters(&transform.lambda.unprepared, report);
                 let statements = transform
                     .lambda
                     .statements
@@ -96,7 +99,15 @@ impl Catalog {
                     priority: transform.priority,
                     loader: reads_rows && is_loader(transform, derive),
                     delay: transform.delay,
-                    selector: selector(transform, &self.collections[source].definition, report),
+                    selector: Selector {
+                        not_before: transform.not_before,
+                        not_after: transform.not_after,
+                        ..partition_selector(
+                            transform.partitions.as_ref(),
+                            &self.collections[source].definition,
+                            report,
+                        )
+                    },
                     statements,
                 })
             });
@@ -159,23 +170,21 @@ fn is_loader(transform: &TransformDefinition, derive: &Derive) -> bool {
         && !derive.transforms.iter().any(|other| !std::ptr::eq(other, transform) && shares(other))
 }
 
-fn selector(transform: &TransformDefinition, source: &Definition, report: &mut Report) -> Selector {
-    transform
-        .partitions
-        .iter()
-        .for_each(|partitions| partitions.allow(&["exclude", "include"], report));
+pub fn partition_selector(
+    partitions: Option<&Node>,
+    source: &Definition,
+    report: &mut Report,
+) -> Selector {
+    partitions.iter().for_each(|partitions| partitions.allow(&["exclude", "include"], report));
     let [include, exclude] = ["include", "exclude"].map(|side| {
-        let entries = transform
-            .partitions
-            .as_ref()
-            .map(|partitions| partitions.entries_of(side, report))
-            .unwrap_or_default();
+        let entries =
+            partitions.map(|partitions| partitions.entries_of(side, report)).unwrap_or_default();
         entries
             .iter()
             .filter_map(|(field, values)| report.ok(partition(source, field, values)))
             .collect()
     });
-    Selector { include, exclude, not_before: transform.not_before, not_after: transform.not_after }
+    Selector { include, exclude, ..Selector::default() }
 }
 
 fn partition(

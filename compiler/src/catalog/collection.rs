@@ -124,6 +124,13 @@ impl Definition {
         Definition { remote: true, ..Definition::new(name, span.clone(), read, None) }
     }
 
+    /// Stands in for a collection whose schema has an error, so that its readers can be checked.
+    pub fn broken(name: &str, span: &Span) -> Definition {
+        let mut definition = Definition::remote(name, span);
+        definition.add_key(Pointer::of(&["key"]));
+        definition
+    }
+
     /// Makes the key of a remote table a required number or string, since nothing else says what it is.
     pub fn require_key(&mut self) {
         let nodes = &mut self.read.schema.nodes;

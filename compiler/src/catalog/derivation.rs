@@ -15,6 +15,8 @@ use crate::diagnostic::{Diagnostic, Report, Span, Text};
 pub struct Derive {
     /// Why this derivation cannot be run, if it is not SQL.
     pub unsupported: Option<Diagnostic>,
+    /// Its shards are disabled, so it does not run in tests.
+    pub is_disabled: bool,
     pub migrations: Vec<Text>,
     pub tables: Vec<Table>,
     pub redact_salt: Vec<u8>,
@@ -33,6 +35,8 @@ pub struct TransformDefinition {
     pub not_after: Option<Clock>,
     /// Empty for `any`, and for a lambda.
     pub shuffle: Vec<(Pointer, Span)>,
+    /// Where it says `shuffle: any`, if it does.
+    pub any_shuffle: Option<Span>,
     pub priority: u32,
     pub delay: Clock,
     pub lambda: Lambda,
@@ -66,6 +70,7 @@ impl Derive {
         });
         let mut derive = Derive {
             unsupported: None,
+            is_disabled: node.value()["shards"]["disable"] == true,
             migrations: Vec::new(),
             tables: Vec::new(),
             redact_salt: redact_salt.unwrap_or_default(),
@@ -76,25 +81,29 @@ impl Derive {
         let mut database = None;
         if language == "sqlite" {
             config.allow(&["migrations"], report);
-            for migration in config.items_of("migrations", report) {
-                derive
-                    .migrations
-                    .push(files.text(&migration, report).map_err(|fault| report.add(fault)).ok()?);
+            let listed = config.items_of("migrations", report);
+            for migration in &listed {
+                let text = files.text(migration, report);
+                derive.migrations.extend(report.ok(text));
             }
-            database = Some(
-                Database::migrate(&derive.migrations, &report.sources)
-                    .map_err(|fault| report.add(fault))
-                    .ok()?,
+            let migrated = Database::migrate(
+                &derive.migrations,
+                derive.migrations.len() == listed.len(),
+                report,
             );
+            database = Some(report.ok(migrated)?);
         } else {
+            let language = match language.as_str() {
+                "typescript" => "TypeScript",
+                "python" => "Python",
+                _ => "a connector",
+            };
             let unsupported = Diagnostic::error(format!(
-                "`{name}` is derived using `{language}`, and flowc runs only `sqlite`"
+                "`{name}` is unsupported: it uses {language}, and flowc runs only SQLite derivations"
             ));
-            derive.unsupported = Some(
-                unsupported
-                    .at(&config.key_span())
-                    .help("use --name to choose collections that do not depend on it"),
-            );
+            derive.unsupported = Some(unsupported.at(&config.key_span()).help(
+                "rewrite it in SQL, or use --name to choose collections that do not depend on it",
+            ));
         }
 
         for node in report.ok(node.require("transforms"))?.items(report) {
@@ -182,6 +191,10 @@ impl TransformDefinition {
             not_before,
             not_after,
             shuffle: report.ok(shuffle).unwrap_or_default(),
+            any_shuffle: node
+                .get("shuffle")
+                .filter(|shuffle| shuffle.value() == "any")
+                .map(|any| any.span()),
             priority: node.optional("priority", report).unwrap_or(0),
             delay: node
                 .get("readDelay")
@@ -193,7 +206,7 @@ impl TransformDefinition {
 }
 
 fn parse_time(node: &Node) -> Result<Clock, Diagnostic> {
-    flowc_runtime::run::parse_time(&node.parse::<String>()?)
+    flowc_runtime::flags::parse_time(&node.parse::<String>()?)
         .map_err(|expected| node.error(expected))
 }
 

@@ -1,12 +1,17 @@
 //! The only code that reads a catalog's files.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use url::Url;
 
 use super::yaml::Node;
 use crate::diagnostic::{Diagnostic, Report, Span, Text};
+
+const MAX_FILES: usize = 10_000;
+const MAX_FILE_MIB: u64 = 16;
 
 pub struct Files {
     documents: BTreeMap<Url, Node>,
@@ -19,12 +24,16 @@ pub struct Files {
 impl Files {
     /// Starts from the catalog at `path`, and gives its URL.
     pub fn new(path: &Path) -> Result<(Files, Url), Diagnostic> {
+        if path.to_string_lossy().contains("://") {
+            return Err(Diagnostic::error(not_local(path.display())));
+        }
+        let path = &if path.is_dir() { path.join("flow.yaml") } else { path.to_owned() };
         let whole = std::path::absolute(path).ok().filter(|whole| whole.is_file());
         let url = whole
             .and_then(|whole| Url::parse(Url::from_file_path(whole).ok()?.as_str()).ok())
             .ok_or_else(|| {
                 Diagnostic::error(format!("there is no catalog file `{}`", path.display()))
-                    .help("give the path of a flow.yaml")
+                    .help("give the path of a flow.yaml, or start one with `flowc init`")
             })?;
         let parent = |path: &Path| path.parent().unwrap_or(Path::new("")).to_owned();
         let folder = (parent(&url.to_file_path().unwrap_or_default()), parent(path));
@@ -50,15 +59,31 @@ impl Files {
     /// Reads a file into the report's sources.
     pub fn read(&self, url: &Url, report: &mut Report) -> Result<usize, String> {
         let path = url.to_file_path().ok().filter(|_| url.scheme() == "file");
-        let path = path.ok_or_else(|| format!("`{url}` is not a local file, and flowc fetches nothing: save a copy beside the catalog"))?;
+        let path = path.ok_or_else(|| not_local(url))?;
         let shown = path
             .strip_prefix(&self.folder.0)
             .map_or_else(|_| path.clone(), |inside| self.folder.1.join(inside));
-        let text = std::fs::read_to_string(&path)
-            .map_err(|cause| format!("cannot read `{}`: {cause}", shown.display()))?;
-        Ok(report
-            .sources
-            .add(shown.display().to_string(), text.trim_start_matches('\u{feff}').to_owned()))
+        let text = match report.sources.len() {
+            MAX_FILES.. => {
+                return Err(format!("the catalog has more than the limit of {MAX_FILES} files"));
+            }
+            _ => read_text(&path)
+                .map_err(|cause| format!("cannot read `{}`: {cause}", shown.display()))?,
+        };
+        Ok(report.sources.add(shown.display().to_string(), text))
+    }
+
+    /// A document of flowc's own, which stands beside the catalog at `url`.
+    pub fn invent(
+        &mut self,
+        url: &Url,
+        value: &serde_json::Value,
+        report: &mut Report,
+    ) -> Result<Node, Diagnostic> {
+        let file = report.sources.add("<flowc test>".into(), value.to_string());
+        let root = Node::parse_file(file, report.sources.text(file))?;
+        self.parsed.insert(file, (url.clone(), root.clone()));
+        Ok(root)
     }
 
     /// The YAML document at `url`. A fault in reaching it has no place yet.
@@ -84,12 +109,37 @@ impl Files {
     pub fn text(&self, node: &Node, report: &mut Report) -> Result<Text, Diagnostic> {
         let content: String = node.parse()?;
         if content.contains(char::is_whitespace) {
-            return Ok(Text { content, span: node.span() });
+            return Ok(Text::new(content, node.span()));
         }
         let file = self.read(&self.resolve(node)?, report).map_err(|cause| {
             node.error(cause).help("a value without white space names a file; SQL written in place needs a space in it")
         })?;
         let content = report.sources.text(file).to_owned();
-        Ok(Text { span: Span { file, range: 0..content.len() }, content })
+        let span = Span { file, range: 0..content.len() };
+        Ok(Text::new(content, span))
     }
+}
+
+fn not_local(url: impl std::fmt::Display) -> String {
+    format!(
+        "`{url}` is not a local file, and flowc fetches nothing: save a copy beside the catalog"
+    )
+}
+
+fn read_text(path: &Path) -> Result<String, Box<dyn std::error::Error>> {
+    let mut bytes = Vec::new();
+    flowc_runtime::input::decode(File::open(path)?)
+        .take((MAX_FILE_MIB << 20) + 1)
+        .read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE_MIB << 20 {
+        return Err(format!("it is larger than the limit of {MAX_FILE_MIB} MiB").into());
+    }
+    String::from_utf8(bytes).map_err(|error| {
+        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        format!(
+            "line {} is not UTF-8; save the file as that",
+            valid.split(|byte| *byte == b'\n').count()
+        )
+        .into()
+    })
 }

@@ -51,10 +51,16 @@ fn inspect_location(
     if let [strategy] = &shape.strategies[..]
         && let Some(wanted) = unmet_need(strategy, shape)
     {
-        report.add(error(
+        let error = error(
             shape,
             format!("`{strategy}` needs {wanted}, but {place} may be {}", shape.types),
-        ));
+        );
+        report.add(match strategy {
+            Strategy::Sum {} if shape.types.overlaps(Types::NULL) => {
+                error.help("give it a `type` without null, and publish `coalesce($field, 0)`")
+            }
+            _ => error,
+        });
     }
 
     let is_object = shape.types == Types::OBJECT;

@@ -3,18 +3,22 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
-use flowc_runtime::lambda::{migrate, open_database, sql_error};
+use flowc_runtime::lambda::migrate;
 use flowc_runtime::output::lock;
+use flowc_runtime::sandbox::{self, Budget, open_database};
 use rusqlite::Connection;
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 
+use super::sql_faults::{is_missing_name, sql_fault};
 use super::tables::Table;
-use crate::diagnostic::{Diagnostic, Report, Sources, Span, Text};
+use crate::diagnostic::{Diagnostic, Report, Span, Text};
 use crate::sql::{self, Token, TokenKind};
 
 #[derive(Default)]
 pub struct Lambda {
     pub statements: Vec<Statement>,
+    /// The parameters of the statements that SQLite refused.
+    pub unprepared: Vec<(String, Span)>,
 }
 
 pub struct Statement {
@@ -45,58 +49,53 @@ pub struct Database {
     seen: Arc<Mutex<Access>>,
     /// A default, a view or a trigger uses `random()` or the current time.
     volatile: bool,
+    /// If not, a missing table or column is no news.
+    is_migrated: bool,
 }
 
-fn invalid_sql(
-    error: rusqlite::Error,
-    text: &Text,
-    statement: std::ops::Range<usize>,
-    sources: &Sources,
-) -> Diagnostic {
-    let part = match &error {
-        rusqlite::Error::SqlInputError { offset, .. }
-            if let Ok(offset) = usize::try_from(*offset) =>
-        {
-            let start = text.content.floor_char_boundary(statement.start + offset);
-            start
-                ..start
-                    + sql::tokenize(&text.content[start..])
-                        .next()
-                        .map_or(1, |token| token.range.end)
-        }
-        _ => statement,
-    };
-    let denied =
-        error.sqlite_error_code() == Some(rusqlite::ErrorCode::AuthorizationForStatementDenied);
-    let message = if denied {
-        "a lambda cannot attach a database or end its transaction".to_owned()
-    } else {
-        sql_error(error).to_string()
-    };
-    Diagnostic::error(message).at(&text.locate(sources, part))
-}
-
-fn split(text: &Text, sources: &Sources) -> Result<Vec<std::ops::Range<usize>>, Diagnostic> {
+/// The statements of `text`. After a fault, as many as can still be checked.
+fn split(text: &Text, report: &mut Report) -> Vec<std::ops::Range<usize>> {
     if let Some(at) = text.content.find('\0') {
-        return Err(Diagnostic::error("SQL cannot hold a NUL character")
-            .at(&text.locate(sources, at..at + 1)));
+        report.add(
+            Diagnostic::error("SQL cannot hold a NUL character")
+                .at(&text.locate(&report.sources, at..at + 1)),
+        );
+        return Vec::new();
     }
-    sql::split(&text.content).map_err(|rest| {
-        Diagnostic::error("SQL must end with `;`")
-            .at(&text.locate(sources, rest))
-            .help("as in Estuary, nothing may follow the last `;`, not even a comment")
+    sql::split(&text.content).unwrap_or_else(|rest| {
+        report.add(
+            Diagnostic::error("SQL must end with `;`")
+                .at(&text.locate(&report.sources, rest))
+                .help("as in Estuary, nothing may follow the last `;`, not even a comment"),
+        );
+        let ended = sql::split(&format!("{}\n;", text.content)).unwrap_or_default();
+        ended.into_iter().map(|range| range.start..range.end.min(text.content.len())).collect()
     })
 }
 
 impl Database {
-    pub fn migrate(migrations: &[Text], sources: &Sources) -> Result<Database, Diagnostic> {
-        let mut connection = open_database().map_err(Diagnostic::error)?;
+    /// `are_all` is false if a migration could not be read.
+    pub fn migrate(
+        migrations: &[Text],
+        are_all: bool,
+        report: &mut Report,
+    ) -> Result<Database, Diagnostic> {
+        let mut connection = open_database()?;
+        let (budget, mut is_migrated) = (Budget::watch(&mut connection)?, are_all);
         for text in migrations {
-            for range in split(text, sources)? {
-                migrate(&connection, &text.content[range.clone()])
-                    .map_err(|error| invalid_sql(error, text, range, sources))?;
+            for range in split(text, report) {
+                budget.renew();
+                let Err(error) = migrate(&connection, &text.content[range.clone()]) else {
+                    continue;
+                };
+                if let Some(overrun) = budget.overrun() {
+                    return Err(Diagnostic::from(overrun).at(&text.locate(&report.sources, range)));
+                } else if std::mem::take(&mut is_migrated) || !is_missing_name(&error) {
+                    report.add(sql_fault(error, &connection, text, range, &report.sources));
+                }
             }
         }
+        connection.progress_handler(0, None::<fn() -> bool>).map_err(Diagnostic::error)?;
         let tables = super::tables::tables(&connection).map_err(Diagnostic::error)?;
         let seen = Arc::<Mutex<Access>>::default();
         let recorded = seen.clone();
@@ -107,30 +106,53 @@ impl Database {
             volatile_token(&text.content, &sql::tokenize(&text.content).collect::<Vec<_>>())
                 .is_some()
         });
-        Ok(Database { tables, connection, seen, volatile })
+        Ok(Database { tables, connection, seen, volatile, is_migrated })
     }
 
     pub fn prepare(&mut self, text: Text, report: &mut Report) -> Lambda {
-        let ranges = split(&text, &report.sources);
-        let statements = report.ok(ranges).unwrap_or_default().into_iter().filter_map(|range| {
-            let statement = self.statement(&text, range, report);
-            report.ok(statement)
-        });
-        Lambda { statements: statements.collect() }
+        let mut lambda = Lambda::default();
+        for range in split(&text, report) {
+            match self.statement(&text, range.clone(), report) {
+                Ok(statement) => lambda.statements.push(statement),
+                Err(fault) => {
+                    fault.into_iter().for_each(|fault| report.add(fault));
+                    let sql = &text.content[range.clone()];
+                    let named =
+                        sql::tokenize(sql).filter(|token| token.kind == TokenKind::Parameter);
+                    let mut met = BTreeSet::new();
+                    let named = named.filter(|token| {
+                        let name = &sql[token.range.clone()];
+                        name.starts_with('$') && met.insert(name)
+                    });
+                    lambda.unprepared.extend(named.map(|Token { range: at, .. }| {
+                        (
+                            sql[at.clone()].to_owned(),
+                            text.locate(
+                                &report.sources,
+                                range.start + at.start..range.start + at.end,
+                            ),
+                        )
+                    }));
+                }
+            }
+        }
+        lambda
     }
 
+    /// Fails without a diagnostic if the fault follows from a migration's.
     fn statement(
         &self,
         text: &Text,
         range: std::ops::Range<usize>,
         report: &mut Report,
-    ) -> Result<Statement, Diagnostic> {
+    ) -> Result<Statement, Option<Diagnostic>> {
         let sql = &text.content[range.clone()];
         *lock(&self.seen) = Access::default();
-        let prepared = self
-            .connection
-            .prepare(sql)
-            .map_err(|error| invalid_sql(error, text, range.clone(), &report.sources))?;
+        let prepared = self.connection.prepare(sql).map_err(|error| {
+            let is_news = self.is_migrated || !is_missing_name(&error);
+            is_news
+                .then(|| sql_fault(error, &self.connection, text, range.clone(), &report.sources))
+        })?;
         let access = lock(&self.seen).clone();
 
         let tokens: Vec<_> = sql::tokenize(sql).collect();
@@ -140,13 +162,16 @@ impl Database {
                 range.start + token.range.start..range.start + token.range.end,
             )
         };
+        // It attaches only once it runs, so the authorizer has not seen it.
+        if let Some(vacuum) = tokens.first().filter(|first| first.is(sql, "VACUUM")) {
+            return Err(Some(Diagnostic::error(sandbox::NO_FILES).at(&locate(vacuum))));
+        }
         let spelling = |token: &Token| &sql[token.range.clone()];
         let mut parameters: Vec<(String, Span)> = Vec::new();
         for token in tokens.iter().filter(|token| token.kind == TokenKind::Parameter) {
             if spelling(token).starts_with('?') {
-                return Err(Diagnostic::error("a parameter must name a field")
-                    .at(&locate(token))
-                    .help("write it as `$field`"));
+                let unnamed = Diagnostic::error("a parameter must name a field").at(&locate(token));
+                return Err(Some(unnamed.help("write it as `$field`")));
             }
             if parameters.iter().all(|(known, _)| known != spelling(token)) {
                 parameters.push((spelling(token).to_owned(), locate(token)));
@@ -197,9 +222,7 @@ impl Database {
 
 fn authorize(context: &AuthContext, access: &mut Access) -> Authorization {
     match context.action {
-        AuthAction::Attach { .. } | AuthAction::Detach { .. } | AuthAction::Transaction { .. } => {
-            return Authorization::Deny;
-        }
+        AuthAction::Transaction { .. } => return Authorization::Deny,
         AuthAction::Read { table_name, .. } => access.reads.insert(table_name.to_lowercase()),
         AuthAction::Insert { table_name }
         | AuthAction::Update { table_name, .. }
@@ -210,7 +233,7 @@ fn authorize(context: &AuthContext, access: &mut Access) -> Authorization {
 
         _ => false,
     };
-    Authorization::Allow
+    sandbox::authorize(&context.action)
 }
 
 /// The first sign that `sql` uses `random()` or the current time.

@@ -5,14 +5,29 @@ use std::collections::{BTreeMap, BTreeSet};
 use url::Url;
 
 use super::files::Files;
+use super::test::Test;
 use super::yaml::Node;
 use crate::diagnostic::{Diagnostic, Report, Span};
 
-/// The collections of every imported file. Captures, materializations and tests are checked for form.
-pub fn collections(files: &mut Files, root: &Url, report: &mut Report) -> Vec<(String, Node)> {
+/// A capture or a materialization.
+pub struct Task {
+    pub name: String,
+    pub is_capture: bool,
+    pub span: Span,
+}
+
+#[derive(Default)]
+pub struct Gathered {
+    pub collections: Vec<(String, Node)>,
+    pub tasks: Vec<Task>,
+    pub tests: Vec<Test>,
+}
+
+pub fn gather(files: &mut Files, root: &Url, report: &mut Report) -> Gathered {
     let mut pending =
         Vec::from_iter(files.document(root, report).map_err(|fault| report.add(fault)).ok());
-    let (mut seen, mut names, mut collections) = (BTreeSet::new(), BTreeMap::new(), Vec::new());
+    let (mut seen, mut names, mut gathered) =
+        (BTreeSet::new(), BTreeMap::new(), Gathered::default());
     while let Some(catalog) = pending.pop() {
         if !seen.insert(catalog.file()) {
             continue;
@@ -37,18 +52,24 @@ pub fn collections(files: &mut Files, root: &Url, report: &mut Report) -> Vec<(S
                 {
                     continue;
                 }
-                match section {
-                    "collections" => collections.push((name, spec)),
-                    "captures" => check_task(&spec, CAPTURE, CAPTURE_BINDING, report),
-                    _ => check_task(&spec, MATERIALIZATION, MATERIALIZATION_BINDING, report),
+                let is_capture = section == "captures";
+                if section == "collections" {
+                    gathered.collections.push((name, spec));
+                    continue;
+                } else if is_capture {
+                    check_task(&spec, CAPTURE, CAPTURE_BINDING, report);
+                } else {
+                    check_task(&spec, MATERIALIZATION, MATERIALIZATION_BINDING, report);
                 }
+                gathered.tasks.push(Task { name, is_capture, span: spec.key_span() });
             }
         }
-        for (_, test) in catalog.entries_of("tests", report) {
-            check_test(&test, files, report);
-        }
+        let tests = catalog.entries_of("tests", report).into_iter();
+        let tests = tests
+            .filter(|(_, test)| test.value().get("delete").is_none_or(|delete| *delete != true));
+        gathered.tests.extend(tests.map(|(name, test)| Test::parse(name, &test, files, report)));
     }
-    collections
+    gathered
 }
 
 pub fn is_token(text: &str) -> bool {
@@ -125,25 +146,20 @@ fn check_task(task: &Node, fields: &[&str], binding_fields: &[&str], report: &mu
         .for_each(|binding| binding.allow(binding_fields, report));
 }
 
-fn check_test(test: &Node, files: &mut Files, report: &mut Report) {
-    let steps = if test.value().is_array() {
-        test.items(report)
-    } else {
-        test.allow(&["delete", "description", "expectPubId", "steps"], report);
-        test.items_of("steps", report)
-    };
-    for step in steps {
-        step.allow(&["ingest", "verify"], report);
-        for action in ["ingest", "verify"].into_iter().filter_map(|name| step.get(name)) {
-            action.allow(&["collection", "description", "documents"], report);
-            report.ok(action.require("collection"));
-            let documents = action.require("documents").and_then(|documents| {
-                match documents.value().is_string() {
-                    true => files.linked(&documents, report),
-                    false => Ok(documents),
-                }
-            });
-            report.ok(documents.and_then(|documents| documents.parse::<Vec<serde_json::Map<_, _>>>()));
-        }
+impl Task {
+    /// Says that flowc lacks its connector, and what to do instead.
+    pub fn not_run(&self) -> Diagnostic {
+        let (role, help) = match self.is_capture {
+            true => (
+                "capture",
+                "save its documents with `flowctl collections read`, and give them with --input",
+            ),
+            false => (
+                "materialization",
+                "write the results with `flowc run --out DIR`, and load those files",
+            ),
+        };
+        let message = format!("`{}` is a {role}, and flowc does not run connectors", self.name);
+        Diagnostic::warning(message).at(&self.span).help(help)
     }
 }

@@ -11,20 +11,28 @@ mod inspect;
 mod kinds;
 mod lambda;
 mod load;
+mod outline;
 mod parameters;
 mod schemas;
 mod settings;
+mod sql_faults;
 mod tables;
+mod test;
 mod yaml;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use flowc_runtime::spec::{CollectionId, Pipeline};
+use flowc_runtime::spec::{CollectionId, Kind, Pipeline};
 
+pub use assemble::partition_selector;
 pub use collection::Definition;
 pub use derivation::{Derive, TransformDefinition};
+pub use lambda::Statement;
 pub use schemas::BuiltSchema;
 pub use tables::{Rowid, Table, TableColumn, quoted};
+pub use test::{Step, Test, inlet_of, observer_of};
+pub use yaml::Node;
 
 use crate::diagnostic::{Diagnostic, Report};
 use files::Files;
@@ -34,6 +42,10 @@ pub struct Catalog {
     pub pipeline: Pipeline,
     /// In the same order as the pipeline's.
     pub collections: Vec<Collection>,
+    pub tasks: Vec<load::Task>,
+    pub tests: Vec<Test>,
+    /// For tests: each collection that was left out, with the derivation that flowc cannot run.
+    pub blocked: BTreeMap<String, Diagnostic>,
 }
 
 pub struct Collection {
@@ -49,38 +61,55 @@ pub struct Options {
     pub as_written: bool,
     /// Only these derivations are wanted, unless there are none.
     pub names: Vec<String>,
+    /// Prepare for running the tests, with all that can be run.
+    pub for_tests: bool,
 }
 
 /// Gives the catalog, unless the report has gained an error.
 pub fn load(path: &Path, options: &Options, report: &mut Report) -> Option<Catalog> {
+    load_for_review(path, options, report).filter(|_| report.errors() == 0)
+}
+
+/// Gives as much of the catalog as could be read, so that more faults can be looked for.
+pub fn load_for_review(path: &Path, options: &Options, report: &mut Report) -> Option<Catalog> {
     let (mut files, url) = report.ok(Files::new(path))?;
     let settings = Settings::load(&files, &url, report);
-    let (mut collections, mut broken) = (Vec::new(), Vec::new());
-    for (name, node) in load::collections(&mut files, &url, report) {
+    let load::Gathered { collections, tasks, tests } = load::gather(&mut files, &url, report);
+    let parse = |(name, node): (String, Node)| {
         let derive =
             node.get("derive").and_then(|derive| Derive::parse(&name, &derive, &files, report));
-        match Definition::parse(&name, &node, &mut files, report) {
-            Some(definition) => {
-                collections.push(Collection { definition, derive, reason: String::new() })
-            }
-            None => broken.push(name),
-        }
-    }
-    let mut catalog = Catalog { pipeline: Pipeline { collections: Vec::new() }, collections };
-    catalog.add_remote_sources(&broken, &settings, report);
+        let definition = Definition::parse(&name, &node, &mut files, report);
+        Collection::new(
+            definition.unwrap_or_else(|| Definition::broken(&name, &node.key_span())),
+            derive,
+        )
+    };
+    let (collections, pipeline) =
+        (collections.into_iter().map(parse).collect(), Pipeline { collections: Vec::new() });
+    let mut catalog = Catalog { pipeline, collections, tasks, tests, blocked: BTreeMap::new() };
+    catalog.add_remote_sources(&settings, report);
     catalog.check_settings(&settings, report);
+    if options.for_tests {
+        catalog.rig_for_tests(&mut files, &url, report);
+        catalog.add_remote_sources(&Settings::default(), &mut Report::default());
+    }
     report.ok(catalog.sort())?;
     catalog.assemble(&settings, options.as_written, report);
-    if report.errors() == 0 {
-        let narrowed = catalog.narrow(&options.names);
-        report.ok(narrowed);
+    let kept =
+        if options.for_tests { Ok(catalog.runnable()) } else { catalog.needed_for(&options.names) };
+    report.ok(kept).inspect(|kept| catalog.keep(kept));
+    for unsupported in
+        catalog.collections.iter().filter_map(|each| each.derive.as_ref()?.unsupported.clone())
+    {
+        report.add(unsupported);
     }
-    catalog
-        .collections
-        .iter()
-        .filter_map(|c| c.derive.as_ref()?.unsupported.clone())
-        .for_each(|unsupported| report.add(unsupported));
-    (report.errors() == 0).then_some(catalog)
+    Some(catalog)
+}
+
+impl Collection {
+    fn new(definition: Definition, derive: Option<Derive>) -> Collection {
+        Collection { definition, derive, reason: String::new() }
+    }
 }
 
 impl Catalog {
@@ -88,18 +117,22 @@ impl Catalog {
         self.collections.iter().position(|collection| collection.definition.name == name)
     }
 
+    pub fn has_tables(&self) -> bool {
+        self.pipeline.collections.iter().any(|collection| collection.kind == Kind::Table)
+    }
+
     pub fn transforms(&self, id: CollectionId) -> &[TransformDefinition] {
         self.collections[id].derive.as_ref().map_or(&[], |derive| &derive.transforms)
     }
 
-    fn add_remote_sources(&mut self, broken: &[String], settings: &Settings, report: &mut Report) {
+    fn add_remote_sources(&mut self, settings: &Settings, report: &mut Report) {
         let read = (0..self.collections.len()).flat_map(|id| self.transforms(id));
         let read: Vec<_> = read
             .map(|transform| (transform.source.clone(), transform.source_span.clone()))
             .collect();
         let defined: Vec<_> =
             self.collections.iter().map(|collection| collection.definition.name.clone()).collect();
-        for (name, span) in read.iter().filter(|(name, _)| !broken.contains(name)) {
+        for (name, span) in &read {
             if self.find(name).is_some() {
                 continue;
             }
@@ -121,7 +154,7 @@ impl Catalog {
                     .into_iter()
                     .for_each(|pointer| definition.add_key(pointer));
             }
-            self.collections.push(Collection { definition, derive: None, reason: String::new() });
+            self.collections.push(Collection::new(definition, None));
         }
     }
 
@@ -213,23 +246,36 @@ impl Catalog {
         Ok(())
     }
 
-    /// Drops the derivations that `names` do not need. Sources stay, so that their input is known.
-    fn narrow(&mut self, names: &[String]) -> Result<(), Diagnostic> {
-        let needed = self
-            .pipeline
-            .select(names)
-            .map_err(|error| match error {
-                flowc_runtime::error::Error::Fault { message, hint } => {
-                    Diagnostic { help: hint, ..Diagnostic::error(message) }
-                }
-                other => Diagnostic::error(other),
-            })?
-            .needed;
+    fn needed_for(&self, names: &[String]) -> Result<Vec<bool>, Diagnostic> {
+        if let Some(task) = self.tasks.iter().find(|task| names.contains(&task.name)) {
+            return Err(Diagnostic { is_error: true, ..task.not_run() });
+        }
+        Ok(self.pipeline.select(names)?.needed)
+    }
+
+    /// Which collections depend on no derivation in another language.
+    fn runnable(&mut self) -> Vec<bool> {
+        for Collection { definition, derive, .. } in &self.collections {
+            let Some(derive) = derive else { continue };
+            let upstream =
+                derive.transforms.iter().find_map(|transform| self.blocked.get(&transform.source));
+            if let Some(why) = derive.unsupported.as_ref().or(upstream) {
+                self.blocked.insert(definition.name.clone(), why.clone());
+            }
+        }
+        self.collections
+            .iter()
+            .map(|each| !self.blocked.contains_key(&each.definition.name))
+            .collect()
+    }
+
+    /// Drops the derivations that are not `needed`. Sources stay, so that their input is known.
+    fn keep(&mut self, needed: &[bool]) {
         let kept: Vec<bool> = self
             .collections
             .iter()
             .zip(needed)
-            .map(|(collection, needed)| needed || collection.derive.is_none())
+            .map(|(collection, needed)| *needed || collection.derive.is_none())
             .collect();
         let (mut specs, mut details) = (kept.iter(), kept.iter());
         self.pipeline.collections.retain(|_| specs.next() == Some(&true));
@@ -244,6 +290,5 @@ impl Catalog {
             transform.source = kept[..transform.source].iter().filter(|kept| **kept).count();
         }
         self.mark_needed_clocks();
-        Ok(())
     }
 }

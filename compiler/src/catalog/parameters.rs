@@ -41,6 +41,14 @@ impl Definition {
             .or_else(|| undeclared().map(|pointer| (field_name(&pointer), pointer)))
     }
 
+    pub(super) fn check_parameters(&self, parameters: &[(String, Span)], report: &mut Report) {
+        for (spelling, span) in
+            parameters.iter().filter(|(each, _)| self.resolve_parameter(each).is_none())
+        {
+            report.add(self.unknown_parameter(spelling, span));
+        }
+    }
+
     fn unknown_parameter(&self, spelling: &str, span: &Span) -> Diagnostic {
         let spellings = self
             .projections

@@ -1,21 +1,21 @@
 //! YAML documents, with the position of every value.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
 use flowc_runtime::json::Pointer;
-use saphyr_parser::{Event, Marker, Parser};
+
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::outline::{Places, outline};
 use crate::diagnostic::{Diagnostic, Report, Span};
 
 struct Document {
     file: usize,
     root: Value,
     /// Where each value starts, and where the key before it does.
-    places: BTreeMap<Pointer, (Range<usize>, Option<Range<usize>>)>,
+    places: Places,
 }
 
 /// A value in a document.
@@ -44,16 +44,14 @@ impl Node {
                 None => error,
             }
         };
+        let places = outline(file, text)?;
         let yaml = serde_yaml::from_str::<serde_yaml::Value>(text)
             .and_then(|mut yaml| yaml.apply_merge().map(|()| yaml));
         let yaml = yaml.map_err(|error| {
             invalid(&error, error.location().map_or(0, |location| location.index()))
         })?;
         let root = serde_json::to_value(yaml).map_err(|error| invalid(&error, 0))?;
-        Ok(Node {
-            document: Rc::new(Document { file, root, places: places(text) }),
-            pointer: Pointer::default(),
-        })
+        Ok(Node { document: Rc::new(Document { file, root, places }), pointer: Pointer::default() })
     }
 
     pub fn file(&self) -> usize {
@@ -161,62 +159,4 @@ impl Node {
             );
         }
     }
-}
-
-enum Open {
-    List(usize),
-    /// Holds the key whose value comes next.
-    Map(Option<(String, Range<usize>)>),
-}
-
-/// `serde_yaml` keeps no positions, so a second parser finds them.
-fn places(text: &str) -> BTreeMap<Pointer, (Range<usize>, Option<Range<usize>>)> {
-    let characters: Vec<usize> = text.char_indices().map(|(at, _)| at).collect();
-    let lines: Vec<usize> = [0]
-        .into_iter()
-        .chain(text.chars().zip(1..).filter(|(c, _)| *c == '\n').map(|(_, next)| next))
-        .collect();
-    let offset = |marker: Marker| {
-        let line = lines.get(marker.line().saturating_sub(1));
-        line.and_then(|line| characters.get(line + marker.col())).copied().unwrap_or(text.len())
-    };
-    let mut places = BTreeMap::new();
-    let mut open: Vec<(Pointer, Open)> = Vec::new();
-    for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
-        let range = offset(span.start)..offset(span.end);
-        let opens = match &event {
-            Event::SequenceStart(..) => Some(Open::List(0)),
-            Event::MappingStart(..) => Some(Open::Map(None)),
-            Event::Scalar(..) | Event::Alias(_) => None,
-            Event::StreamEnd => break,
-            Event::SequenceEnd | Event::MappingEnd => {
-                open.pop();
-                continue;
-            }
-            _ => continue,
-        };
-        let (pointer, key) = match open.last_mut() {
-            None => (Pointer::default(), None),
-            Some((parent, Open::List(next))) => {
-                (parent.child(std::mem::replace(next, *next + 1)), None)
-            }
-            Some((parent, Open::Map(pending))) => match pending.take() {
-                Some((name, key)) => (parent.child(name), Some(key)),
-                None => {
-                    *pending = Some((
-                        if let Event::Scalar(name, ..) = &event {
-                            name.to_string()
-                        } else {
-                            String::new()
-                        },
-                        range,
-                    ));
-                    continue;
-                }
-            },
-        };
-        places.insert(pointer.clone(), (range, key));
-        open.extend(opens.map(|opens| (pointer, opens)));
-    }
-    places
 }

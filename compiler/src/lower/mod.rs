@@ -25,9 +25,11 @@ use std::sync::Arc;
 use flowc_runtime::spec::{CollectionId, Pipeline};
 use flowc_runtime::sql::Context;
 
-use crate::catalog::Catalog;
+use crate::bind::Bound;
+use crate::catalog::{Catalog, TransformDefinition};
 use crate::ir::{Columns, Need};
 use crate::plan::{DerivationPlan, Layout, Op, Plan, Unstable};
+use flowc_runtime::spec::Transform;
 use planner::Planner;
 
 /// What the readers of a collection need of it.
@@ -44,14 +46,30 @@ fn exposed_cells(needs: &BTreeSet<Need>) -> Vec<Need> {
     [Need::Identity, Need::Arrival, Need::Clock].into_iter().chain(members).collect()
 }
 
+fn constants() -> Context {
+    Context::new(Arc::new(Pipeline { collections: Vec::new() }))
+}
+
+/// Each transform's statements, as far as they can be bound. The catalog may have errors.
+pub fn bind_each(catalog: &Catalog, id: CollectionId) -> Vec<Vec<Option<Bound>>> {
+    let (mut plan, constants, demand) = (Plan::default(), constants(), Demand::default());
+    let mut planner = Planner::new(catalog, id, &demand, &mut plan, &constants);
+    let transforms =
+        catalog.transforms(id).iter().zip(catalog.pipeline.collections[id].transforms());
+    let bind_all =
+        |(transform, (written, resolved)): (usize, (&TransformDefinition, &Transform))| {
+            let statements = written.lambda.statements.iter().zip(&resolved.statements).enumerate();
+            let bound = statements.map(|(index, (written, resolved))| {
+                let is_resolved = written.parameters.len() == resolved.parameters.len();
+                is_resolved.then(|| planner.bind(transform, index).ok()).flatten()
+            });
+            bound.collect()
+        };
+    transforms.enumerate().map(bind_all).collect()
+}
+
 pub fn lower(catalog: &Catalog) -> Plan {
-    let mut plan = Plan {
-        columns: Columns::default(),
-        checks: Vec::new(),
-        sources: Vec::new(),
-        derivations: Vec::new(),
-    };
-    let constants = Context::new(Arc::new(Pipeline { collections: Vec::new() }));
+    let (mut plan, constants) = (Plan::default(), constants());
     let mut demands = vec![Demand::default(); catalog.collections.len()];
 
     // The cells that each collection's rows and documents end up with.

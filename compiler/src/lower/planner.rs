@@ -142,7 +142,7 @@ impl<'a> Planner<'a> {
         places.map(bind).collect()
     }
 
-    fn bind(&mut self, transform: usize, statement: usize) -> Lowered<Bound> {
+    pub(super) fn bind(&mut self, transform: usize, statement: usize) -> Lowered<Bound> {
         let checked = &self.catalog.transforms(self.id)[transform].lambda.statements[statement];
         let resolved = &self.transform(transform).statements[statement];
         let spellings = checked.parameters.iter().map(|(spelling, _)| spelling.as_str());

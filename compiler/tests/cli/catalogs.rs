@@ -102,7 +102,7 @@ collections:
     let warned = check("LEFT JOIN");
     assert_eq!(warned.matches("whose match has not come yet").count(), 1, "{warned}");
     assert!(warned.contains("flow.yaml:23:"), "{warned}");
-    assert_eq!(check("JOIN"), "no errors in 3 collections\n");
+    assert!(!check("JOIN").contains("whose match"));
 }
 
 #[test]

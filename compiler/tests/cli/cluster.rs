@@ -17,7 +17,7 @@ fn bank(processes: usize) -> Project {
     let free: Vec<_> = (0..processes).map(|_| TcpListener::bind("127.0.0.1:0").unwrap()).collect();
     let hosts: String =
         free.iter().map(|port| format!("{}\r\n", port.local_addr().unwrap())).collect();
-    project.write("hosts", &format!("\u{feff}# One a line.\r\n{hosts}\r\n"));
+    project.write("hosts", format!("\u{feff}# One a line.\r\n{hosts}\r\n"));
     project
 }
 
@@ -141,9 +141,9 @@ fn another_build_is_refused_by_all() {
 #[test]
 fn processes_that_disagree_write_nothing() {
     let project = bank(2);
-    project.write("short.jsonl", &changes().split_inclusive('\n').take(2000).collect::<String>());
-    project.write("edited.jsonl", &changes().replacen("96.25", "96.26", 1));
-    project.write("bad.jsonl", &changes().replacen("96.25", "lots", 1));
+    project.write("short.jsonl", changes().split_inclusive('\n').take(2000).collect::<String>());
+    project.write("edited.jsonl", changes().replacen("96.25", "96.26", 1));
+    project.write("bad.jsonl", changes().replacen("96.25", "lots", 1));
     for (flags, words) in [
         (["--fixture in.jsonl", "--fixture short.jsonl"], "were given different input"),
         (["--fixture edited.jsonl", "--fixture in.jsonl"], "were given different input"),

@@ -2,8 +2,15 @@
 
 mod catalogs;
 mod cluster;
+mod comfort;
+mod diagnostics;
 mod drift;
+mod files;
+mod limits;
+mod previews;
 mod runs;
+mod text;
+mod trials;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -21,7 +28,11 @@ impl Outcome {
     fn of(finished: std::process::Output) -> Outcome {
         let [out, err] =
             [finished.stdout, finished.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        let said = err.lines().filter(|line| !line.starts_with("compiling the pipeline"));
+        let said = err.lines().filter(|line| {
+            !["compiling the pipeline", "built the pipeline"]
+                .iter()
+                .any(|note| line.starts_with(note))
+        });
         let err = said.map(|line| format!("{line}\n")).collect();
         Outcome { status: finished.status.code().unwrap(), out, err }
     }
@@ -49,11 +60,33 @@ impl Project {
         project
     }
 
+    /// What `flowc init` writes.
+    fn starter() -> Project {
+        let project = Project::new(&[]);
+        assert_eq!(project.flowc("init").status, 0);
+        project
+    }
+
+    /// A source `a/in`, and `a/out` derived from it. The texts are put in as JSON strings.
+    fn deriving(migration: &str, lambda: &str) -> Project {
+        let schema = serde_json::json!({"type": "object", "properties": {"id": {"type": "integer"}, "text": {}}});
+        let transform = serde_json::json!({"name": "t", "source": "a/in", "shuffle": {"key": ["/id"]}, "lambda": lambda});
+        let derive = serde_json::json!({"using": {"sqlite": {"migrations": [format!("{migration} ")]}}, "transforms": [transform]});
+        let collections = serde_json::json!({
+            "a/in": {"key": ["/id"], "schema": schema},
+            "a/out": {"key": ["/id"], "schema": schema, "derive": derive},
+        });
+        Project::new(&[
+            ("flow.yaml", &format!("collections: {collections:#}")),
+            ("in", "{\"id\":1}"),
+        ])
+    }
+
     fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
 
-    fn write(&self, name: &str, text: &str) {
+    fn write(&self, name: &str, text: impl AsRef<[u8]>) {
         std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         std::fs::write(self.path(name), text).unwrap();
     }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use socket2::{SockRef, TcpKeepalive};
 
 use crate::error::{Error, Result, counted, excerpt};
-use crate::run::{ClusterFlags, RunFlags};
+use crate::flags::{ClusterFlags, RunFlags};
 
 const RETRY: Duration = Duration::from_millis(25);
 /// How long a caller has to say who it is.

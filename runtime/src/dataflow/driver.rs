@@ -16,6 +16,7 @@ use super::sink::Sink;
 use super::table::Sources;
 use super::turns::{Seen, Turn, Turns};
 use super::{Compiled, Flow, Time};
+use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::input::{Chunk, Discards, Origin, Rejected, Step};
 use crate::output::{Output, lock};
@@ -44,7 +45,7 @@ pub struct Driver<'w> {
     applied: Rc<Cell<u64>>,
     probe: ProbeHandle<Time>,
     faults: Faults,
-    ending: Rc<Cell<bool>>,
+    now: Rc<Cell<Option<Clock>>>,
     sinks: Vec<Sink>,
     on_faults: Council<Tally>,
     on_input: Council<Seen>,
@@ -54,13 +55,13 @@ impl<'w> Driver<'w> {
     pub fn new(worker: &'w mut Worker, compiled: Compiled, shared: &'w Shared) -> Self {
         let run = &shared.run;
         let (mut input, applied) = (InputHandle::new(), Rc::<Cell<u64>>::default());
-        let (probe, faults, ending, sinks) = worker.dataflow(|scope| {
+        let (probe, faults, now, sinks) = worker.dataflow(|scope| {
             let mut flow = Flow {
                 scope,
                 run: run.clone(),
                 faults: Faults::default(),
                 collections: Default::default(),
-                ending: Default::default(),
+                now: Default::default(),
                 rows: Default::default(),
                 documents: Default::default(),
                 sinks: Vec::new(),
@@ -76,7 +77,7 @@ impl<'w> Driver<'w> {
                 flow.provide_documents(source.id, documents);
             }
             (compiled.build)(&mut flow);
-            (flow.probe(), flow.faults, flow.ending, flow.sinks)
+            (flow.probe(), flow.faults, flow.now, flow.sinks)
         });
         Driver {
             reader: Reader::new(run.clone(), compiled.sources, worker.index(), worker.peers()),
@@ -89,7 +90,7 @@ impl<'w> Driver<'w> {
             applied,
             probe,
             faults,
-            ending,
+            now,
             sinks,
         }
     }
@@ -102,7 +103,7 @@ impl<'w> Driver<'w> {
     pub fn replay(&mut self) -> Result<()> {
         let changes = self.shared.run.flags.output.changes;
         while let Step::Commit { last } = self.read_commit() {
-            self.ending.set(last);
+            self.now.set(self.shared.run.now_after(*self.input.time(), last));
             self.input.advance_to(self.input.time() + 1);
             while self.probe.less_than(self.input.time()) {
                 self.worker.step_or_park(None);

@@ -16,9 +16,10 @@ use super::driver::{Driver, Shared};
 use super::turns::Turns;
 use super::{Flow, Source};
 use crate::error::{Error, Result};
+use crate::flags::RunFlags;
 use crate::input::{Discards, Feed};
 use crate::output::{Output, lock};
-use crate::run::{Run, RunFlags};
+use crate::run::Run;
 
 /// All that the compiler generates for a catalog.
 #[derive(Clone, Copy)]
@@ -33,6 +34,11 @@ pub struct Compiled {
 
 /// A pipeline compiled by flowc
 #[derive(Parser)]
+#[command(
+    name = "pipeline",
+    version,
+    after_help = "Example:\n  pipeline --fixture changes.jsonl --out results"
+)]
 struct Arguments {
     #[command(flatten)]
     flags: RunFlags,
@@ -40,8 +46,9 @@ struct Arguments {
 
 /// The `main` of a pipeline's binary, given its command line.
 pub fn main(compiled: Compiled, arguments: impl Iterator<Item = OsString>) -> ExitCode {
-    execute(compiled, Arguments::parse_from(arguments).flags)
-        .map_or_else(|error| error.report(), |()| ExitCode::SUCCESS)
+    let Arguments { flags } = Arguments::parse_from(arguments);
+    flags.input.demand_data();
+    execute(compiled, flags).map_or_else(|error| error.report(), |()| ExitCode::SUCCESS)
 }
 
 /// Returns once the output is complete. One process does not wait for its workers to free their state.
@@ -90,9 +97,9 @@ fn execute(compiled: Compiled, flags: RunFlags) -> Result<()> {
     });
 
     let outcome = reports.recv().unwrap_or_else(|error| Err(internal(error)));
-    match outcome {
-        Ok(()) => lock(&shared.discards).report(&shared.run),
-        Err(_) => shared.output.abandon(),
+    let outcome = outcome.and_then(|()| shared.output.finish(&shared.run, &lock(&shared.discards)));
+    if outcome.is_err() {
+        shared.output.abandon();
     }
     if processes > 1 {
         // Leaving before the peers have heard the last word would look to them like dying.

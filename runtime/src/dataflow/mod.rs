@@ -56,6 +56,7 @@ pub use program::{Emitted, Keep, Program, Site};
 pub use row::Row;
 pub use sqlite::Partitioning;
 
+use crate::clock::Clock;
 use crate::run::Run;
 use crate::spec::CollectionId;
 use batch::Batch;
@@ -85,8 +86,8 @@ pub struct Flow<'s> {
     run: Arc<Run>,
     faults: Faults,
     collections: RefCell<Vec<Rows<'s>>>,
-    /// Whether the commit in hand is the last.
-    ending: Rc<Cell<bool>>,
+    /// How far log derivations make their delayed reads as the commit in hand ends.
+    now: Rc<Cell<Option<Clock>>>,
     rows: BTreeMap<CollectionId, Rows<'s>>,
     documents: BTreeMap<CollectionId, Rows<'s>>,
     sinks: Vec<sink::Sink>,

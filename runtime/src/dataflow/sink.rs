@@ -95,7 +95,7 @@ impl Sink {
         rows: impl Iterator<Item = (Row<'r>, isize)>,
         writer: &mut Writer,
     ) -> Result<()> {
-        if run.flags.output.sorted {
+        if run.flags.output.is_sorted() {
             return self
                 .each_document(rows, |id, key, document| writer.put_text(id, key, document));
         }

@@ -17,6 +17,7 @@ use super::ordered::Ordered;
 use super::program::identity;
 use super::row::{ARRIVAL, CLOCK, IDENTITY};
 use super::{Flow, Row, Rows};
+use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::lambda::Database;
 use crate::log::{Entry, LogDerivation};
@@ -140,7 +141,7 @@ struct LogOperator {
     transforms: Vec<usize>,
     derivation: Option<LogDerivation>,
     offered: Vec<(usize, Entry)>,
-    ending: Rc<Cell<bool>>,
+    now: Rc<Cell<Option<Clock>>>,
     faults: Faults,
 }
 
@@ -151,11 +152,7 @@ impl LogOperator {
             None => self.derivation.insert(LogDerivation::new(&self.run, self.id)?),
             Some(derivation) => derivation,
         };
-        derivation.advance(
-            &self.run,
-            std::mem::take(&mut self.offered),
-            self.run.flags.input.now.filter(|_| self.ending.get()),
-        )
+        derivation.advance(&self.run, std::mem::take(&mut self.offered), self.now.get())
     }
 }
 
@@ -230,7 +227,7 @@ impl<'s> Flow<'s> {
             transforms: transforms.map(|(index, _)| index).collect(),
             derivation: None,
             offered: Vec::new(),
-            ending: self.ending.clone(),
+            now: self.now.clone(),
             faults: self.faults.clone(),
         };
         let nothing = self.concat(&[]);

@@ -88,7 +88,7 @@ struct Sequence {
     run: Arc<Run>,
     id: CollectionId,
     faults: Faults,
-    ending: Rc<Cell<bool>>,
+    now: Rc<Cell<Option<Clock>>>,
     schedule: Schedule<OwnedRow>,
     reads: Vec<Read<OwnedRow>>,
 }
@@ -113,7 +113,7 @@ impl Stateful for Sequence {
             self.faults.add(Stage::Derivation(self.id), error, 1);
             Vec::new()
         });
-        self.schedule.release(self.run.flags.input.now.filter(|_| self.ending.get()), &mut due);
+        self.schedule.release(self.now.get(), &mut due);
 
         for Read { transform, arrival, clock, document: row } in due {
             let stamps = [
@@ -175,7 +175,7 @@ impl<'s> Flow<'s> {
             run: self.run.clone(),
             id,
             faults: self.faults.clone(),
-            ending: self.ending.clone(),
+            now: self.now.clone(),
             schedule: Schedule::new(self.run.collection(id).transforms()),
             reads: Vec::new(),
         };

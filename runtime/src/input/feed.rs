@@ -3,13 +3,15 @@
 //! This is the only serial part of reading, so it looks into a line only where it must.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use serde::Deserialize;
 
 use super::Origin;
-use super::file::LineFile;
+use super::file::RecordFile;
 use crate::clock::{self, Clock};
 use crate::error::{Error, Result};
+use crate::progress::Replay;
 use crate::run::Run;
 
 /// Small enough to stay in a core's cache while it is parsed.
@@ -50,7 +52,7 @@ pub enum Step {
 }
 
 struct Source {
-    file: LineFile,
+    file: RecordFile,
     /// The next line, read ahead to compare its time with the other files'.
     head: Option<(Vec<u8>, Origin)>,
     /// A line without a time stays beside the one before it.
@@ -58,6 +60,7 @@ struct Source {
 }
 
 pub struct Feed {
+    progress: Arc<Replay>,
     sources: Vec<Source>,
     is_fixture: bool,
     commits_matter: bool,
@@ -99,10 +102,12 @@ fn mentions(line: &[u8], word: &str) -> bool {
 
 impl Feed {
     pub fn open(run: &Run) -> Result<Feed> {
-        let open = |(index, (path, _)): (usize, &(std::path::PathBuf, _))| {
-            Ok(Source { file: LineFile::open(path, index)?, head: None, time: None })
+        let open = |(index, (path, collection)): (usize, &(std::path::PathBuf, Option<_>))| {
+            let file = RecordFile::open(path, index, collection.is_none(), &run.progress)?;
+            Ok(Source { file, head: None, time: None })
         };
         Ok(Feed {
+            progress: run.progress.clone(),
             sources: run.files.0.iter().enumerate().map(open).collect::<Result<_>>()?,
             is_fixture: run.flags.input.fixture.is_some(),
             commits_matter: run.commits_matter,
@@ -123,6 +128,7 @@ impl Feed {
             self.pending = self.read_line(chunk).transpose();
         }
         if !chunk.lines.is_empty() {
+            self.progress.count_lines(chunk.lines.len());
             return Ok(Step::Chunk);
         }
         let step = self.pending.take().unwrap_or(Ok(Step::Chunk))?;

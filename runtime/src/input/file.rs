@@ -1,102 +1,259 @@
-//! One input file, a line at a time.
+//! Cuts one input file into records: lines, pretty-printed values, or the items of an array.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::ops::Range;
 use std::path::Path;
 
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
 use super::Origin;
+use super::decode::{decode, decompress};
+use super::line::cause_of;
 use crate::error::{Error, Result};
+use crate::progress::Replay;
 
-const MAX_LINE_MIB: usize = 64;
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+const MAX_RECORD_MIB: usize = 64;
 
-pub struct LineFile {
+/// Where in the file the next record is to be found.
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    /// An array of documents may start here.
+    Outside,
+    Lines,
+    ArrayStart,
+    AfterItem,
+    AfterComma,
+}
+
+type Record = (Range<usize>, Origin);
+
+pub struct RecordFile {
     reader: BufReader<Box<dyn Read + Send>>,
     name: String,
     index: usize,
+    /// The line that the next byte is on.
     line: u64,
+    place: Place,
+    /// A line that was read only to see that it starts another record.
+    put_back: Vec<u8>,
     /// Reading ahead in a pipe could wait for ever.
     can_look_ahead: bool,
 }
 
-impl LineFile {
-    pub fn open(path: &Path, index: usize) -> Result<Self> {
+impl RecordFile {
+    pub fn open(path: &Path, index: usize, is_fixture: bool, progress: &Replay) -> Result<Self> {
         let name = super::name(path);
-        let (reader, can_look_ahead): (Box<dyn Read + Send>, _) = if super::is_stdin(path) {
-            (Box::new(io::stdin()), false)
-        } else {
-            let file =
-                File::open(path).map_err(|cause| Error::io(format!("read `{name}`"), &cause))?;
-            (Box::new(file), path.is_file())
+        let size = path.metadata().ok().filter(|file| file.is_file() && !super::is_stdin(path));
+        let size = size.map(|file| file.len());
+        let bytes = match super::is_stdin(path) {
+            true => decompress(path, progress.watch(io::stdin(), None)),
+            false => File::open(path).and_then(|file| decompress(path, progress.watch(file, size))),
         };
-        Ok(LineFile {
-            reader: BufReader::with_capacity(128 << 10, reader),
+        let text = decode(bytes.map_err(|cause| Error::io(format!("read `{name}`"), &cause))?);
+        Ok(RecordFile {
+            reader: BufReader::with_capacity(128 << 10, Box::new(text)),
             name,
             index,
-            line: 0,
-            can_look_ahead,
+            line: 1,
+            place: if is_fixture { Place::Lines } else { Place::Outside },
+            put_back: Vec::new(),
+            can_look_ahead: size.is_some(),
         })
     }
 
     fn buffer(&mut self) -> Result<&[u8]> {
-        let name = &self.name;
-        self.reader.fill_buf().map_err(|cause| Error::io(format!("read `{name}`"), &cause))
+        let (name, line) = (&self.name, self.line);
+        self.reader
+            .fill_buf()
+            .map_err(|cause| Error::io(format!("read `{name}` at line {line}"), &cause))
     }
 
-    /// Appends the next line that is not blank to `text`, and gives where it is, trimmed.
-    pub fn next(&mut self, text: &mut Vec<u8>) -> Result<Option<(Range<usize>, Origin)>> {
-        let start = text.len();
-        while self.append_line(text)? {
-            let mut line = &text[start..];
-            if self.line == 1 {
-                line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
-            }
-            let first = text.len() - line.trim_ascii_start().len();
-            let length = line.trim_ascii().len();
-            if length > 0 {
-                return Ok(Some((first..first + length, Origin::new(self.index, self.line))));
-            }
-            text.truncate(start);
+    fn fault(&self, line: u64, message: impl Into<String>) -> Error {
+        Error::new(message).at(format!("{}:{line}", self.name))
+    }
+
+    fn too_long(&self, line: u64) -> Error {
+        self.fault(line, format!("the document is longer than the limit of {MAX_RECORD_MIB} MiB"))
+            .hint("if this is many documents, put each on a line of its own")
+    }
+
+    /// Appends the next record to `text`, and gives where it is, trimmed.
+    #[inline]
+    pub fn next(&mut self, text: &mut Vec<u8>) -> Result<Option<Record>> {
+        if self.place != Place::Lines && self.find_item()? {
+            return self.append_item(text).map(Some);
         }
-        Ok(None)
+        let start = text.len();
+        loop {
+            let first_line = self.line;
+            if !self.append_line(text, start, first_line)? {
+                return Ok(None);
+            }
+            // Files that were joined end to end may each have had a byte-order mark.
+            let line = text[start..].strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text[start..]);
+            let (indent, first) = (indent_of(line), text.len() - line.trim_ascii_start().len());
+            match line.trim_ascii() {
+                [] => {
+                    text.truncate(start);
+                    continue;
+                }
+                [b'{', .., b'}'] | [b'[', .., b']'] => {}
+                [b'{' | b'[', ..] => self.append_rest(text, start, first_line, indent)?,
+                _ => {}
+            }
+            return Ok(Some((
+                first..text.trim_ascii_end().len(),
+                Origin::new(self.index, first_line),
+            )));
+        }
     }
 
-    fn append_line(&mut self, text: &mut Vec<u8>) -> Result<bool> {
-        let start = text.len();
+    /// Appends a line to the record that is in `text` from `start`, and began at `first_line`.
+    fn append_line(&mut self, text: &mut Vec<u8>, start: usize, first_line: u64) -> Result<bool> {
+        let before = text.len();
+        if self.put_back.is_empty() {
+            loop {
+                let buffer = self.buffer()?;
+                let end = memchr::memchr(b'\n', buffer);
+                let taken = end.map_or(buffer.len(), |end| end + 1);
+                text.extend_from_slice(&buffer[..taken]);
+                self.reader.consume(taken);
+                if text.len() - start > (MAX_RECORD_MIB << 20) + 2 {
+                    return Err(self.too_long(first_line));
+                } else if end.is_some() || taken == 0 {
+                    break;
+                }
+            }
+        } else {
+            text.append(&mut self.put_back);
+        }
         self.line += 1;
+        Ok(text.len() > before)
+    }
+
+    /// Appends the other lines of a pretty-printed value. They are told by their indentation, so
+    /// that a line which was merely cut short does not swallow those after it.
+    #[cold]
+    fn append_rest(
+        &mut self,
+        text: &mut Vec<u8>,
+        start: usize,
+        first_line: u64,
+        indent: usize,
+    ) -> Result<()> {
+        loop {
+            let before = text.len();
+            if !self.append_line(text, start, first_line)? {
+                return Ok(());
+            }
+            match text[before..].trim_ascii() {
+                _ if indent_of(&text[before..]) > indent => {}
+                [] | [b'"' | b',', ..] => {}
+                [b'}' | b']', .., b','] => {}
+                [b'}' | b']', ..] => return Ok(()),
+                _ => {
+                    self.put_back = text.split_off(before);
+                    self.line -= 1;
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    /// The next byte that is not white space. What is before it on its line is left unread.
+    fn peek(&mut self) -> Result<Option<u8>> {
         loop {
             let buffer = self.buffer()?;
-            let end = memchr::memchr(b'\n', buffer);
-            let taken = end.map_or(buffer.len(), |end| end + 1);
-            text.extend_from_slice(&buffer[..taken]);
-            self.reader.consume(taken);
-            if text.len() - start > MAX_LINE_MIB << 20 {
-                let place = format!("{}:{}", self.name, self.line);
-                return Err(Error::new(format!(
-                    "the line is longer than the limit of {MAX_LINE_MIB} MiB"
-                ))
-                .hint("put each document on a line of its own")
-                .at(place));
+            let blank = indent_of(buffer);
+            if buffer.is_empty() || blank < buffer.len() {
+                return Ok(buffer.get(blank).copied());
             }
-            if end.is_some() || taken == 0 {
-                return Ok(text.len() > start);
-            }
+            self.pass(blank);
         }
     }
 
-    /// Whether only blank lines are left, as far as can be told without waiting.
-    pub fn is_finished(&mut self) -> Result<bool> {
-        while self.can_look_ahead {
-            match self.buffer()?.first().copied() {
-                None => return Ok(true),
-                Some(byte) if byte.is_ascii_whitespace() => {
-                    self.line += u64::from(byte == b'\n');
-                    self.reader.consume(1);
+    /// Consumes bytes that are in the buffer.
+    fn pass(&mut self, count: usize) {
+        self.line += newlines(&self.reader.buffer()[..count]);
+        self.reader.consume(count);
+    }
+
+    /// Moves to the next document of an array, or else to where the file goes on in lines.
+    fn find_item(&mut self) -> Result<bool> {
+        loop {
+            let next = self.peek()?;
+            if self.place == Place::Outside && next != Some(b'[') {
+                self.place = Place::Lines;
+                return Ok(false);
+            }
+            self.pass(indent_of(self.reader.buffer()));
+            let fault = |message: &str| Err(self.fault(self.line, message));
+            self.place = match (self.place, next) {
+                (Place::Outside, _) => Place::ArrayStart,
+                (Place::ArrayStart | Place::AfterComma, Some(b'{')) => return Ok(true),
+                (Place::ArrayStart | Place::AfterItem, Some(b']')) => Place::Outside,
+                (Place::AfterItem, Some(b',')) => Place::AfterComma,
+                (_, None) => return fault("the file ends before its array is closed"),
+                (Place::AfterItem, _) => return fault("expected `,` or `]` after a document"),
+                (Place::AfterComma, Some(b']')) => return fault("the array has a trailing comma"),
+                (Place::ArrayStart, Some(b'"')) => {
+                    let hint =
+                        r#"give lines of ["collection", {document}] with --fixture, not --input"#;
+                    return fault("expected a document, but found a string")
+                        .map_err(|error: Error| error.hint(hint));
                 }
-                Some(_) => break,
+                _ => return fault("each item of the array must be a JSON object"),
+            };
+            self.pass(1);
+        }
+    }
+
+    fn append_item(&mut self, text: &mut Vec<u8>) -> Result<Record> {
+        let (start, line) = (text.len(), self.line);
+        let mut from = (&mut self.reader).take((MAX_RECORD_MIB << 20) as u64);
+        let copying = Copying { from: &mut from, to: text };
+        match IgnoredAny::deserialize(&mut serde_json::Deserializer::from_reader(copying)) {
+            Ok(IgnoredAny) => {}
+            Err(_) if from.limit() == 0 => return Err(self.too_long(line)),
+            Err(error) => {
+                let at = line + newlines(&text[start..text.len() - 1]);
+                return Err(self.fault(at, format!("malformed JSON: {}", cause_of(&error))));
             }
         }
-        Ok(false)
+        (self.line, self.place) = (line + newlines(&text[start..]), Place::AfterItem);
+        Ok((start..text.len(), Origin::new(self.index, line)))
+    }
+
+    /// Whether no record is left, as far as can be told without waiting.
+    pub fn is_finished(&mut self) -> Result<bool> {
+        let has_item =
+            |file: &mut Self| Ok::<_, Error>(file.place != Place::Lines && file.find_item()?);
+        Ok(self.can_look_ahead
+            && self.put_back.is_empty()
+            && !has_item(self)?
+            && self.peek()?.is_none())
+    }
+}
+
+#[inline]
+fn indent_of(line: &[u8]) -> usize {
+    line.len() - line.trim_ascii_start().len()
+}
+
+fn newlines(text: &[u8]) -> u64 {
+    memchr::memchr_iter(b'\n', text).count() as u64
+}
+
+/// Keeps a copy of what is read through it.
+struct Copying<'a, R> {
+    from: R,
+    to: &'a mut Vec<u8>,
+}
+
+impl<R: Read> Read for Copying<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.from.read(buffer).inspect(|count| self.to.extend_from_slice(&buffer[..*count]))
     }
 }

@@ -1,5 +1,6 @@
 //! Input: files cut into chunks of lines and commits, and lines read as documents.
 
+mod decode;
 mod feed;
 mod file;
 mod line;
@@ -9,12 +10,13 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+pub use decode::decode;
 pub use feed::{Chunk, Feed, Step};
 pub use line::{Parsed, parse_line};
 pub use rejects::{Discards, Rejected};
 
 use crate::error::{Error, Result};
-use crate::run::InputFlags;
+use crate::flags::InputFlags;
 use crate::spec::{CollectionId, Pipeline};
 
 /// A line of an input file.

@@ -81,9 +81,12 @@ impl Discards {
                 .map(|(name, count)| format!("`{}` ({count})", excerpt(name)))
                 .collect();
             let more = if self.unknown.len() > counts.len() { ", and others" } else { "" };
+            let sources = run.pipeline.collections.iter().filter(|each| each.derivation.is_none());
+            let sources: Vec<_> = sources.map(|source| source.name.as_str()).collect();
             run.remark(format_args!(
-                "warning: skipped documents of collections that are not sources of this catalog: {}{more}",
-                counts.join(", ")
+                "warning: skipped documents of collections that this catalog does not read: {}{more}\n  help: its sources are {}",
+                counts.join(", "),
+                excerpt(sources.join(", "))
             ));
         }
         if let Some(path) = &run.flags.input.rejects {

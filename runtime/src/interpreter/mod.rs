@@ -8,17 +8,22 @@ mod contents;
 mod log_results;
 mod source;
 
+use std::rc::Rc;
+
+use serde_json::Value;
+
 use contents::Contents;
 use log_results::LogResults;
 use source::Source;
 
 use crate::change::Refusal;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, counted};
+use crate::flags::RunFlags;
 use crate::input::{Chunk, Discards, Feed, Parsed, Step, parse_line};
 use crate::log::LogDerivation;
 use crate::output::{Output, Stream, lock};
+use crate::run::Run;
 pub use crate::run::{Model, Skipped};
-use crate::run::{Run, RunFlags};
 use crate::spec::{CollectionId, Kind, Pipeline};
 
 /// Runs `pipeline`, writing to `standard` whatever is meant for standard output.
@@ -33,7 +38,8 @@ pub fn interpret_as(
     model: Model,
     standard: Stream,
 ) -> Result<Vec<Skipped>> {
-    let run = Run { model, ..Run::new(pipeline, flags)? };
+    let mut run = Run { model, ..Run::new(pipeline, flags)? };
+    run.commits_matter |= model.previews;
     let mut feed = Feed::open(&run)?;
     let mut discards = Discards::open(&run)?;
     let output = Output::open(&run, standard)?;
@@ -50,23 +56,30 @@ pub fn interpret_as(
                 if !commits_shape_results {
                     lambdas = lambdas.and_then(|()| interpreter.advance(None));
                     interpreter.contents.iter_mut().for_each(Contents::end_step);
+                    interpreter.show_published(&output)?;
                 }
             }
             Step::Commit { last } => {
                 lambdas.clone()?;
                 interpreter.advance(Some(CommitEnd { commit: chunk.commit, last }))?;
+                interpreter.show_published(&output)?;
                 if run.flags.output.changes {
                     interpreter.write(&output)?;
+                } else if model.previews && !run.flags.output.is_sorted() {
+                    output.commit()?;
                 }
                 interpreter.contents.iter_mut().for_each(Contents::end_commit);
             }
             Step::End => break,
         }
     }
-    if !run.flags.output.changes {
+    if model.previews {
+        output.commit()?;
+        interpreter.mention_delayed_reads();
+    } else if !run.flags.output.changes {
         interpreter.write(&output)?;
     }
-    discards.report(&run);
+    output.finish(&run, &discards)?;
     Ok(std::mem::take(&mut lock(&run.skipped)))
 }
 
@@ -87,6 +100,9 @@ struct Interpreter<'r> {
     /// `None` for a collection that this run does not need.
     producers: Vec<Option<Producer>>,
     contents: Vec<Contents>,
+    /// For a preview: what has been published since it was last shown, and how much before that.
+    published: Vec<(CollectionId, Rc<Value>)>,
+    shown: usize,
 }
 
 impl<'r> Interpreter<'r> {
@@ -102,7 +118,8 @@ impl<'r> Interpreter<'r> {
                 }
             });
         }
-        Ok(Interpreter { run, producers, contents: ids.map(|id| Contents::new(run, id)).collect() })
+        let contents = ids.map(|id| Contents::new(run, id)).collect();
+        Ok(Interpreter { run, producers, contents, published: Vec::new(), shown: 0 })
     }
 
     fn read(&mut self, chunk: &Chunk, discards: &mut Discards) -> Result<()> {
@@ -149,9 +166,17 @@ impl<'r> Interpreter<'r> {
                                 .map(move |entry| (index, entry.clone()))
                         },
                     );
-                    let now = run.flags.input.now.filter(|_| end.is_some_and(|end| end.last));
+                    let now = end.and_then(|end| run.now_after(end.commit, end.last));
                     for entry in derivation.advance(run, offered.collect(), now)? {
-                        if run.tolerate(id, entry.line, results.add(run, id, &entry))?.is_some() {
+                        if run.model.previews {
+                            self.published.extend(
+                                run.selection.written[id].then(|| (id, entry.document.clone())),
+                            );
+                            self.contents[id].record(entry);
+                        } else if run
+                            .tolerate(id, entry.line, results.add(run, id, &entry))?
+                            .is_some()
+                        {
                             self.contents[id].record(entry);
                         }
                     }
@@ -173,6 +198,31 @@ impl<'r> Interpreter<'r> {
             self.contents[id].replace_rows(collection, commit, rows);
         }
         Ok(())
+    }
+
+    fn show_published(&mut self, output: &Output) -> Result<()> {
+        let mut writer = output.writer();
+        for (id, document) in self.published.drain(..) {
+            self.shown += 1;
+            // A table is sorted by this, and so stays in the order of publication.
+            writer.put(id, self.shown.to_string().as_bytes(), |out| {
+                crate::json::write(out, &*document)
+            })?;
+        }
+        writer.finish()
+    }
+
+    fn mention_delayed_reads(&self) {
+        let waiting = self.producers.iter().flatten().map(|producer| match producer {
+            Producer::Log(log) => log.0.delayed_reads(),
+            Producer::Source(_) | Producer::Table => 0,
+        });
+        if let waiting @ 1.. = waiting.sum() {
+            let reads = counted(waiting, "delayed read");
+            self.run.remark(format_args!(
+                "note: the input ended before the time of {reads}; --now TIME lets time pass"
+            ));
+        }
     }
 
     fn write(&self, output: &Output) -> Result<()> {

@@ -4,7 +4,7 @@ use rand::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::schema::Types;
+use crate::schema::{Format, Types};
 
 const SCALARS: &[&str] = &[
     "null",
@@ -21,6 +21,8 @@ const SCALARS: &[&str] = &[
     "1e2",
     "1E-7",
     "-17",
+    "123456789012345",
+    "-1234567890123456",
     "1e16",
     "123456789012345.6",
     "0.30000000000000004",
@@ -47,6 +49,8 @@ const STRINGS: &[&str] = &[
     r#""\u001f""#,
     r#""\u0000""#,
     r#""é""#,
+    r#""0123abcd-0000-4000-8000-0123456789AB""#,
+    r#""brackets ]} and a quote \\\" {[""#,
     r#""\ud83d\ude00""#,
     r#""\ud83d""#,
     r#""a string of more than sixteen bytes, é, then \t""#,
@@ -77,31 +81,83 @@ pub(crate) fn random_value(rng: &mut StdRng) -> Value {
         .unwrap()
 }
 
+/// Random text, some canonical and some damaged, long enough that values straddle blocks.
+fn fuzzed_text(rng: &mut StdRng) -> Vec<u8> {
+    let mut text = random_text(rng, 3).into_bytes();
+    if rng.random() {
+        text = serde_json::from_slice(&text).map_or(text, |value| to_text(&value));
+    }
+    for _ in 0..rng.random_range(0..4usize).saturating_sub(1) {
+        let at = rng.random_range(0..text.len().max(1)).min(text.len());
+        let byte = if rng.random() {
+            rng.random()
+        } else {
+            *b"\"\\,:{}[]019-+.eEu \n".choose(rng).unwrap()
+        };
+        match rng.random_range(0..5) {
+            0 => text.truncate(at),
+            1 => text.insert(at, byte),
+            2 => drop(text.splice(at..at, text[at / 2..at].to_vec())),
+            kind => drop(text.splice(at..text.len().min(at + 1), (kind == 3).then_some(byte))),
+        }
+    }
+    text
+}
+
+/// `FLOWC_SEEDS` sets how many hundreds of thousands of texts are tried.
 #[test]
 fn scanning_and_rewriting_agree_with_serde_json() {
-    let mut rng = StdRng::seed_from_u64(1);
-    for round in 0..60_000 {
-        let mut text = match round % 2 {
-            0 => random_text(&mut rng, 3).into_bytes(),
-            _ => to_text(&random_value(&mut rng)),
-        };
-        let at = rng.random_range(0..text.len());
-        match rng.random_range(0..6) {
-            0 => text[at] = *b"\"\\,:{}[]0-.e \x01\xff".choose(&mut rng).unwrap(),
-            1 => drop(text.remove(at)),
-            2 => text.truncate(at),
-            _ => {}
-        }
-        let shown = String::from_utf8_lossy(&text);
-        let expected = serde_json::from_slice(&text).ok().map(|value| to_text(&value));
-
-        let mut out = Vec::new();
-        let whole = canonicalize(&text, &mut out).is_some_and(<[u8]>::is_empty);
-        assert_eq!(whole.then_some(out), expected, "{shown}");
-
-        let scanned = Scanner::new(&text).value(Types::ANY) == Some(&text[..]);
-        assert_eq!(scanned, expected.as_ref() == Some(&text), "{shown}");
+    let seeds = std::env::var("FLOWC_SEEDS").map_or(1, |seeds| seeds.parse().unwrap());
+    for mut rng in (0..seeds).map(StdRng::seed_from_u64) {
+        (0..100_000).for_each(|_| check_against_serde_json(&fuzzed_text(&mut rng)));
     }
+}
+
+fn check_against_serde_json(text: &[u8]) {
+    let (shown, value) =
+        (String::from_utf8_lossy(text), serde_json::from_slice::<Value>(text).ok());
+    let expected = value.as_ref().map(to_text);
+    let mut out = Vec::new();
+    let whole = canonicalize(text, &mut out).is_some_and(<[u8]>::is_empty);
+    assert_eq!(whole.then_some(out), expected, "{shown}");
+
+    let value = value.filter(|_| expected.as_deref() == Some(text));
+    // What follows a value decides whether the scanner looks at whole blocks.
+    for followed in [text.to_vec(), [text, b",\"and what comes after it\":[1]}"].concat()] {
+        let scans = |scan: &dyn Fn(&mut Scanner) -> Option<usize>| {
+            scan(&mut Scanner::new(&followed)) == Some(text.len())
+        };
+        for types in [Types::ANY, Types::INTEGER, Types::NUMBER, Types::STRING | Types::NULL] {
+            let is_wanted = value.as_ref().is_some_and(|value| types.overlaps(Types::of(value)));
+            assert_eq!(scans(&|scan| scan.value(types).map(<[u8]>::len)), is_wanted, "{shown}");
+        }
+        let is_uuid = value
+            .as_ref()
+            .and_then(Value::as_str)
+            .is_some_and(|text| Format::Uuid.accepts(text.as_bytes()));
+        assert_eq!(
+            scans(&|scan| scan.formatted(Types::STRING, Format::Uuid).map(<[u8]>::len)),
+            is_uuid,
+            "{shown}"
+        );
+        let has_member = value.as_ref().is_some_and(|value| value.get("a!").is_some());
+        assert_eq!(scans(&scan_object_with_member), has_member, "{shown}");
+        assert!(value.is_none() || text::value_len(&followed) == text.len(), "{shown}");
+    }
+    for (name, member) in value.iter().filter_map(Value::as_object).flatten() {
+        assert_eq!(text::member(text, &text::label(name)), Some(&to_text(member)[..]), "{shown}");
+    }
+}
+
+/// As a generated reader does.
+fn scan_object_with_member(scan: &mut Scanner) -> Option<usize> {
+    let mut object = scan.object(true)?;
+    if object.seek(scan, br#""a""#)? {
+        scan.any()?;
+    }
+    object.require(scan, br#""a!""#)?;
+    scan.any()?;
+    object.finish(scan).map(|()| scan.position())
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Full reductions: folding the documents of one key, in order, by their schema's strategies.
 
 mod apply;
+mod combine;
 mod schema_merge;
 mod set;
 mod sum;
@@ -11,6 +12,7 @@ use std::fmt;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
+pub use combine::combine;
 pub use sum::ExactSum;
 
 use crate::json::{self, Pointer};

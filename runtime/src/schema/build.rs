@@ -102,6 +102,7 @@ pub fn build(
         locations: Vec::new(),
         built: BTreeMap::new(),
         errors: Vec::new(),
+        depth: 0,
     };
     builder.node(root.clone(), value);
     let Builder { nodes, locations, mut errors, .. } = builder;
@@ -111,8 +112,35 @@ pub fn build(
     {
         let message = "this schema applies itself to the same value without end".to_owned();
         errors.push(BuildError { at: locations[node].clone(), message });
+    } else if errors.is_empty()
+        && spend(&schema, Schema::ROOT, &mut Vec::new(), MAX_EXPANDED).is_none()
+    {
+        errors.push(BuildError { at: root.clone(), message: too_large() });
     }
     if errors.is_empty() { Ok((schema, locations)) } else { Err(errors) }
+}
+
+const MAX_DEPTH: usize = 256;
+const MAX_EXPANDED: usize = 100_000;
+
+fn too_large() -> String {
+    format!(
+        "with its references followed, it is past the limit of {MAX_EXPANDED} parts or {MAX_DEPTH} levels"
+    )
+}
+
+/// What is left of `budget` once every path from `node` has been walked, as inferring a shape does.
+fn spend(schema: &Schema, node: NodeId, open: &mut Vec<NodeId>, budget: usize) -> Option<usize> {
+    let left = budget.checked_sub(1).filter(|_| open.len() < MAX_DEPTH)?;
+    if open.contains(&node) {
+        return Some(left);
+    }
+    open.push(node);
+    let mut applied =
+        schema.nodes[node].iter().flat_map(|each| [each.in_place(), each.children()].concat());
+    let left = applied.try_fold(left, |left, next| spend(schema, next, open, left));
+    open.pop();
+    left
 }
 
 #[derive(Clone, Copy)]
@@ -142,6 +170,7 @@ struct Builder<'d> {
     locations: Vec<Location>,
     built: BTreeMap<Location, NodeId>,
     errors: Vec<BuildError>,
+    depth: usize,
 }
 
 fn parse<T: DeserializeOwned>(value: &Value) -> Result<T, String> {
@@ -155,7 +184,12 @@ impl Builder<'_> {
         }
         let node = self.add(at.clone(), Vec::new());
         self.built.insert(at.clone(), node);
+        self.depth += 1;
         self.nodes[node] = match value {
+            _ if self.depth > MAX_DEPTH => {
+                self.errors.push(BuildError { at, message: too_large() });
+                Vec::new()
+            }
             Value::Bool(true) => Vec::new(),
             Value::Bool(false) => vec![Keyword::Type(Types::NONE)],
             Value::Object(object) => self.keywords(&at, object),
@@ -165,6 +199,7 @@ impl Builder<'_> {
                 Vec::new()
             }
         };
+        self.depth -= 1;
         node
     }
 

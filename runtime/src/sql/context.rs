@@ -11,7 +11,7 @@ use rusqlite::types::ValueRef;
 
 use super::{Failure, Outcome, Value};
 use crate::json::text::Gaps;
-use crate::lambda::{open_database, sql_error};
+use crate::sandbox::{open_database, sql_error};
 use crate::spec::Pipeline;
 
 pub struct Context {

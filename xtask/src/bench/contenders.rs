@@ -8,11 +8,12 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::fixture::Shape;
-use crate::{cargo, root, run};
+use crate::{release_flowc, root, run};
 
 /// The benchmark's folder, with flowc and DuckDB in it.
 pub struct Lab {
     pub folder: PathBuf,
+    flowc: PathBuf,
 }
 
 /// A catalog, its built binary, and its input.
@@ -25,11 +26,8 @@ pub struct Workload<'l> {
 
 impl Lab {
     pub fn install() -> Result<Lab> {
-        let lab = Lab { folder: root().join("target/bench") };
+        let lab = Lab { folder: root().join("target/bench"), flowc: release_flowc()? };
         lab.clear("scratch")?;
-        run(cargo("build")
-            .args(["--release", "--package", "flowc", "--target-dir"])
-            .arg(root().join("target")))?;
         run(Command::new("python3").args(["-m", "venv"]).arg(lab.folder.join("python")))
             .context("DuckDB needs Python 3.11 or later, with its venv module")?;
         let requirements = root().join("xtask/bench/requirements.txt");
@@ -60,7 +58,7 @@ impl Lab {
 
     /// It has a cache of its own, which starts empty.
     pub fn flowc(&self, subcommand: &str, catalog: &Path) -> Command {
-        let mut command = Command::new(root().join("target/release/flowc"));
+        let mut command = Command::new(&self.flowc);
         command.arg(subcommand).arg(catalog).env("FLOWC_CACHE", self.scratch("cache"));
         command
     }

@@ -31,13 +31,14 @@ pub fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
 /// Runs `command` with its output discarded, piping it the file `input` if there is one.
 pub fn once(command: &mut Command, input: Option<&Path>) -> Result<Cost> {
     let start = Instant::now();
-    let child = command.stdin(Stdio::piped()).stdout(Stdio::null()).spawn();
+    let child = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
     let mut child = child.with_context(|| format!("cannot run {command:?}"))?;
     if let (Some(mut pipe), Some(input)) = (child.stdin.take(), input) {
         io::copy(&mut File::open(input)?, &mut pipe)?;
     }
+    let said = child.stderr.take().map(io::read_to_string).transpose()?.unwrap_or_default();
     let used = child.wait4()?;
-    ensure!(used.status.success(), "{command:?} ended with {}", used.status);
+    ensure!(used.status.success(), "{command:?} ended with {}:\n{said}", used.status);
     Ok(Cost { seconds: start.elapsed().as_secs_f64(), megabytes: used.rusage.maxrss as f64 / 1e6 })
 }
 

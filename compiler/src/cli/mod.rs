@@ -1,0 +1,337 @@
+//! Carries out a command.
+
+mod arguments;
+mod flowctl;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command as Process, ExitCode};
+
+use clap::{CommandFactory, Parser};
+use flowc_runtime::error::{Error, Result, counted, tell};
+use flowc_runtime::flags::{Format, InputFlags, OutputFlags, RunFlags};
+use flowc_runtime::interpreter::{Model, interpret, interpret_as};
+
+use crate::build::{self, Crate};
+use crate::catalog::{self, Catalog, Options};
+use crate::diagnostic::{Diagnostic, Report, renderer_for};
+use crate::plan::{Plan, Unstable};
+use crate::{drift, emit, explain, init, lower, traps, trial, verify};
+use arguments::{CatalogFlags, CheckFormat, Cli, Command, Engine};
+
+/// The `flowc` command.
+pub fn main() -> ExitCode {
+    let command = Cli::try_parse().unwrap_or_else(|error| flowctl::explained(error).exit()).command;
+    // Binding and emitting recurse once for each level of the user's SQL.
+    let thread = std::thread::Builder::new()
+        .stack_size(256 << 20)
+        .spawn(|| Session::default().execute(command));
+    match thread.map(std::thread::JoinHandle::join) {
+        Ok(Ok(Ok(status))) => status,
+        Ok(Ok(Err(error))) => error.report(),
+        Ok(Err(_)) => Error::new("internal error").hint("this is a bug in flowc").report(),
+        Err(cause) => Error::io("start a thread", &cause).report(),
+    }
+}
+
+fn print(text: &str) -> Result<()> {
+    std::io::stdout()
+        .write_all(text.as_bytes())
+        .map_err(|cause| Error::io("write the output", &cause))
+}
+
+#[derive(Default)]
+struct Session {
+    report: Report,
+}
+
+impl Session {
+    fn execute(mut self, command: Command) -> Result<ExitCode> {
+        match command {
+            Command::Init { folder } => {
+                init::init(&folder)?;
+                tell(format_args!(
+                    "wrote flow.yaml and fixture.jsonl in `{}`; there, try:",
+                    folder.display()
+                ));
+                tell(
+                    "  flowc test\n  flowc run --fixture fixture.jsonl --engine sqlite --format table",
+                );
+            }
+            Command::Check { catalog, only, format } => {
+                return self.check(&catalog, &only.names, format);
+            }
+            Command::Test { catalog, names, engine, lowering } => {
+                return self.test(&catalog, &names, engine, lowering.native_only);
+            }
+            Command::Preview { catalog, format, input } => self.preview(catalog, format, input)?,
+            Command::Explain { catalog, only, format } => {
+                let reviewed = self.review(&catalog, &only.names, false);
+                let (catalog, plan) = self.settle(reviewed)?;
+                print(&explain::explain(&catalog, &plan, &self.report.sources, format))?;
+            }
+            Command::Build { catalog, only, lowering, output, emit } => {
+                let catalog = self.load(&catalog, &only.names)?;
+                let generated = generate(&catalog, &self.lower(&catalog, lowering.native_only)?);
+                print(&format!("{}\n", deliver(&generated, output, emit)?.display()))?;
+            }
+            Command::Run { catalog, lowering, engine, flags } => {
+                return self.run(&catalog, engine, lowering.native_only, flags);
+            }
+            Command::Drift { catalog, input } => self.drift(catalog, input)?,
+            Command::Verify { catalog, lowering, input } => {
+                let catalog = self.load_for(&catalog, &input)?;
+                verify_catalog(&catalog, &self.lower(&catalog, lowering.native_only)?, input)?;
+            }
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "flowc", &mut script);
+                print(&String::from_utf8_lossy(&script))?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn check(
+        &mut self,
+        flags: &CatalogFlags,
+        names: &[String],
+        format: CheckFormat,
+    ) -> Result<ExitCode> {
+        let reviewed = self.review(flags, names, true);
+        let errors = self.report.errors();
+        let warnings = self.report.diagnostics.len() - errors;
+        if format == CheckFormat::Json {
+            let diagnostics: Vec<_> =
+                self.report.take().iter().map(|each| self.report.sources.to_json(each)).collect();
+            print(&format!(
+                "{}\n",
+                serde_json::json!({"diagnostics": diagnostics, "errors": errors, "warnings": warnings})
+            ))?;
+            return Ok(status(errors == 0));
+        }
+        let collections = counted(self.settle(reviewed)?.0.collections.len(), "collection");
+        let but = if warnings > 0 {
+            format!(", but {}", counted(warnings, "warning"))
+        } else {
+            String::new()
+        };
+        tell(format_args!("no errors in {collections}{but}"));
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn test(
+        &mut self,
+        flags: &CatalogFlags,
+        names: &[String],
+        engine: Engine,
+        native_only: bool,
+    ) -> Result<ExitCode> {
+        let options =
+            Options { as_written: flags.as_written, for_tests: true, ..Options::default() };
+        let (catalog, choice) =
+            (catalog::load(flags.path(), &options, &mut self.report), trial::Choice(names));
+        if let Some(catalog) = &catalog {
+            choice.check(catalog, &mut self.report);
+            trial::check(catalog, &choice, &mut self.report);
+            if catalog.tests.is_empty() {
+                self.report.add(
+                    Diagnostic::warning("the catalog has no `tests`")
+                        .help("`flowc init` writes an example of one"),
+                );
+            }
+        }
+        let catalog = self.settle(catalog)?;
+        let plan = (engine == Engine::Native || native_only)
+            .then(|| self.lower(&catalog, native_only))
+            .transpose()?;
+        let engine = match plan.filter(|_| engine == Engine::Native && !catalog.tests.is_empty()) {
+            Some(plan) => {
+                trial::Engine::Binary(generate(&catalog, &plan).build(&build::cache_folder()?)?)
+            }
+            None => trial::Engine::Interpreter,
+        };
+        trial::run_all(&catalog, flags.path(), &self.report.sources, &choice, &engine, print)
+            .map(status)
+    }
+
+    fn preview(
+        &mut self,
+        mut flags: CatalogFlags,
+        format: Format,
+        input: InputFlags,
+    ) -> Result<()> {
+        flags.as_written = true;
+        let catalog = self.load_for(&flags, &input)?;
+        let output = OutputFlags { format, bare: input.names.len() == 1, ..OutputFlags::default() };
+        let (flags, model) = (
+            RunFlags { input, output, ..RunFlags::default() },
+            Model { previews: true, ..Model::default() },
+        );
+        interpret_as(catalog.pipeline, flags, model, Box::new(std::io::stdout())).map(drop)
+    }
+
+    fn run(
+        &mut self,
+        catalog: &CatalogFlags,
+        engine: Engine,
+        native_only: bool,
+        flags: RunFlags,
+    ) -> Result<ExitCode> {
+        if engine == Engine::Sqlite && flags.cluster.hosts.is_some() {
+            let reason = "the interpreter is one process: leave out --hosts, or --engine sqlite";
+            Cli::command().error(clap::error::ErrorKind::ArgumentConflict, reason).exit();
+        }
+        let catalog = self.load_for(catalog, &flags.input)?;
+        if engine == Engine::Native {
+            let plan = self.lower(&catalog, native_only)?;
+            return hand_over(&generate(&catalog, &plan).build(&build::cache_folder()?)?, &flags);
+        } else if native_only {
+            self.lower(&catalog, true)?;
+        }
+        interpret(catalog.pipeline, flags, Box::new(std::io::stdout())).map(|()| ExitCode::SUCCESS)
+    }
+
+    fn drift(&mut self, mut flags: CatalogFlags, input: InputFlags) -> Result<()> {
+        flags.as_written = false;
+        let right = self.load_for(&flags, &input)?;
+        // Its warnings have just been shown.
+        let options = Options { as_written: true, names: input.names.clone(), for_tests: false };
+        let as_written = catalog::load(flags.path(), &options, &mut Report::default());
+        print(&drift::drift(&right.pipeline, &self.settle(as_written)?.pipeline, input)?)
+    }
+
+    /// Shows the diagnostics so far, and fails if any is an error.
+    fn settle<T>(&mut self, outcome: Option<T>) -> Result<T> {
+        let errors = self.report.errors();
+        drop(
+            std::io::stderr()
+                .write_all(self.report.drain(&renderer_for(&std::io::stderr())).as_bytes()),
+        );
+        outcome.filter(|_| errors == 0).ok_or_else(|| {
+            Error::new(format!("stopped by {} in the catalog", counted(errors, "error")))
+        })
+    }
+
+    fn open(&mut self, flags: &CatalogFlags, names: &[String]) -> Option<Catalog> {
+        let options =
+            Options { as_written: flags.as_written, names: names.to_vec(), for_tests: false };
+        let catalog = catalog::load_for_review(flags.path(), &options, &mut self.report)?;
+        if catalog.collections.is_empty() && self.report.errors() == 0 {
+            self.report.add(Diagnostic::warning(format!(
+                "`{}` defines no collections",
+                flags.path().display()
+            )));
+        }
+        Some(catalog)
+    }
+
+    fn load(&mut self, flags: &CatalogFlags, names: &[String]) -> Result<Catalog> {
+        let catalog = self.open(flags, names);
+        self.settle(catalog)
+    }
+
+    /// Also checks the paths of the input, since a mistyped one should not wait for a build.
+    fn load_for(&mut self, flags: &CatalogFlags, input: &InputFlags) -> Result<Catalog> {
+        let catalog = self.load(flags, &input.names)?;
+        input.demand_data();
+        flowc_runtime::input::Files::new(&catalog.pipeline, input)?;
+        Ok(catalog)
+    }
+
+    /// Also warns of what is valid but may not be what the author meant. If `whole`, that takes in
+    /// the tests and the connectors.
+    fn review(
+        &mut self,
+        flags: &CatalogFlags,
+        names: &[String],
+        whole: bool,
+    ) -> Option<(Catalog, Plan)> {
+        let catalog = self.open(flags, names)?;
+        let plan = (self.report.errors() == 0).then(|| lower::lower(&catalog));
+        traps::find(&catalog, &mut self.report);
+        plan.iter().for_each(|plan| traps::find_in_plan(&catalog, plan, &mut self.report));
+        if whole && names.is_empty() {
+            trial::check(&catalog, &trial::Choice(&[]), &mut self.report);
+            catalog.tasks.iter().for_each(|task| self.report.add(task.not_run()));
+        }
+        Some((catalog, plan?))
+    }
+
+    fn lower(&mut self, catalog: &Catalog, native_only: bool) -> Result<Plan> {
+        let plan = lower::lower(catalog);
+        for derivation in plan.derivations.iter().filter(|_| native_only) {
+            let Some(why) = &derivation.fallback else { continue };
+            let definition = &catalog.collections[derivation.id].definition;
+            let statement = why.at.map(|(transform, statement)| {
+                &catalog.transforms(derivation.id)[transform].lambda.statements[statement]
+            });
+            let refusal = Diagnostic::error(format!(
+                "`{}` needs the SQLite operator, because {}",
+                definition.name, why.reason
+            ));
+            let help = why.rewrite.map_or(String::new(), |rewrite| format!("{rewrite}; or "));
+            self.report.add(
+                refusal
+                    .at(statement.map_or(&definition.span, |statement| &statement.span))
+                    .help(format!("{help}leave out --native-only")),
+            );
+        }
+        self.settle(Some(plan))
+    }
+}
+
+fn generate(catalog: &Catalog, plan: &Plan) -> Crate {
+    Crate::of_pipeline(emit::emit(&catalog.pipeline, plan))
+}
+
+/// Puts the crate or its binary where it was asked for, and gives that place.
+fn deliver(generated: &Crate, output: Option<PathBuf>, emit: Option<PathBuf>) -> Result<PathBuf> {
+    if let Some(folder) = emit {
+        return generated.emit(&folder).map(|()| folder);
+    }
+    let binary = generated.build(&build::cache_folder()?)?;
+    let Some(path) = output else { return Ok(binary) };
+    build::install(&binary, &path)
+        .map_err(|cause| Error::io(format!("write `{}`", path.display()), &cause))?;
+    Ok(path)
+}
+
+fn status(is_good: bool) -> ExitCode {
+    if is_good { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// Lets the pipeline take this process's place, so that signals reach it directly.
+fn hand_over(binary: &Path, flags: &RunFlags) -> Result<ExitCode> {
+    let mut process = Process::new(binary);
+    process.args(flags.to_arguments());
+    #[cfg(unix)]
+    let ended: std::io::Result<std::process::ExitStatus> =
+        Err(std::os::unix::process::CommandExt::exec(&mut process));
+    #[cfg(not(unix))]
+    let ended = process.status();
+    let ended = ended.map_err(|cause| Error::io(format!("run `{}`", binary.display()), &cause))?;
+    Ok(status(ended.success()))
+}
+
+fn verify_catalog(catalog: &Catalog, plan: &Plan, input: InputFlags) -> Result<()> {
+    let binary = generate(catalog, plan).build(&build::cache_folder()?)?;
+    let verdict = verify::verify(&catalog.pipeline, plan, || Process::new(&binary), input)?;
+    for derivation in &plan.derivations {
+        let name = &catalog.pipeline.collections[derivation.id].name;
+        match &derivation.unstable {
+            Unstable::Everything => tell(format_args!(
+                "skipped all of `{name}`, which depends on random() or the current time"
+            )),
+            Unstable::Fields(fields) => {
+                fields.iter().for_each(|field| tell(format_args!("skipped `/{field}` of `{name}`, which depends on random() or the current time")));
+            }
+        }
+    }
+    tell(format_args!(
+        "the compiled pipeline agrees with SQLite on {} in {}",
+        counted(verdict.rows, "row version"),
+        counted(verdict.commits, "commit")
+    ));
+    verdict.stopped.map_or(Ok(()), |fault| Err(fault.at("then both stopped")))
+}

@@ -1,0 +1,86 @@
+//! Warns of what is valid, but goes wrong on Estuary or is seldom what was meant.
+
+mod state;
+mod values;
+
+use flowc_runtime::spec::{self, CollectionId};
+
+use crate::bind::Bound;
+use crate::catalog::{Catalog, Statement, TransformDefinition};
+use crate::diagnostic::{Diagnostic, Report};
+use crate::ir::{Binding, Function, Query, Scalar};
+use crate::plan::Plan;
+
+/// One statement of a lambda, in all its forms.
+struct Use<'c> {
+    transform: &'c TransformDefinition,
+    reading: &'c spec::Transform,
+    source: &'c spec::Collection,
+    written: &'c Statement,
+    resolved: &'c spec::Statement,
+    /// `None` if only SQLite can run it.
+    bound: Option<Bound>,
+}
+
+impl Use<'_> {
+    fn queries(&self) -> Vec<Query> {
+        let write = self.bound.iter().flat_map(|bound| &bound.write).map(|write| write.to_query());
+        write.chain(self.bound.iter().flat_map(|bound| bound.query.clone())).collect()
+    }
+}
+
+/// The field that a value is, but for conversions.
+fn field_of(scalar: &Scalar) -> Option<&Binding> {
+    match scalar {
+        Scalar::Call(Function::Bind(binding), _) => Some(binding),
+        Scalar::Call(Function::Cast(_) | Function::Plain | Function::Store(_), inner) => {
+            field_of(&inner[0])
+        }
+        _ => None,
+    }
+}
+
+fn uses_of(catalog: &Catalog, id: CollectionId) -> Vec<Use<'_>> {
+    let transforms =
+        catalog.transforms(id).iter().zip(catalog.pipeline.collections[id].transforms());
+    let mut uses = Vec::new();
+    for ((transform, reading), bound) in transforms.zip(crate::lower::bind_each(catalog, id)) {
+        let source = &catalog.pipeline.collections[reading.source];
+        let statements = transform.lambda.statements.iter().zip(&reading.statements).zip(bound);
+        uses.extend(statements.map(|((written, resolved), bound)| Use {
+            transform,
+            reading,
+            source,
+            written,
+            resolved,
+            bound,
+        }));
+    }
+    uses
+}
+
+/// The catalog may have errors.
+pub fn find(catalog: &Catalog, report: &mut Report) {
+    for (id, collection) in catalog.collections.iter().enumerate() {
+        let Some(derive) = &collection.derive else { continue };
+        let uses = uses_of(catalog, id);
+        let warnings =
+            [state::find(&derive.tables, &uses), values::find(&collection.definition, &uses)];
+        warnings.into_iter().flatten().for_each(|warning| report.add(warning));
+    }
+}
+
+pub fn find_in_plan(catalog: &Catalog, plan: &Plan, report: &mut Report) {
+    for derivation in &plan.derivations {
+        for (transform, statement) in &derivation.early {
+            let lambda = &catalog.transforms(derivation.id)[*transform].lambda;
+            report.add(
+                Diagnostic::warning(
+                    "this side of a join also publishes rows whose match has not come yet",
+                )
+                .at(&lambda.statements[*statement].span)
+                .help("such a row stays, unless the other side overwrites it under the same key"),
+            );
+        }
+    }
+}

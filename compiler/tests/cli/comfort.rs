@@ -1,0 +1,76 @@
+//! Starting out: `init`, help, tables, summaries, and a machine without Rust.
+
+use crate::{Outcome, Project};
+
+#[test]
+fn init_writes_a_clean_project_and_overwrites_nothing() {
+    let project = Project::starter();
+    assert_eq!(project.flowc("check").err, "no errors in 2 collections\n");
+    project.write("flow.yaml", "mine");
+    project.flowc("init").failed_with("is already there");
+    assert_eq!(project.read("flow.yaml"), "mine");
+    assert_eq!(project.flowc("init new/shop").status, 0);
+    assert_eq!(project.flowc("test new/shop").status, 0);
+}
+
+#[test]
+fn results_can_be_shown_as_tables() {
+    let project = Project::starter();
+    assert_eq!(
+        project.run("--fixture fixture.jsonl --format table").out,
+        "shop/spending (1 row)\ncustomer  cents  orders\nnorth     350    2\n\n"
+    );
+    insta::assert_snapshot!(project.run("--fixture fixture.jsonl --format table --changes").out);
+}
+
+#[test]
+fn a_long_replay_ends_with_a_summary_on_standard_error() {
+    let project = Project::starter();
+    project.write("in", "{\"id\":1,\"customer\":\"a\",\"cents\":1}\n".repeat(100_000));
+    let outcome = project.flowc("run --input shop/orders=in");
+    assert_eq!(outcome.out.lines().count(), 1);
+    assert!(
+        outcome.err.starts_with("read 100,000 lines and wrote 56 B in ")
+            && outcome.err.lines().count() == 1,
+        "{}",
+        outcome.err
+    );
+}
+
+#[test]
+fn every_command_has_an_example_and_a_completion() {
+    let project = Project::new(&[]);
+    let (help, completions) = (project.flowc("--help").out, project.flowc("completions bash").out);
+    let listed = help
+        .lines()
+        .skip_while(|line| *line != "Commands:")
+        .skip(1)
+        .map_while(|line| line.split_whitespace().next());
+    let commands: Vec<_> = listed.filter(|command| *command != "help").collect();
+    assert_eq!(commands.len(), 10);
+    for command in commands {
+        assert!(
+            project
+                .flowc(&format!("{command} --help"))
+                .out
+                .contains(&format!(":\n  flowc {command}")),
+            "{command}"
+        );
+        assert!(completions.contains(command));
+    }
+    assert_eq!(project.flowc("--version").out, format!("flowc {}\n", env!("CARGO_PKG_VERSION")));
+}
+
+#[test]
+fn cargo_is_needed_only_for_a_catalog_that_has_changed() {
+    let project = Project::starter();
+    let without_rust = || {
+        Outcome::of(
+            project.command("run --fixture fixture.jsonl").env("PATH", "").output().unwrap(),
+        )
+    };
+    let built = project.flowc("run --fixture fixture.jsonl");
+    assert_eq!((built.status, without_rust().out), (0, built.out));
+    project.write("flow.yaml", project.read("flow.yaml").replace("1 AS orders", "2 AS orders"));
+    without_rust().failed_with("`--engine sqlite`");
+}
