@@ -4,6 +4,7 @@
 //! built in one crate and one target directory in the cache, under a lock, so that dependencies
 //! compile once. A finished binary is kept under the hash of its source, and never built again.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -19,6 +20,7 @@ use sha2::{Digest, Sha256};
 use crate::emit::{self, Files};
 
 static RUNTIME: Dir = include_dir!("$CARGO_MANIFEST_DIR/../runtime/src");
+static CONNECTORS: Dir = include_dir!("$CARGO_MANIFEST_DIR/../connectors/src");
 
 const MANIFEST: &str = r#"[package]
 name = "pipeline"
@@ -30,7 +32,7 @@ publish = false
 flowc-runtime = { path = "runtime" }
 
 [workspace]
-exclude = ["runtime"]
+exclude = ["connectors", "runtime"]
 
 [profile.release]
 panic = "abort"
@@ -49,22 +51,26 @@ pub struct Crate(pub Files);
 impl Crate {
     /// A crate with the runtime, but no source of its own yet.
     pub fn empty() -> Crate {
-        let mut files = Files::from([
+        let mut empty = Crate(Files::from([
             ("Cargo.toml".into(), MANIFEST.into()),
             ("Cargo.lock".into(), include_str!("../../Cargo.lock").into()),
-            ("runtime/Cargo.toml".into(), include_str!("../../runtime/Cargo.toml").into()),
-        ]);
-        let mut folders = vec![&RUNTIME];
+        ]));
+        empty.add_dependency("runtime", include_str!("../../runtime/Cargo.toml"), &RUNTIME);
+        empty
+    }
+
+    fn add_dependency(&mut self, name: &str, manifest: &str, source: &Dir) {
+        self.0.insert(format!("{name}/Cargo.toml"), manifest.into());
+        let mut folders = vec![source];
         while let Some(folder) = folders.pop() {
             folders.extend(folder.dirs());
-            files.extend(folder.files().filter_map(|file| {
+            self.0.extend(folder.files().filter_map(|file| {
                 Some((
-                    format!("runtime/src/{}", file.path().display()),
+                    format!("{name}/src/{}", file.path().display()),
                     file.contents_utf8()?.to_owned(),
                 ))
             }));
         }
-        Crate(files)
     }
 
     pub fn add_module(&mut self, name: &str, module: Files) {
@@ -78,14 +84,27 @@ impl Crate {
         hash[..12].iter().map(|byte| format!("{byte:02x}")).collect()
     }
 
-    /// The crate whose binary runs the emitted `module`.
-    pub fn of_pipeline(module: Files) -> Crate {
-        let mut pipeline = Crate::empty();
+    /// The crate whose binary runs the emitted `module`, with these features of the connectors.
+    pub fn of_pipeline(module: Files, features: &BTreeSet<&str>) -> Crate {
+        let (mut pipeline, mut connectors) = (Crate::empty(), quote!(None));
+        if !features.is_empty() {
+            pipeline.add_dependency(
+                "connectors",
+                include_str!("../../connectors/Cargo.toml"),
+                &CONNECTORS,
+            );
+            let dependency = format!(
+                "[dependencies]\nflowc-connectors = {{ path = \"connectors\", features = {:?} }}",
+                Vec::from_iter(features)
+            );
+            pipeline.0.insert("Cargo.toml".into(), MANIFEST.replace("[dependencies]", &dependency));
+            connectors = quote!(Some(&flowc_connectors::Network));
+        }
         pipeline.add_module("pipeline", module);
         let main = quote! {
             mod pipeline;
             fn main() -> std::process::ExitCode {
-                dataflow::main(pipeline::COMPILED, std::env::args_os())
+                dataflow::main(pipeline::COMPILED, #connectors, std::env::args_os())
             }
         };
         pipeline.0.insert("src/main.rs".into(), emit::main_file(&main));

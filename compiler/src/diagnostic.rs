@@ -1,12 +1,15 @@
 //! Errors and warnings, each with its place in the user's files.
 
+use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::fmt;
 use std::io::IsTerminal;
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use flowc_runtime::error::Error;
+use regex::{Captures, Regex};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Span {
@@ -72,7 +75,9 @@ impl Sources {
             let line_end =
                 text[start..].find(['\r', '\n']).map_or(text.len(), |length| start + length);
             let end = text.ceil_char_boundary(span.range.end.clamp(start, line_end));
-            Snippet::source(text).path(name).annotation(AnnotationKind::Primary.span(start..end))
+            Snippet::source(without_secrets(text))
+                .path(name)
+                .annotation(AnnotationKind::Primary.span(start..end))
         });
         let help = diagnostic.help.as_ref().map(|help| Level::HELP.message(help));
         renderer.render(&[Group::with_title(level.primary_title(&diagnostic.message))
@@ -80,6 +85,17 @@ impl Sources {
             .elements(diagnostic.notes.iter().map(|note| Level::NOTE.message(note)))
             .elements(help)])
     }
+}
+
+/// A snippet shows whole lines, and one may have a connector's secret. Every byte keeps its place.
+fn without_secrets(text: &str) -> Cow<'_, str> {
+    static SECRET: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r#"(?i)((?:password|private_?key|secret|token)\w*["']?[ \t]*:[ \t]*)("(?:[^"\\\n]|\\.)*"?|'[^'\n]*'?|[^\s{\[][^\n]*)"#;
+        Regex::new(pattern).expect("the pattern is a literal")
+    });
+    SECRET.replace_all(text, |found: &Captures| {
+        format!("{}{}", &found[1], "*".repeat(found[2].len()))
+    })
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -9,6 +9,7 @@ mod catalog;
 mod cli;
 mod compare;
 mod diagnostic;
+mod discover;
 mod drift;
 mod emit;
 mod explain;

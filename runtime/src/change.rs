@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use crate::clock::{self, Clock};
 use crate::error::Error;
+use crate::input::Stamp;
 use crate::json::text;
 use crate::reduce::Reduction;
 use crate::schema::{Schema, Violation};
@@ -16,8 +17,25 @@ pub const BEFORE: &[u8] = b"\"before\"";
 /// A valid input document.
 pub struct Admitted {
     pub effect: Effect,
-    pub clock: Option<Clock>,
+    /// The time in its `clock` field.
+    pub own_clock: Option<Clock>,
     pub published_at: Option<Clock>,
+}
+
+impl Admitted {
+    #[inline]
+    pub fn clock(&self) -> Option<Clock> {
+        self.own_clock.or(self.published_at)
+    }
+
+    #[inline]
+    #[must_use]
+    pub fn stamped(self, stamp: Stamp, source: &Collection) -> Admitted {
+        match stamp {
+            Stamp::Given(published_at) if source.needs_clock => Admitted { published_at, ..self },
+            _ => self,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -72,7 +90,7 @@ impl Collection {
             self.clock_field(document).map_err(invalid)?
         };
         let published_at = self.needs_clock.then(|| clock::published_at(document)).flatten();
-        Ok(Admitted { effect, clock: field.or(published_at), published_at })
+        Ok(Admitted { effect, own_clock: field, published_at })
     }
 
     fn unexpected_change(&self) -> Error {
@@ -125,21 +143,7 @@ impl Collection {
         })
     }
 
-    /// The line that takes a reader of `--changes` from one state of a key to the next, if any.
-    pub fn change(
-        &self,
-        key: &[u8],
-        before: Option<&[u8]>,
-        after: Option<&[u8]>,
-    ) -> Option<Vec<u8>> {
-        (before != after).then(|| {
-            let mut line = Vec::new();
-            self.write_change(&mut line, key, before.is_some(), after);
-            line
-        })
-    }
-
-    /// Appends that line, for a key whose document has changed.
+    /// Appends the line that takes a reader of `--changes` from one document of a key to the next.
     #[inline]
     pub fn write_change(&self, out: &mut Vec<u8>, key: &[u8], existed: bool, after: Option<&[u8]>) {
         match after {

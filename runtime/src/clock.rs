@@ -89,6 +89,10 @@ pub fn published_at(document: &Value) -> Option<Clock> {
     of_uuid(document["_meta"]["uuid"].as_str()?.as_bytes())
 }
 
+pub fn wall() -> Clock {
+    (OffsetDateTime::now_utc().unix_timestamp_nanos() / 100) as Clock
+}
+
 /// UTC, without trailing zeros.
 pub fn to_rfc3339(clock: Clock) -> String {
     let time = OffsetDateTime::from_unix_timestamp_nanos(i128::from(clock) * 100).ok();

@@ -46,10 +46,11 @@ impl InputFlags {
     /// Ends the process with a usage error, unless there is something to read.
     pub fn demand_data(&self) {
         const ADVICE: &str = "\
-there is nothing to read: flowc runs on files, and does not read collections from Estuary
+there is nothing to read: flowc does not read collections from Estuary
 
   --fixture FILE           lines of [\"collection\", {document}] and {\"commit\": true}
   --input COLLECTION=FILE  one collection's documents
+  --live                   with `flowc run`, the catalog's PostgreSQL captures
 
 To save a collection's documents:
 
@@ -119,12 +120,62 @@ pub struct ClusterFlags {
     pub hosts_timeout: Option<u32>,
 }
 
+/// What a run keeps, and what it connects to.
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "State and connectors")]
+pub struct LiveFlags {
+    /// Keep the committed input here, and go on from what earlier runs kept
+    #[arg(long, value_name = "DIR")]
+    pub state: Option<PathBuf>,
+
+    /// Run the catalog's captures and materializations until stopped
+    #[arg(long, conflicts_with_all = ["fixture", "input", "now", "commit_every"])]
+    pub live: bool,
+
+    /// With --live, catch up to the present and exit
+    #[arg(long, requires = "live")]
+    pub once: bool,
+
+    /// Write a replay of files to the catalog's materializations
+    #[arg(long)]
+    pub materialize: bool,
+
+    /// Keep each result as a table of this SQLite file
+    #[arg(long, value_name = "FILE.db")]
+    pub to: Option<PathBuf>,
+
+    /// Replace a destination's table even if flowc did not create it
+    #[arg(long)]
+    pub overwrite: bool,
+
+    /// If a capture's slot has been lost, read its tables again
+    #[arg(long, requires = "live")]
+    pub recapture: bool,
+
+    /// Serve Prometheus metrics at this HOST:PORT
+    #[arg(long, value_name = "ADDR")]
+    pub metrics: Option<String>,
+
+    /// The catalog that has the connectors' settings and secrets.
+    #[arg(skip)]
+    pub catalog: Option<PathBuf>,
+}
+
+impl LiveFlags {
+    /// Whether the catalog's materializations run.
+    pub fn materializes(&self) -> bool {
+        self.live || self.materialize
+    }
+}
+
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct RunFlags {
     #[command(flatten)]
     pub input: InputFlags,
     #[command(flatten)]
     pub output: OutputFlags,
+    #[command(flatten)]
+    pub live: LiveFlags,
     #[command(flatten)]
     pub cluster: ClusterFlags,
     /// Leave out warnings, for a run that repeats another.
@@ -133,16 +184,49 @@ pub struct RunFlags {
 }
 
 impl RunFlags {
+    /// Ends the process with a usage error, unless the flags make sense together.
+    pub fn demand_sense(&self) {
+        let live = &self.live;
+        if self.cluster.hosts.is_some()
+            && (live.materializes() || live.state.is_some() || live.to.is_some())
+        {
+            let reason = "--hosts cannot be used with --state, --live, --materialize or --to: those run as one process, on --workers threads\n";
+            clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, reason).exit();
+        }
+        if !live.live && live.state.is_none() {
+            self.input.demand_data();
+        }
+    }
+
     /// The command line that gives these flags.
     pub fn to_arguments(&self) -> Vec<OsString> {
         let InputFlags { fixture, input, commit_every, rejects, now, waits, names, workers } =
             &self.input;
         let OutputFlags { changes, out, sorted, format, bare: _ } = &self.output;
         let ClusterFlags { hosts, process, hosts_timeout } = &self.cluster;
+        let LiveFlags {
+            state,
+            live,
+            once,
+            materialize,
+            to,
+            overwrite,
+            recapture,
+            metrics,
+            catalog,
+        } = &self.live;
         let joined = |prefix: String, value: &dyn AsRef<OsStr>| {
             OsString::from_iter([OsStr::new(&prefix), value.as_ref()])
         };
-        let paths = [("fixture", fixture), ("rejects", rejects), ("out", out), ("hosts", hosts)];
+        let paths = [
+            ("fixture", fixture),
+            ("rejects", rejects),
+            ("out", out),
+            ("hosts", hosts),
+            ("state", state),
+            ("to", to),
+            ("source", catalog),
+        ];
         let paths = paths
             .into_iter()
             .filter_map(|(flag, path)| Some(joined(format!("--{flag}="), path.as_ref()?)));
@@ -154,15 +238,33 @@ impl RunFlags {
             workers.map(|count| format!("--workers={count}")),
             process.map(|index| format!("--process={index}")),
             hosts_timeout.map(|seconds| format!("--hosts-timeout={seconds}")),
-            changes.then(|| "--changes".into()),
-            sorted.then(|| "--sorted".into()),
+            metrics.as_ref().map(|address| format!("--metrics={address}")),
             (*format == Format::Table).then(|| "--format=table".into()),
         ];
+        let switches = [
+            ("changes", changes),
+            ("sorted", sorted),
+            ("live", live),
+            ("once", once),
+            ("materialize", materialize),
+            ("overwrite", overwrite),
+            ("recapture", recapture),
+        ];
+        let switches =
+            switches.into_iter().filter(|(_, is_on)| **is_on).map(|(flag, _)| format!("--{flag}"));
         let names = names.iter().map(|name| format!("--name={name}"));
         let waits = waits.iter().map(|(commit, until)| format!("--wait={commit}={until}"));
         paths
             .chain(inputs)
-            .chain(others.into_iter().flatten().chain(names).chain(waits).map(OsString::from))
+            .chain(
+                others
+                    .into_iter()
+                    .flatten()
+                    .chain(switches)
+                    .chain(names)
+                    .chain(waits)
+                    .map(OsString::from),
+            )
             .collect()
     }
 }

@@ -1,5 +1,6 @@
-//! Writes results to standard output or to a folder, from any number of threads.
+//! Writes results to standard output, to a folder and to destinations, from any number of threads.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -9,8 +10,9 @@ use tempfile::TempPath;
 
 use crate::error::{Error, Result};
 use crate::flags::Format;
-use crate::input::Discards;
+use crate::input::{Discards, Ending, Feed};
 use crate::json::{order, text};
+use crate::materialize::{Changes, Delivery};
 use crate::run::Run;
 use crate::spec::{CollectionId, Pipeline};
 use crate::tabulate::tabulate;
@@ -73,12 +75,14 @@ pub struct Output {
     /// With `--sorted`, the lines of the commit in hand.
     held: Option<Mutex<Vec<SortedLine>>>,
     marks_commits: bool,
+    run: Arc<Run>,
+    delivery: Delivery,
     /// With `--format table`, the collections to show in order.
-    tables: Option<(Arc<Pipeline>, Vec<CollectionId>)>,
+    tables: Option<Vec<CollectionId>>,
 }
 
 impl Output {
-    pub fn open(run: &Run, standard: Stream) -> Result<Output> {
+    pub fn open(run: &Arc<Run>, standard: Stream) -> Result<Output> {
         let flags = &run.flags.output;
         let mut targets = Vec::new();
         if flags.out.is_none() {
@@ -93,7 +97,7 @@ impl Output {
         }
         let collections = &run.pipeline.collections;
         let mut routes = Vec::new();
-        for (collection, written) in collections.iter().zip(&run.selection.written) {
+        for (collection, written) in collections.iter().zip(&run.printed) {
             let rank = collections.iter().filter(|other| other.name < collection.name).count();
             routes.push(match &flags.out {
                 _ if !written => Route::default(),
@@ -107,16 +111,17 @@ impl Output {
                 Some(folder) => {
                     let path = file_of(folder, &collection.name);
                     run.files.protect(&path)?;
-                    targets.push(create(path)?);
+                    targets.push(create(path, flags.changes && run.flags.live.state.is_some())?);
                     Route { target: targets.len() - 1, rank, prefix: Vec::new(), suffix: b"\n" }
                 }
             });
         }
-        let mut shown: Vec<_> =
-            (0..collections.len()).filter(|id| run.selection.written[*id]).collect();
+        let mut shown: Vec<_> = (0..collections.len()).filter(|id| run.printed[*id]).collect();
         shown.sort_by_key(|id| routes[*id].rank);
         Ok(Output {
-            tables: (flags.format == Format::Table).then(|| (run.pipeline.clone(), shown)),
+            tables: (flags.format == Format::Table).then_some(shown),
+            run: run.clone(),
+            delivery: Delivery::start(run)?,
             targets: targets.into_iter().map(Mutex::new).collect(),
             routes,
             held: flags.is_sorted().then(Mutex::default),
@@ -125,16 +130,27 @@ impl Output {
     }
 
     pub fn writer(&self) -> Writer<'_> {
-        Writer { output: self, buffers: vec![Vec::new(); self.targets.len()], held: Vec::new() }
+        Writer {
+            output: self,
+            buffers: vec![Vec::new(); self.targets.len()],
+            held: Vec::new(),
+            changes: BTreeMap::new(),
+        }
     }
 
-    /// Ends a commit, or the final state, once every writer has finished.
-    pub fn commit(&self) -> Result<()> {
+    /// Ends a commit, once every writer has finished.
+    pub fn end_commit(&self, ending: &Ending) -> Result<()> {
+        self.delivery.send(ending)?;
+        if self.run.flags.output.changes && !ending.was_printed { self.flush() } else { Ok(()) }
+    }
+
+    /// Completes what has been printed: a commit's changes, or the final state.
+    pub fn flush(&self) -> Result<()> {
         if let Some(held) = &self.held {
             let mut lines = std::mem::take(&mut *lock(held));
             lines.sort_unstable_by(|a, b| (a.rank, &a.key).cmp(&(b.rank, &b.key)));
             match &self.tables {
-                Some((pipeline, shown)) => self.write_tables(pipeline, shown, &lines)?,
+                Some(shown) => self.write_tables(&self.run.pipeline, shown, &lines)?,
                 None => self.write_sorted(&lines)?,
             }
         }
@@ -191,17 +207,25 @@ impl Output {
     }
 
     /// Ends a run that has gone well, and sums it up.
-    pub fn finish(&self, run: &Run, discards: &Discards) -> Result<()> {
+    pub fn finish(&self, feed: &mut Feed, discards: &Discards) -> Result<()> {
         // An empty fixture has no commit.
         self.replace_files()?;
-        discards.report(run);
-        run.progress.finish(self.targets.iter().map(|target| lock(target).written).sum());
+        self.delivery.finish()?;
+        feed.finish()?;
+        discards.report(&self.run);
+        let rows =
+            self.run.watch.tally().destinations.values().map(|each| each.rows).reduce(|a, b| a + b);
+        self.run
+            .progress
+            .finish(self.targets.iter().map(|target| lock(target).written).sum(), rows);
         Ok(())
     }
 
-    /// Removes the files that will now never be whole.
+    /// Removes the files that will now never be whole. Earlier commits still reach the destinations that are up.
     pub fn abandon(&self) {
         self.targets.iter().for_each(|target| lock(target).replaces = None);
+        self.run.watch.stop();
+        drop(self.delivery.finish());
     }
 }
 
@@ -214,11 +238,15 @@ fn file_of(folder: &Path, collection: &str) -> PathBuf {
     parts.fold(folder.to_owned(), |path, part| path.join(part))
 }
 
-fn create(path: PathBuf) -> Result<Target> {
+/// If it `goes_on` from an earlier run, the file is added to.
+fn create(path: PathBuf, goes_on: bool) -> Result<Target> {
     let name = format!("`{}`", path.display());
     let open = || -> std::io::Result<_> {
         let folder = path.parent().unwrap_or(Path::new("."));
         fs::create_dir_all(folder)?;
+        if goes_on {
+            return Ok((File::options().create(true).append(true).open(&path)?, None));
+        }
 
         let (file, temporary) =
             tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?.into_parts();
@@ -233,9 +261,30 @@ pub struct Writer<'o> {
     output: &'o Output,
     buffers: Vec<Vec<u8>>,
     held: Vec<SortedLine>,
+    changes: BTreeMap<CollectionId, Changes>,
 }
 
 impl Writer<'_> {
+    /// Writes that the document of `key` has changed in the commit that `ending` ends.
+    #[inline]
+    pub fn put_change(
+        &mut self,
+        ending: &Ending,
+        id: CollectionId,
+        key: &[u8],
+        before: Option<&[u8]>,
+        after: Option<&[u8]>,
+    ) -> Result<()> {
+        let run = &*self.output.run;
+        if run.delivered[id] {
+            self.changes.entry(id).or_default().push(key, before, after);
+        }
+        if !run.flags.output.changes || !run.printed[id] || ending.was_printed {
+            return Ok(());
+        }
+        self.put(id, key, |out| run.collection(id).write_change(out, key, before.is_some(), after))
+    }
+
     /// Writes the document that `render` appends.
     #[inline]
     pub fn put(
@@ -298,6 +347,7 @@ impl Writer<'_> {
     }
 
     pub fn finish(mut self) -> Result<()> {
+        self.output.delivery.add(std::mem::take(&mut self.changes));
         if let Some(held) = &self.output.held {
             lock(held).append(&mut self.held);
         }

@@ -38,6 +38,14 @@ pub fn above_bar(write: impl FnOnce()) {
     }
 }
 
+pub fn set_message(message: &str) {
+    SHOWN
+        .lock()
+        .iter()
+        .flat_map(|shown| shown.iter())
+        .for_each(|bar| bar.set_message(message.to_owned()));
+}
+
 pub fn clear() {
     SHOWN.lock().ok().and_then(|mut shown| shown.take()).inspect(|bar| bar.finish_and_clear());
 }
@@ -48,12 +56,20 @@ pub struct Replay {
     started: Instant,
     lines: AtomicU64,
     is_quiet: bool,
+    /// A live run has a status line of its own.
+    is_live: bool,
 }
 
 impl Replay {
     pub fn new(flags: &RunFlags) -> Replay {
         let bar = if flags.quiet { ProgressBar::hidden() } else { spinner("reading") };
-        Replay { bar, started: Instant::now(), lines: 0.into(), is_quiet: flags.quiet }
+        Replay {
+            bar,
+            started: Instant::now(),
+            lines: 0.into(),
+            is_quiet: flags.quiet,
+            is_live: flags.live.live,
+        }
     }
 
     /// Counts what is read from an input, whose size is known unless it is a pipe.
@@ -67,20 +83,25 @@ impl Replay {
 
     pub fn count_lines(&self, lines: usize) {
         let total = self.lines.fetch_add(lines as u64, Relaxed) + lines as u64;
-        if !self.bar.is_hidden() {
+        if !self.bar.is_hidden() && !self.is_live {
             self.bar.set_message(format!("{} lines read", HumanCount(total)));
         }
     }
 
-    pub fn finish(&self, bytes_written: u64) {
+    pub fn finish(&self, bytes_written: u64, rows_delivered: Option<u64>) {
         clear();
         let lines = self.lines.load(Relaxed);
-        if !self.is_quiet && (lines >= MANY_LINES || std::io::stderr().is_terminal()) {
+        if !self.is_quiet
+            && (self.is_live || lines >= MANY_LINES || std::io::stderr().is_terminal())
+        {
             crate::error::tell(format_args!(
                 "read {} line{} and wrote {} in {:.1} s",
                 HumanCount(lines),
                 if lines == 1 { "" } else { "s" },
-                DecimalBytes(bytes_written),
+                rows_delivered.map_or_else(
+                    || DecimalBytes(bytes_written).to_string(),
+                    |rows| crate::error::counted(rows as usize, "row")
+                ),
                 self.started.elapsed().as_secs_f64()
             ));
         }

@@ -3,12 +3,14 @@
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
-use crate::clock::Clock;
 use crate::error::{Error, Result, excerpt};
 use crate::flags::RunFlags;
 use crate::input::{Files, Origin};
+use crate::live::{Connectors, Watch};
+use crate::materialize;
 use crate::progress::Replay;
 use crate::spec::{Collection, CollectionId, Derivation, Kind, Pipeline, Selection};
+use crate::task::Materialization;
 
 /// Which document a lambda was reading: a line of a log, or else a key.
 #[derive(Clone, Debug)]
@@ -41,6 +43,12 @@ pub struct Run {
     pub pipeline: Arc<Pipeline>,
     pub flags: RunFlags,
     pub selection: Selection,
+    /// Of the collections that it writes, those that go to the output, and those that go to a destination.
+    pub printed: Vec<bool>,
+    pub delivered: Vec<bool>,
+    pub(crate) destinations: Vec<Materialization>,
+    connectors: Option<&'static dyn Connectors>,
+    pub(crate) watch: Arc<Watch>,
     pub files: Files,
     /// If not, the whole input is taken as one commit.
     pub commits_matter: bool,
@@ -50,22 +58,81 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn new(pipeline: Pipeline, flags: RunFlags) -> Result<Run> {
-        let selection = pipeline.select(&flags.input.names)?;
-        let files = Files::new(&pipeline, &flags.input)?;
-        let commits_matter = flags.output.changes
+    pub fn new(
+        pipeline: Pipeline,
+        flags: RunFlags,
+        model: Model,
+        connectors: Option<&'static dyn Connectors>,
+    ) -> Result<Arc<Run>> {
+        let (output, files) = (&flags.output, Files::new(&pipeline, &flags.input)?);
+        let destinations = materialize::chosen(&pipeline, &flags)?;
+        let tables = || destinations.iter().flat_map(|destination| &destination.bindings);
+        let delivered: Vec<_> = pipeline
+            .collections
+            .iter()
+            .map(|each| tables().any(|table| table.feed == each.name))
+            .collect();
+        let prints =
+            destinations.is_empty() || output.changes || output.out.is_some() || output.is_sorted();
+        let printed: Vec<_> = pipeline
+            .select(&flags.input.names)?
+            .written
+            .iter()
+            .map(|named| *named && prints)
+            .collect();
+        let selection = pipeline
+            .writing(printed.iter().zip(&delivered).map(|(one, other)| one | other).collect());
+        let commits_matter = output.changes
+            || model.previews
+            || flags.live.live
+            || flags.live.state.is_some()
+            || tables().any(|table| table.is_delta || files.has_pipe())
             || !flags.input.waits.is_empty()
             || pipeline.depends_on_commits(&selection);
-        Ok(Run {
+        Ok(Arc::new(Run {
             pipeline: Arc::new(pipeline),
             progress: Arc::new(Replay::new(&flags)),
+            watch: Watch::start(&flags.live)?,
             flags,
             selection,
+            printed,
+            delivered,
+            destinations,
+            connectors,
             files,
             commits_matter,
-            model: Model::default(),
+            model,
             skipped: Mutex::default(),
+        }))
+    }
+
+    /// Finds the faults in `flags` that need nothing opened.
+    pub fn check(pipeline: &Pipeline, flags: &RunFlags) -> Result<()> {
+        Files::new(pipeline, &flags.input)?;
+        materialize::chosen(pipeline, flags)?;
+        let needed = pipeline.select(&flags.input.names)?.needed;
+        flags.live.live.then(|| crate::live::chosen(pipeline, &needed)).transpose().map(drop)
+    }
+
+    pub(crate) fn connectors(&self) -> Result<&'static dyn Connectors> {
+        self.connectors.ok_or_else(|| {
+            Error::new("this binary was built without connectors")
+                .hint("make one with `flowc build`")
         })
+    }
+
+    /// Whether each commit has something to write for `id`.
+    pub fn wants_changes(&self, id: CollectionId) -> bool {
+        self.delivered[id] || self.printed[id] && self.flags.output.changes
+    }
+
+    /// Whether each commit is written somewhere.
+    pub fn writes_commits(&self) -> bool {
+        self.flags.output.changes || !self.destinations.is_empty()
+    }
+
+    pub fn has_delay(&self, kind: Kind) -> bool {
+        self.needed().any(|(_, each)| each.kind == kind && each.has_delay())
     }
 
     /// Gives the outcome of `derivation`'s work on one document, or `None` if the model skips it.
@@ -107,16 +174,11 @@ impl Run {
         self.pipeline.collections.iter().enumerate().filter(|(id, _)| self.selection.needed[*id])
     }
 
-    /// Whether the end of the input can itself change a result, by releasing a log's delayed reads.
+    /// Whether the end of the input can itself change a result, by releasing delayed reads.
     pub fn end_matters(&self) -> bool {
         self.flags.input.now.is_some()
-            && self.needed().any(|(_, c)| c.kind == Kind::Log && c.has_delay())
-    }
-
-    /// The time up to which a log derivation makes its delayed reads as `commit` ends.
-    pub fn now_after(&self, commit: u64, is_last: bool) -> Option<Clock> {
-        let waits = self.flags.input.waits.iter().filter(|(after, _)| *after == commit);
-        waits.map(|(_, until)| *until).max().max(self.flags.input.now.filter(|_| is_last))
+            && (self.has_delay(Kind::Log)
+                || self.flags.live.state.is_some() && self.has_delay(Kind::Table))
     }
 
     /// Whether the documents of derived collection `id` have a second schema to pass.

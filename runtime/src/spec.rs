@@ -10,13 +10,17 @@ use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::json::{Pointer, order};
 use crate::schema::Schema;
+use crate::task::Tasks;
 
 pub type CollectionId = usize;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Pipeline {
     /// Each comes after those that it reads.
     pub collections: Vec<Collection>,
+    /// Whether any result of the whole catalog depends on where the commits fall.
+    pub counts_commits: bool,
+    pub tasks: Tasks,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +43,10 @@ pub struct Collection {
     pub needs_clock: bool,
     /// A source that is a log only because nothing said otherwise, so an update is a surprise.
     pub log_by_default: bool,
+    /// Some result of the whole catalog depends on its past, and not only on its live rows.
+    pub keeps_history: bool,
+    /// It only gives a destination its rows.
+    pub is_internal: bool,
     pub derivation: Option<Derivation>,
 }
 
@@ -192,24 +200,33 @@ impl Pipeline {
 
     /// Selects the derivations in `names`, or all of them if there are none.
     pub fn select(&self, names: &[String]) -> Result<Selection> {
-        let derived =
-            || self.collections.iter().filter(|c| c.derivation.is_some()).map(|c| c.name.as_str());
+        let derived = || {
+            self.collections
+                .iter()
+                .filter(|c| c.derivation.is_some() && !c.is_internal)
+                .map(|c| c.name.as_str())
+        };
         if let Some(unknown) = names.iter().find(|name| !derived().any(|known| known == *name)) {
             return Err(Error::new(format!("`{unknown}` is not a derived collection")).hint(
                 format!("--name takes one of: {}", derived().collect::<Vec<_>>().join(", ")),
             ));
         }
         let wanted = |c: &Collection| {
-            c.derivation.is_some() && (names.is_empty() || names.contains(&c.name))
+            c.derivation.is_some()
+                && !c.is_internal
+                && (names.is_empty() || names.contains(&c.name))
         };
-        let written: Vec<bool> = self.collections.iter().map(wanted).collect();
+        Ok(self.writing(self.collections.iter().map(wanted).collect()))
+    }
+
+    pub fn writing(&self, written: Vec<bool>) -> Selection {
         let mut needed = written.clone();
         for (id, collection) in self.collections.iter().enumerate().rev() {
             for transform in collection.transforms() {
                 needed[transform.source] |= needed[id];
             }
         }
-        Ok(Selection { written, needed })
+        Selection { written, needed }
     }
 
     /// The needed transforms that read `source`, each with its derivation.

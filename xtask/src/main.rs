@@ -5,6 +5,7 @@ mod bench;
 mod demo;
 mod dist;
 mod fixture;
+mod live_demo;
 mod telemetry;
 
 use std::ffi::OsString;
@@ -19,9 +20,20 @@ use clap::Parser;
 #[command(bin_name = "cargo xtask")]
 enum Task {
     /// Compile the banking example, run it, and watch a row being taken back
-    Demo,
-    /// Run every test
-    Test,
+    Demo {
+        /// Follow a throwaway PostgreSQL instead
+        #[arg(long)]
+        live: bool,
+        /// How long to keep changing it
+        #[arg(long, default_value_t = 20, requires = "live")]
+        seconds: u64,
+    },
+    /// Run every test, after finding or installing the servers that some need
+    Test {
+        /// Fail if a server cannot be had, rather than leave out its tests
+        #[arg(long)]
+        all_servers: bool,
+    },
     /// Build a pipeline; takes the arguments of `flowc build`
     #[command(disable_help_flag = true)]
     Build {
@@ -46,8 +58,9 @@ enum Task {
 
 fn main() -> Result<()> {
     match Task::parse() {
-        Task::Demo => demo::run(),
-        Task::Test => run(cargo("test").args(["--workspace", "--no-fail-fast"])),
+        Task::Demo { live: false, .. } => demo::run(),
+        Task::Demo { seconds, .. } => live_demo::run(seconds),
+        Task::Test { all_servers } => test(all_servers),
         Task::Build { arguments } => run(flowc().arg("build").args(arguments)),
         Task::Conformance { catalogs, seed } => run(cargo("run")
             .args(["--release", "--package", "codegen-tests", "--"])
@@ -62,6 +75,30 @@ fn main() -> Result<()> {
             }
         }
     }
+}
+
+fn test(needs_all_servers: bool) -> Result<()> {
+    let lacking =
+        testbed::SERVERS.iter().filter_map(|(name, provide)| Some((name, provide().err()?)));
+    let (mut tests, mut notice) = (cargo("test"), String::new());
+    tests.args(["--workspace", "--no-fail-fast", "--"]);
+    for (name, cause) in lacking {
+        tests.args(["--skip", name]);
+        notice +=
+            &format!("\n*** NOT RUN: every test with `{name}` in its name, because: {cause:#}\n");
+    }
+    ensure!(notice.is_empty() || !needs_all_servers, "{notice}");
+    let outcome = run(&mut tests);
+    eprint!("{notice}");
+    outcome
+}
+
+fn copy_example(name: &str, folder: &Path) -> Result<()> {
+    for file in std::fs::read_dir(root().join("examples").join(name))? {
+        let file = file?;
+        std::fs::copy(file.path(), folder.join(file.file_name()))?;
+    }
+    Ok(())
 }
 
 fn root() -> PathBuf {

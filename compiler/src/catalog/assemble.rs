@@ -47,11 +47,34 @@ impl Catalog {
                 clock,
                 needs_clock: false,
                 log_by_default: decision.by_default && decision.kind == Kind::Log,
-                derivation,
+                keeps_history: false,
+                is_internal: collection.is_internal(),
+                // What a collection holds has been redacted already.
+                derivation: derivation.map(|own| spec::Derivation {
+                    redact_salt: own.redact_salt.filter(|_| !collection.is_internal()),
+                    ..own
+                }),
             });
             self.collections[id].reason = decision.reason;
         }
         self.mark_needed_clocks();
+        self.mark_needed_history();
+    }
+
+    /// This is of the whole catalog, so that a run of one part keeps what the others need.
+    fn mark_needed_history(&mut self) {
+        let pipeline = &mut self.pipeline;
+        pipeline.counts_commits =
+            pipeline.depends_on_commits(&pipeline.writing(vec![true; pipeline.collections.len()]));
+        for id in (0..pipeline.collections.len()).rev() {
+            let reader = &pipeline.collections[id];
+            let past =
+                reader.transforms().iter().filter(|each| !each.reads_rows || reader.keeps_history);
+            let sources: Vec<_> = past.map(|transform| transform.source).collect();
+            sources
+                .into_iter()
+                .for_each(|source| pipeline.collections[source].keeps_history = true);
+        }
     }
 
     pub(super) fn mark_needed_clocks(&mut self) {

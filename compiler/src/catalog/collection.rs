@@ -14,6 +14,7 @@ use super::schemas::{self, BuiltSchema};
 use super::yaml::Node;
 use crate::diagnostic::{Diagnostic, Report, Span};
 
+#[derive(Clone)]
 pub struct Definition {
     pub name: String,
     /// Its name, where it is defined or else first read.
@@ -52,6 +53,9 @@ pub fn field_name(pointer: &Pointer) -> String {
 }
 
 impl Definition {
+    /// The name by which flowc's own lambdas read the whole document.
+    pub const WHOLE: &str = "flowc_whole";
+
     pub fn parse(
         name: &str,
         node: &Node,

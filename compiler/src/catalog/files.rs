@@ -80,7 +80,7 @@ impl Files {
         value: &serde_json::Value,
         report: &mut Report,
     ) -> Result<Node, Diagnostic> {
-        let file = report.sources.add("<flowc test>".into(), value.to_string());
+        let file = report.sources.add("<flowc>".into(), value.to_string());
         let root = Node::parse_file(file, report.sources.text(file))?;
         self.parsed.insert(file, (url.clone(), root.clone()));
         Ok(root)

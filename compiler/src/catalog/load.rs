@@ -5,16 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use url::Url;
 
 use super::files::Files;
+use super::task::Task;
 use super::test::Test;
 use super::yaml::Node;
 use crate::diagnostic::{Diagnostic, Report, Span};
-
-/// A capture or a materialization.
-pub struct Task {
-    pub name: String,
-    pub is_capture: bool,
-    pub span: Span,
-}
 
 #[derive(Default)]
 pub struct Gathered {
@@ -52,16 +46,12 @@ pub fn gather(files: &mut Files, root: &Url, report: &mut Report) -> Gathered {
                 {
                     continue;
                 }
-                let is_capture = section == "captures";
-                if section == "collections" {
-                    gathered.collections.push((name, spec));
-                    continue;
-                } else if is_capture {
-                    check_task(&spec, CAPTURE, CAPTURE_BINDING, report);
-                } else {
-                    check_task(&spec, MATERIALIZATION, MATERIALIZATION_BINDING, report);
+                match section {
+                    "collections" => gathered.collections.push((name, spec)),
+                    _ => {
+                        gathered.tasks.push(Task::parse(name, section == "captures", spec, report))
+                    }
                 }
-                gathered.tasks.push(Task { name, is_capture, span: spec.key_span() });
             }
         }
         let tests = catalog.entries_of("tests", report).into_iter();
@@ -99,67 +89,4 @@ fn claim_name(
     );
     report.add(Diagnostic::error(format!("`{name}` is defined twice")).at(span).help(help));
     false
-}
-
-const CAPTURE: &[&str] = &[
-    "autoDiscover",
-    "bindings",
-    "delete",
-    "endpoint",
-    "expectPubId",
-    "interval",
-    "redactSalt",
-    "reset",
-    "shards",
-];
-const CAPTURE_BINDING: &[&str] = &["backfill", "disable", "resource", "target"];
-const MATERIALIZATION: &[&str] = &[
-    "bindings",
-    "delete",
-    "endpoint",
-    "expectPubId",
-    "onIncompatibleSchemaChange",
-    "reset",
-    "shards",
-    "source",
-    "sourceCapture",
-    "targetNaming",
-];
-const MATERIALIZATION_BINDING: &[&str] = &[
-    "backfill",
-    "disable",
-    "fields",
-    "onIncompatibleSchemaChange",
-    "priority",
-    "resource",
-    "source",
-];
-
-/// An endpoint's configuration holds secrets, so it is not opened until something connects.
-fn check_task(task: &Node, fields: &[&str], binding_fields: &[&str], report: &mut Report) {
-    task.allow(fields, report);
-    if let Some(endpoint) = report.ok(task.require("endpoint")) {
-        endpoint.allow(&["connector", "dekaf", "local"], report);
-    }
-    task.items_of("bindings", report)
-        .iter()
-        .for_each(|binding| binding.allow(binding_fields, report));
-}
-
-impl Task {
-    /// Says that flowc lacks its connector, and what to do instead.
-    pub fn not_run(&self) -> Diagnostic {
-        let (role, help) = match self.is_capture {
-            true => (
-                "capture",
-                "save its documents with `flowctl collections read`, and give them with --input",
-            ),
-            false => (
-                "materialization",
-                "write the results with `flowc run --out DIR`, and load those files",
-            ),
-        };
-        let message = format!("`{}` is a {role}, and flowc does not run connectors", self.name);
-        Diagnostic::warning(message).at(&self.span).help(help)
-    }
 }

@@ -5,18 +5,21 @@
 
 mod assemble;
 mod collection;
+mod columns;
 mod derivation;
 mod files;
 mod inspect;
 mod kinds;
 mod lambda;
 mod load;
+mod materialization;
 mod outline;
 mod parameters;
 mod schemas;
 mod settings;
 mod sql_faults;
 mod tables;
+mod task;
 mod test;
 mod yaml;
 
@@ -42,7 +45,7 @@ pub struct Catalog {
     pub pipeline: Pipeline,
     /// In the same order as the pipeline's.
     pub collections: Vec<Collection>,
-    pub tasks: Vec<load::Task>,
+    pub tasks: Vec<task::Task>,
     pub tests: Vec<Test>,
     /// For tests: each collection that was left out, with the derivation that flowc cannot run.
     pub blocked: BTreeMap<String, Diagnostic>,
@@ -85,13 +88,15 @@ pub fn load_for_review(path: &Path, options: &Options, report: &mut Report) -> O
         )
     };
     let (collections, pipeline) =
-        (collections.into_iter().map(parse).collect(), Pipeline { collections: Vec::new() });
+        (collections.into_iter().map(parse).collect(), Pipeline::default());
     let mut catalog = Catalog { pipeline, collections, tasks, tests, blocked: BTreeMap::new() };
     catalog.add_remote_sources(&settings, report);
     catalog.check_settings(&settings, report);
     if options.for_tests {
         catalog.rig_for_tests(&mut files, &url, report);
         catalog.add_remote_sources(&Settings::default(), &mut Report::default());
+    } else {
+        catalog.connect_tasks(&url, &mut files, &settings, report);
     }
     report.ok(catalog.sort())?;
     catalog.assemble(&settings, options.as_written, report);
@@ -106,9 +111,27 @@ pub fn load_for_review(path: &Path, options: &Options, report: &mut Report) -> O
     Some(catalog)
 }
 
+/// The catalog's captures, whether or not the collections that they write are defined.
+pub fn load_captures(path: &Path, report: &mut Report) -> Vec<flowc_runtime::task::Capture> {
+    let Some((mut files, url)) = report.ok(Files::new(path)) else { return Vec::new() };
+    let settings = Settings::load(&files, &url, report);
+    let tasks =
+        load::gather(&mut files, &url, report).tasks.into_iter().filter(|task| task.is_capture);
+    let capture = |mut task: task::Task| {
+        let tables =
+            task.captured_tables(&mut files, report).into_iter().map(|(_, table)| table).collect();
+        task.finish(tables, &mut files, &settings, report)
+    };
+    tasks.map(capture).collect()
+}
+
 impl Collection {
     fn new(definition: Definition, derive: Option<Derive>) -> Collection {
         Collection { definition, derive, reason: String::new() }
+    }
+
+    pub fn is_internal(&self) -> bool {
+        self.definition.name.starts_with(materialization::INTERNAL)
     }
 }
 
@@ -123,6 +146,27 @@ impl Catalog {
 
     pub fn transforms(&self, id: CollectionId) -> &[TransformDefinition] {
         self.collections[id].derive.as_ref().map_or(&[], |derive| &derive.transforms)
+    }
+
+    fn connect_tasks(
+        &mut self,
+        url: &url::Url,
+        files: &mut Files,
+        settings: &Settings,
+        report: &mut Report,
+    ) {
+        let mut tasks = std::mem::take(&mut self.tasks);
+        for task in &mut tasks {
+            if task.is_capture {
+                let capture = self.capture(task, files, settings, report);
+                self.pipeline.tasks.captures.push(capture);
+            } else {
+                let materialization = self.materialization(task, url, files, settings, report);
+                self.pipeline.tasks.materializations.push(materialization);
+            }
+        }
+        self.tasks = tasks;
+        self.pipeline.tasks.default_tables = self.default_tables(url, files, report);
     }
 
     fn add_remote_sources(&mut self, settings: &Settings, report: &mut Report) {
@@ -163,11 +207,17 @@ impl Catalog {
         let sections = [
             ("source", settings.sources.keys().collect::<Vec<_>>()),
             ("derivation", settings.derivations.keys().collect()),
+            ("capture", settings.captures.keys().collect()),
+            ("materialization", settings.materializations.keys().collect()),
         ];
+        let collections = self.collections.iter().map(|each| {
+            (if each.derive.is_some() { "derivation" } else { "source" }, &each.definition.name)
+        });
+        let all: Vec<_> =
+            collections.chain(self.tasks.iter().map(|task| (task.role(), &task.name))).collect();
         for (role, names) in sections {
-            let of_role =
-                self.collections.iter().filter(|c| c.derive.is_some() == (role == "derivation"));
-            let known: Vec<_> = of_role.map(|collection| &collection.definition.name).collect();
+            let known: Vec<_> =
+                all.iter().filter(|(own, _)| *own == role).map(|(_, name)| *name).collect();
             for name in names.into_iter().filter(|name| !known.contains(&name.get_ref())) {
                 let unused = Diagnostic::warning(format!("this catalog has no {role} `{name}`"))
                     .at(&settings.span(name));
@@ -248,9 +298,24 @@ impl Catalog {
 
     fn needed_for(&self, names: &[String]) -> Result<Vec<bool>, Diagnostic> {
         if let Some(task) = self.tasks.iter().find(|task| names.contains(&task.name)) {
-            return Err(Diagnostic { is_error: true, ..task.not_run() });
+            let error = Diagnostic::error(format!(
+                "`{}` is a {}, but --name takes a derived collection",
+                task.name,
+                task.role()
+            ));
+            return Err(error.help("`flowc run --live` runs captures and materializations"));
         }
-        Ok(self.pipeline.select(names)?.needed)
+        let (mut written, tasks) = (self.pipeline.select(names)?.written, &self.pipeline.tasks);
+        let tables = tasks
+            .materializations
+            .iter()
+            .flat_map(|task| &task.bindings)
+            .chain(&tasks.default_tables);
+        let feeds = tables
+            .filter(|table| names.is_empty() || names.contains(&table.collection))
+            .filter_map(|table| self.find(&table.feed));
+        feeds.for_each(|id| written[id] = true);
+        Ok(self.pipeline.writing(written).needed)
     }
 
     /// Which collections depend on no derivation in another language.
@@ -290,5 +355,11 @@ impl Catalog {
             transform.source = kept[..transform.source].iter().filter(|kept| **kept).count();
         }
         self.mark_needed_clocks();
+        let (tasks, collections) = (&mut self.pipeline.tasks, &self.pipeline.collections);
+        let runnable = tasks.materializations.iter_mut().filter(|task| task.endpoint.is_ok());
+        for tables in runnable.map(|task| &mut task.bindings).chain([&mut tasks.default_tables]) {
+            tables
+                .retain(|table| collections.iter().any(|collection| collection.name == table.feed));
+        }
     }
 }

@@ -1,12 +1,15 @@
 //! `flowc.toml`: what flowc needs to know and `flowctl` would refuse in a catalog.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
+use flowc_runtime::task::Overrides;
 use serde::Deserialize;
 use toml::Spanned;
 use url::Url;
 
 use super::files::Files;
+use super::task::Task;
 use crate::diagnostic::{Diagnostic, Report, Span};
 
 #[derive(Default, Deserialize)]
@@ -16,6 +19,8 @@ pub struct Settings {
     file: usize,
     pub sources: BTreeMap<Spanned<String>, SourceSettings>,
     pub derivations: BTreeMap<Spanned<String>, DerivationSettings>,
+    pub captures: BTreeMap<Spanned<String>, CaptureSettings>,
+    pub materializations: BTreeMap<Spanned<String>, MaterializationSettings>,
 }
 
 #[derive(Default, Deserialize)]
@@ -39,6 +44,19 @@ pub struct DerivationSettings {
     pub history: Vec<Spanned<String>>,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CaptureSettings {
+    slot: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct MaterializationSettings {
+    url: Option<Spanned<String>>,
+    file: Option<PathBuf>,
+}
+
 impl Settings {
     /// Reads the file beside `catalog`, if there is one.
     pub fn load(files: &Files, catalog: &Url, report: &mut Report) -> Settings {
@@ -60,6 +78,28 @@ impl Settings {
 
     pub fn span<T>(&self, value: &Spanned<T>) -> Span {
         Span { file: self.file, range: value.span() }
+    }
+
+    pub fn overrides(&self, task: &Task) -> Result<Overrides, Diagnostic> {
+        let of_materialization = self.materializations.get(task.name.as_str());
+        let url = of_materialization.and_then(|settings| settings.url.as_ref());
+        let is_plain = |url: Url| {
+            url.scheme().starts_with("http")
+                && url.username().is_empty()
+                && url.password().is_none()
+                && url.query().is_none()
+        };
+        if url.is_some_and(|url| !Url::parse(url.get_ref()).is_ok_and(is_plain)) {
+            return Err(Diagnostic::error(
+                "its `url` in flowc.toml is not of the form `https://HOST:PORT`",
+            )
+            .help("the user and the password come from the catalog"));
+        }
+        Ok(Overrides {
+            slot: self.captures.get(task.name.as_str()).and_then(|settings| settings.slot.clone()),
+            url: url.map(|url| url.get_ref().clone()),
+            file: of_materialization.and_then(|settings| settings.file.clone()),
+        })
     }
 
     pub fn wants_history(&self, derivation: &str, transform: &str) -> bool {

@@ -132,7 +132,7 @@ impl Catalog {
             }
             if observed.contains(&id) {
                 // The catalog may have given `flow_document` another name.
-                definition.projections.insert("flowc_whole".into(), Pointer::default());
+                definition.projections.insert(Definition::WHOLE.into(), Pointer::default());
                 let observer = derive(
                     &name,
                     "SELECT 1 AS one, json_array(json($flowc_whole)) AS documents;",

@@ -94,9 +94,9 @@ pub enum Command {
         #[arg(long, value_name = "DIR", conflicts_with = "output")]
         emit: Option<PathBuf>,
     },
-    /// Replay changes through the pipeline, building it first if need be
+    /// Replay files through the pipeline or run it live, building it first if need be
     #[command(
-        after_help = "Examples:\n  flowc run --fixture fixture.jsonl --format table\n  flowc run --input shop/orders=orders.jsonl.gz --out results"
+        after_help = "Examples:\n  flowc run --fixture fixture.jsonl --format table\n  flowc run --input shop/orders=orders.jsonl.gz --out results\n  flowc run --live --state state"
     )]
     Run {
         #[command(flatten)]
@@ -127,6 +127,16 @@ pub enum Command {
         catalog: CatalogFlags,
         #[command(flatten)]
         input: InputFlags,
+    },
+    /// Print the specs of the collections that a PostgreSQL capture writes
+    #[command(mut_arg("as_written", |argument| argument.hide(true)))]
+    #[command(after_help = "Example:\n  flowc discover flow.yaml > tables.flow.yaml")]
+    Discover {
+        #[command(flatten)]
+        catalog: CatalogFlags,
+        /// Only this capture
+        #[arg(long, visible_alias = "capture", value_name = "CAPTURE")]
+        name: Option<String>,
     },
     /// Print a shell's completion script
     #[command(

@@ -9,7 +9,7 @@ const NO_CONNECTORS: &str =
 
 fn advice(word: &str) -> Option<&'static str> {
     Some(match word {
-        "auth" | "alerts" | "draft" | "logs" | "raw" | "discover" | "--profile" => ON_ESTUARY,
+        "auth" | "alerts" | "draft" | "logs" | "raw" | "--profile" => ON_ESTUARY,
         "catalog" => {
             "fetch specs with `flowctl catalog pull-specs`, and test them with `flowc test`"
         }

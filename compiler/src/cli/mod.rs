@@ -9,14 +9,16 @@ use std::process::{Command as Process, ExitCode};
 
 use clap::{CommandFactory, Parser};
 use flowc_runtime::error::{Error, Result, counted, tell};
-use flowc_runtime::flags::{Format, InputFlags, OutputFlags, RunFlags};
-use flowc_runtime::interpreter::{Model, interpret, interpret_as};
+use flowc_runtime::flags::{Format, InputFlags, LiveFlags, OutputFlags, RunFlags};
+use flowc_runtime::interpreter::{Model, carry_out, interpret_as};
+use flowc_runtime::run::Run;
+use flowc_runtime::task::Connector;
 
 use crate::build::{self, Crate};
 use crate::catalog::{self, Catalog, Options};
 use crate::diagnostic::{Diagnostic, Report, renderer_for};
 use crate::plan::{Plan, Unstable};
-use crate::{drift, emit, explain, init, lower, traps, trial, verify};
+use crate::{discover, drift, emit, explain, init, lower, traps, trial, verify};
 use arguments::{CatalogFlags, CheckFormat, Cli, Command, Engine};
 
 /// The `flowc` command.
@@ -72,7 +74,9 @@ impl Session {
             }
             Command::Build { catalog, only, lowering, output, emit } => {
                 let catalog = self.load(&catalog, &only.names)?;
-                let generated = generate(&catalog, &self.lower(&catalog, lowering.native_only)?);
+                let all = LiveFlags { live: true, ..LiveFlags::default() };
+                let generated =
+                    generate(&catalog, &self.lower(&catalog, lowering.native_only)?, &all);
                 print(&format!("{}\n", deliver(&generated, output, emit)?.display()))?;
             }
             Command::Run { catalog, lowering, engine, flags } => {
@@ -83,6 +87,10 @@ impl Session {
                 let catalog = self.load_for(&catalog, &input)?;
                 verify_catalog(&catalog, &self.lower(&catalog, lowering.native_only)?, input)?;
             }
+            Command::Discover { catalog, name } => print(
+                &discover::discover(catalog.path(), name.as_deref(), &mut self.report)
+                    .or_else(|error| self.settle(Some(())).and(Err(error)))?,
+            )?,
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "flowc", &mut script);
@@ -110,7 +118,10 @@ impl Session {
             ))?;
             return Ok(status(errors == 0));
         }
-        let collections = counted(self.settle(reviewed)?.0.collections.len(), "collection");
+        let collections = counted(
+            self.settle(reviewed)?.0.collections.iter().filter(|each| !each.is_internal()).count(),
+            "collection",
+        );
         let but = if warnings > 0 {
             format!(", but {}", counted(warnings, "warning"))
         } else {
@@ -147,7 +158,7 @@ impl Session {
             .transpose()?;
         let engine = match plan.filter(|_| engine == Engine::Native && !catalog.tests.is_empty()) {
             Some(plan) => {
-                trial::Engine::Binary(generate(&catalog, &plan).build(&build::cache_folder()?)?)
+                trial::Engine::Binary(binary_for(&catalog, &plan, &LiveFlags::default())?)
             }
             None => trial::Engine::Interpreter,
         };
@@ -176,20 +187,26 @@ impl Session {
         catalog: &CatalogFlags,
         engine: Engine,
         native_only: bool,
-        flags: RunFlags,
+        mut flags: RunFlags,
     ) -> Result<ExitCode> {
         if engine == Engine::Sqlite && flags.cluster.hosts.is_some() {
             let reason = "the interpreter is one process: leave out --hosts, or --engine sqlite";
             Cli::command().error(clap::error::ErrorKind::ArgumentConflict, reason).exit();
         }
-        let catalog = self.load_for(catalog, &flags.input)?;
+        flags.live.catalog = flags.live.materializes().then(|| catalog.path().into());
+        let catalog = self.load(catalog, &flags.input.names)?;
+        flags.demand_sense();
+        // What is mistyped or cannot run should not wait for a build.
+        Run::check(&catalog.pipeline, &flags)?;
         if engine == Engine::Native {
             let plan = self.lower(&catalog, native_only)?;
-            return hand_over(&generate(&catalog, &plan).build(&build::cache_folder()?)?, &flags);
+            return hand_over(&binary_for(&catalog, &plan, &flags.live)?, &flags);
         } else if native_only {
             self.lower(&catalog, true)?;
         }
-        interpret(catalog.pipeline, flags, Box::new(std::io::stdout())).map(|()| ExitCode::SUCCESS)
+        let run =
+            Run::new(catalog.pipeline, flags, Model::default(), Some(&flowc_connectors::Network))?;
+        carry_out(&run, Box::new(std::io::stdout())).map(|()| ExitCode::SUCCESS)
     }
 
     fn drift(&mut self, mut flags: CatalogFlags, input: InputFlags) -> Result<()> {
@@ -253,7 +270,11 @@ impl Session {
         plan.iter().for_each(|plan| traps::find_in_plan(&catalog, plan, &mut self.report));
         if whole && names.is_empty() {
             trial::check(&catalog, &trial::Choice(&[]), &mut self.report);
-            catalog.tasks.iter().for_each(|task| self.report.add(task.not_run()));
+            catalog
+                .tasks
+                .iter()
+                .filter_map(|task| task.obstacle.clone())
+                .for_each(|why| self.report.add(why));
         }
         Some((catalog, plan?))
     }
@@ -281,8 +302,31 @@ impl Session {
     }
 }
 
-fn generate(catalog: &Catalog, plan: &Plan) -> Crate {
-    Crate::of_pipeline(emit::emit(&catalog.pipeline, plan))
+/// The crate has only the network connectors that a run with `flags` can use.
+fn generate(catalog: &Catalog, plan: &Plan, flags: &LiveFlags) -> Crate {
+    let tasks = &catalog.pipeline.tasks;
+    let captures = tasks
+        .captures
+        .iter()
+        .filter(|task| flags.live && !task.bindings.is_empty())
+        .map(|task| &task.endpoint);
+    let destinations = tasks
+        .materializations
+        .iter()
+        .filter(|task| flags.materializes() && !task.bindings.is_empty())
+        .map(|task| &task.endpoint);
+    let features =
+        captures.chain(destinations).flatten().filter_map(|endpoint| match endpoint.connector {
+            Connector::ClickHouse => Some("clickhouse"),
+            Connector::Postgres => Some("postgres"),
+            Connector::Snowflake => Some("snowflake"),
+            Connector::Sqlite => None,
+        });
+    Crate::of_pipeline(emit::emit(&catalog.pipeline, plan), &features.collect())
+}
+
+fn binary_for(catalog: &Catalog, plan: &Plan, flags: &LiveFlags) -> Result<PathBuf> {
+    generate(catalog, plan, flags).build(&build::cache_folder()?)
 }
 
 /// Puts the crate or its binary where it was asked for, and gives that place.
@@ -315,7 +359,7 @@ fn hand_over(binary: &Path, flags: &RunFlags) -> Result<ExitCode> {
 }
 
 fn verify_catalog(catalog: &Catalog, plan: &Plan, input: InputFlags) -> Result<()> {
-    let binary = generate(catalog, plan).build(&build::cache_folder()?)?;
+    let binary = binary_for(catalog, plan, &LiveFlags::default())?;
     let verdict = verify::verify(&catalog.pipeline, plan, || Process::new(&binary), input)?;
     for derivation in &plan.derivations {
         let name = &catalog.pipeline.collections[derivation.id].name;

@@ -47,7 +47,7 @@ fn exposed_cells(needs: &BTreeSet<Need>) -> Vec<Need> {
 }
 
 fn constants() -> Context {
-    Context::new(Arc::new(Pipeline { collections: Vec::new() }))
+    Context::new(Arc::new(Pipeline::default()))
 }
 
 /// Each transform's statements, as far as they can be bound. The catalog may have errors.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use flowc_runtime::change::{Admitted, Effect, Refusal};
+use flowc_runtime::change::{Effect, Refusal};
 use flowc_runtime::clock::{self, Clock, TICKS_PER_SECOND};
 use flowc_runtime::json::{Pointer, order};
 use flowc_runtime::publish::annotate;
@@ -91,11 +91,11 @@ fn stamped(
             document = with_time;
         }
     }
-    let Admitted { effect, clock, .. } = admit(&document).map_err(|refusal| match refusal {
+    let admitted = admit(&document).map_err(|refusal| match refusal {
         Refusal::Invalid(reason) => node.error(reason),
         Refusal::Fatal(error) => Diagnostic::from(error).at(&node.span()),
     })?;
-    if effect != Effect::Delete && collection.derivation.is_none() {
+    if admitted.effect != Effect::Delete && collection.derivation.is_none() {
         let invalid = |violation| {
             node.error(format!("invalid document for `{}`: {violation}", collection.name))
         };
@@ -104,7 +104,7 @@ fn stamped(
             .redact(&document, &[])
             .unwrap_or_default();
     }
-    Ok((document, clock.unwrap_or(now)))
+    Ok((document, admitted.clock().unwrap_or(now)))
 }
 
 /// What Estuary makes of one transaction: in key order, each key's first document, and then the

@@ -1,14 +1,20 @@
 //! flowc as its users meet it: by its command line.
 
+mod capture;
 mod catalogs;
+mod chaos;
 mod cluster;
 mod comfort;
+mod destinations;
 mod diagnostics;
 mod drift;
 mod files;
 mod limits;
+mod live;
 mod previews;
 mod runs;
+mod state;
+mod tables;
 mod text;
 mod trials;
 
@@ -80,6 +86,34 @@ impl Project {
             ("flow.yaml", &format!("collections: {collections:#}")),
             ("in", "{\"id\":1}"),
         ])
+    }
+
+    /// A copy of one of the examples.
+    fn example(name: &str) -> Project {
+        let project = Project::new(&[]);
+        for file in std::fs::read_dir(root().join("examples").join(name)).unwrap().flatten() {
+            std::fs::copy(file.path(), project.0.path().join(file.file_name())).unwrap();
+        }
+        project
+    }
+
+    #[track_caller]
+    fn edit(&self, name: &str, from: &str, to: &str) {
+        let text = self.read(name);
+        assert!(text.contains(from), "{text}");
+        self.write(name, text.replace(from, to));
+    }
+
+    fn sqlite(&self, name: &str) -> testbed::SqliteFile {
+        testbed::SqliteFile(self.path(name))
+    }
+
+    /// Runs a command that must succeed, and gives its output.
+    #[track_caller]
+    fn ok(&self, arguments: &str) -> String {
+        let outcome = self.flowc(arguments);
+        assert_eq!(outcome.status, 0, "{}", outcome.err);
+        outcome.out
     }
 
     fn path(&self, name: &str) -> PathBuf {

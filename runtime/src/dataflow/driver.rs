@@ -16,9 +16,8 @@ use super::sink::Sink;
 use super::table::Sources;
 use super::turns::{Seen, Turn, Turns};
 use super::{Compiled, Flow, Time};
-use crate::clock::Clock;
 use crate::error::{Error, Result};
-use crate::input::{Chunk, Discards, Origin, Rejected, Step};
+use crate::input::{Chunk, Discards, Ending, Feed, Origin, Rejected, Step};
 use crate::output::{Output, lock};
 use crate::run::Run;
 
@@ -45,7 +44,7 @@ pub struct Driver<'w> {
     applied: Rc<Cell<u64>>,
     probe: ProbeHandle<Time>,
     faults: Faults,
-    now: Rc<Cell<Option<Clock>>>,
+    ending: Rc<Cell<Ending>>,
     sinks: Vec<Sink>,
     on_faults: Council<Tally>,
     on_input: Council<Seen>,
@@ -55,13 +54,13 @@ impl<'w> Driver<'w> {
     pub fn new(worker: &'w mut Worker, compiled: Compiled, shared: &'w Shared) -> Self {
         let run = &shared.run;
         let (mut input, applied) = (InputHandle::new(), Rc::<Cell<u64>>::default());
-        let (probe, faults, now, sinks) = worker.dataflow(|scope| {
+        let (probe, faults, ending, sinks) = worker.dataflow(|scope| {
             let mut flow = Flow {
                 scope,
                 run: run.clone(),
                 faults: Faults::default(),
                 collections: Default::default(),
-                now: Default::default(),
+                ending: Default::default(),
                 rows: Default::default(),
                 documents: Default::default(),
                 sinks: Vec::new(),
@@ -77,7 +76,7 @@ impl<'w> Driver<'w> {
                 flow.provide_documents(source.id, documents);
             }
             (compiled.build)(&mut flow);
-            (flow.probe(), flow.faults, flow.now, flow.sinks)
+            (flow.probe(), flow.faults, flow.ending, flow.sinks)
         });
         Driver {
             reader: Reader::new(run.clone(), compiled.sources, worker.index(), worker.peers()),
@@ -90,7 +89,7 @@ impl<'w> Driver<'w> {
             applied,
             probe,
             faults,
-            now,
+            ending,
             sinks,
         }
     }
@@ -101,23 +100,32 @@ impl<'w> Driver<'w> {
 
     /// Every worker takes the same path through this, since all see the same faults.
     pub fn replay(&mut self) -> Result<()> {
-        let changes = self.shared.run.flags.output.changes;
-        while let Step::Commit { last } = self.read_commit() {
-            self.now.set(self.shared.run.now_after(*self.input.time(), last));
+        let run = &self.shared.run;
+        while let Step::Commit(ending) = self.read_commit() {
+            self.ending.set(ending);
             self.input.advance_to(self.input.time() + 1);
             while self.probe.less_than(self.input.time()) {
                 self.worker.step_or_park(None);
             }
             self.pool_discards();
             self.agree()?;
-            self.once_per_process(Shared::write_rejects);
-            if changes {
-                self.write()?;
-            } else if !last {
-                self.sinks.iter_mut().for_each(Sink::compact);
+            self.once_per_process(Shared::accept)?;
+            if run.writes_commits() {
+                self.write(Some(&ending))?;
+            }
+            self.once_per_process(|shared| {
+                shared.output.end_commit(&ending)?;
+                shared.turns.with_feed(Feed::published)
+            })?;
+            if !ending.last {
+                self.sinks.iter_mut().filter(|sink| !sink.of_changes).for_each(Sink::compact);
             }
         }
-        if changes { self.agree() } else { self.write() }
+        if run.flags.output.changes {
+            return self.agree();
+        }
+        self.write(None)?;
+        self.once_per_process(|shared| shared.output.flush())
     }
 
     fn read_commit(&mut self) -> Step {
@@ -161,7 +169,7 @@ impl<'w> Driver<'w> {
         }
         // Only a file can be known to have ended at its last commit, so a pipe may differ in that.
         let ending = |seen: &Seen| match seen.ended_by {
-            Step::Commit { last } => Some(last && self.shared.run.end_matters()),
+            Step::Commit(ending) => Some(ending.last && self.shared.run.end_matters()),
             _ => None,
         };
         let all = self.on_input.poll(self.worker, own);
@@ -171,7 +179,7 @@ impl<'w> Driver<'w> {
         let error = Error::new("the processes were given different input")
             .hint("give each process the whole input; it takes its own share");
         self.faults.add(Stage::Sharing, error, 1);
-        Step::Commit { last: true }
+        Step::abandoned()
     }
 
     fn pool_discards(&mut self) {
@@ -186,31 +194,34 @@ impl<'w> Driver<'w> {
         Tally::first(self.on_faults.poll(self.worker, self.faults.take())).map_or(Ok(()), Err)
     }
 
-    fn once_per_process(&self, task: impl FnOnce(&Shared) -> Result<()>) {
+    /// The other workers wait for it, so none is reading the input meanwhile.
+    fn once_per_process(&mut self, task: impl FnOnce(&Shared) -> Result<()>) -> Result<()> {
         if self.leads_process()
             && let Err(error) = task(self.shared)
         {
             self.faults.add(Stage::Writing, error, 1);
         }
+        self.agree()
     }
 
-    fn write(&mut self) -> Result<()> {
+    /// Writes the changes of the commit that `ending` ends, or without one the final state.
+    fn write(&mut self, ending: Option<&Ending>) -> Result<()> {
         let mut writer = self.shared.output.writer();
-        let written =
-            self.sinks.iter_mut().try_for_each(|sink| sink.write(&self.shared.run, &mut writer));
+        let mut sinks = self.sinks.iter_mut().filter(|sink| sink.of_changes == ending.is_some());
+        let written = sinks.try_for_each(|sink| sink.write(&self.shared.run, ending, &mut writer));
         if let Err(error) = written.and_then(|()| writer.finish()) {
             self.faults.add(Stage::Writing, error, 1);
         }
-        self.agree()?;
-        self.once_per_process(|shared| shared.output.commit());
         self.agree()
     }
 }
 
 impl Shared {
-    fn write_rejects(&self) -> Result<()> {
-        let mut rejected = std::mem::take(&mut *lock(&self.rejected));
+    fn accept(&self) -> Result<()> {
+        let (mut rejected, mut discards) =
+            (std::mem::take(&mut *lock(&self.rejected)), lock(&self.discards));
         rejected.sort_by_key(|(origin, _)| *origin);
-        lock(&self.discards).reject(&self.run, rejected.into_iter().map(|(_, line)| line))
+        discards.reject(&self.run, rejected.into_iter().map(|(_, line)| line))?;
+        self.turns.with_feed(|feed| feed.accept(discards.take_recent()))
     }
 }

@@ -38,7 +38,11 @@ impl Stateful for History {
         let collection = self.run.collection(self.id);
         for (arrival, (key, rows)) in keys {
             let [before, after] = rows.map(|row| row.and_then(Row::text));
-            let Some(line) = collection.change(key, before, after) else { continue };
+            if before == after {
+                continue;
+            }
+            let mut line = Vec::new();
+            collection.write_change(&mut line, key, before.is_some(), after);
             let own = rows[1].and_then(|row| row.cell(CLOCK).integer());
             self.latest_clock = self.latest_clock.max(own);
             let clock = own.or(self.latest_clock).map_or(Value::Null, Value::Integer);

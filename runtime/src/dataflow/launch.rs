@@ -18,8 +18,9 @@ use super::{Flow, Source};
 use crate::error::{Error, Result};
 use crate::flags::RunFlags;
 use crate::input::{Discards, Feed};
+use crate::live::Connectors;
 use crate::output::{Output, lock};
-use crate::run::Run;
+use crate::run::{Model, Run};
 
 /// All that the compiler generates for a catalog.
 #[derive(Clone, Copy)]
@@ -42,21 +43,33 @@ pub struct Compiled {
 struct Arguments {
     #[command(flatten)]
     flags: RunFlags,
+    /// Read the connectors' settings and secrets from this catalog
+    #[arg(long, value_name = "PATH")]
+    source: Option<std::path::PathBuf>,
 }
 
 /// The `main` of a pipeline's binary, given its command line.
-pub fn main(compiled: Compiled, arguments: impl Iterator<Item = OsString>) -> ExitCode {
-    let Arguments { flags } = Arguments::parse_from(arguments);
-    flags.input.demand_data();
-    execute(compiled, flags).map_or_else(|error| error.report(), |()| ExitCode::SUCCESS)
+pub fn main(
+    compiled: Compiled,
+    connectors: Option<&'static dyn Connectors>,
+    arguments: impl Iterator<Item = OsString>,
+) -> ExitCode {
+    let Arguments { mut flags, source } = Arguments::parse_from(arguments);
+    flags.live.catalog = source;
+    flags.demand_sense();
+    execute(compiled, connectors, flags).map_or_else(|error| error.report(), |()| ExitCode::SUCCESS)
 }
 
 /// Returns once the output is complete. One process does not wait for its workers to free their state.
-fn execute(compiled: Compiled, flags: RunFlags) -> Result<()> {
+fn execute(
+    compiled: Compiled,
+    connectors: Option<&'static dyn Connectors>,
+    flags: RunFlags,
+) -> Result<()> {
     let pipeline = serde_json::from_str(compiled.spec).map_err(internal)?;
     let cores = || std::thread::available_parallelism().map_or(1, usize::from);
     let workers = flags.input.workers.map_or_else(cores, usize::from);
-    let run = Arc::new(Run::new(pipeline, flags)?);
+    let run = Run::new(pipeline, flags, Model::default(), connectors)?;
     let cluster = Cluster::new(&run.flags.cluster)?;
     let sockets = match &cluster {
         Some(cluster) => cluster.connect(compiled.fingerprint, &run.flags, workers)?,
@@ -97,9 +110,12 @@ fn execute(compiled: Compiled, flags: RunFlags) -> Result<()> {
     });
 
     let outcome = reports.recv().unwrap_or_else(|error| Err(internal(error)));
-    let outcome = outcome.and_then(|()| shared.output.finish(&shared.run, &lock(&shared.discards)));
+    let outcome = outcome.and_then(|()| {
+        shared.turns.with_feed(|feed| shared.output.finish(feed, &lock(&shared.discards)))
+    });
     if outcome.is_err() {
         shared.output.abandon();
+        shared.turns.abandon();
     }
     if processes > 1 {
         // Leaving before the peers have heard the last word would look to them like dying.

@@ -163,7 +163,7 @@ impl Layout {
         };
         let published_at = document::uuid_clock(uuid.filter(|_| collection.needs_clock));
         let field = time_in(self.clock.as_ref().and_then(|place| place.get(members))).ok()?;
-        Some(Admitted { effect, clock: field.or(published_at), published_at })
+        Some(Admitted { effect, own_clock: field, published_at })
     }
 
     fn has_key(&self, before: &[u8], members: &Captured) -> bool {

@@ -56,7 +56,7 @@ pub use program::{Emitted, Keep, Program, Site};
 pub use row::Row;
 pub use sqlite::Partitioning;
 
-use crate::clock::Clock;
+use crate::input::Ending;
 use crate::run::Run;
 use crate::spec::CollectionId;
 use batch::Batch;
@@ -86,8 +86,8 @@ pub struct Flow<'s> {
     run: Arc<Run>,
     faults: Faults,
     collections: RefCell<Vec<Rows<'s>>>,
-    /// How far log derivations make their delayed reads as the commit in hand ends.
-    now: Rc<Cell<Option<Clock>>>,
+    /// How the commit in hand ends, once that is known.
+    ending: Rc<Cell<Ending>>,
     rows: BTreeMap<CollectionId, Rows<'s>>,
     documents: BTreeMap<CollectionId, Rows<'s>>,
     sinks: Vec<sink::Sink>,

@@ -16,7 +16,7 @@ use super::{Merge, row};
 use crate::change::{Admitted, Effect, Refusal};
 use crate::clock::Clock;
 use crate::error::Error;
-use crate::input::{Chunk, Origin, Parsed, Rejected, parse_line};
+use crate::input::{Chunk, Origin, Parsed, Rejected, Stamp, parse_line};
 use crate::json::{self, Scanner};
 use crate::run::Run;
 use crate::sql::Value;
@@ -64,6 +64,7 @@ struct Line {
     commit: u64,
     ordinal: u64,
     origin: Origin,
+    stamp: Stamp,
 }
 
 impl Reader {
@@ -83,8 +84,8 @@ impl Reader {
 
     /// Reads a chunk, up to any line that ends the run.
     pub fn read(&mut self, chunk: &Chunk) -> Result<(), (Origin, Error)> {
-        for (ordinal, origin, text) in chunk.lines() {
-            let line = Line { commit: chunk.commit, ordinal, origin };
+        for (ordinal, origin, stamp, text) in chunk.lines() {
+            let line = Line { commit: chunk.commit, ordinal, origin, stamp };
             if self.read_quickly(line, text).is_none()
                 && let Err(refusal) = self.read_plainly(line, text)
             {
@@ -170,9 +171,11 @@ impl Reader {
         source: usize,
         document: &[u8],
         members: &Captured,
-        Admitted { effect, clock, published_at }: Admitted,
+        admitted: Admitted,
     ) {
-        let (layout, Line { commit, ordinal, origin }) = (&self.layouts[source], line);
+        let (layout, Line { commit, ordinal, origin, stamp }) = (&self.layouts[source], line);
+        let admitted = admitted.stamped(stamp, self.run.collection(layout.source.id));
+        let (clock, Admitted { effect, published_at, .. }) = (admitted.clock(), admitted);
         self.header.clear();
         if layout.source.keeps_arrival {
             arrival::push_input(&mut self.header, commit, ordinal);

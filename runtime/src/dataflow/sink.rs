@@ -16,6 +16,7 @@ use super::operator::BATCH;
 use super::row::hash;
 use super::{Flow, Keep, Row, Rows};
 use crate::error::{Error, Result};
+use crate::input::Ending;
 use crate::output::{BUFFER_BYTES, Writer};
 use crate::run::Run;
 use crate::spec::CollectionId;
@@ -25,6 +26,8 @@ pub struct Sink {
     id: CollectionId,
     render: Render,
     keep: Keep,
+    /// It writes each commit, rather than the final state.
+    pub of_changes: bool,
     cx: Context,
     held: Rc<RefCell<Vec<Arc<Batch>>>>,
     /// How many batches were left by the last compaction.
@@ -35,9 +38,21 @@ impl<'s> Flow<'s> {
     /// Writes the documents that `render` makes of `input`, if the run wants collection `id`.
     /// The old and the new row of a key must be on one worker.
     pub fn write(&mut self, id: CollectionId, input: &Rows<'s>, keep: Keep, render: Render) {
-        if self.run.selection.written[id] {
+        let wants_state = self.run.printed[id] && !self.run.flags.output.changes;
+        for of_changes in [self.run.wants_changes(id).then_some(true), wants_state.then_some(false)]
+            .into_iter()
+            .flatten()
+        {
             let (cx, held) = (self.context(), Rc::<RefCell<Vec<_>>>::default());
-            self.sinks.push(Sink { id, render, keep, cx, held: held.clone(), settled: 0 });
+            self.sinks.push(Sink {
+                id,
+                render,
+                keep,
+                of_changes,
+                cx,
+                held: held.clone(),
+                settled: 0,
+            });
             self.each_batch("Write", input, move |batch, _| held.borrow_mut().push(batch.clone()));
         }
     }
@@ -74,11 +89,14 @@ impl Sink {
         lines.add_row(self.keep, render).map_err(|failure| Error::new(failure.0))
     }
 
-    pub fn write(&mut self, run: &Run, writer: &mut Writer) -> Result<()> {
+    /// Writes the changes of the commit that `ending` ends, or without one the final state.
+    pub fn write(&mut self, run: &Run, ending: Option<&Ending>, writer: &mut Writer) -> Result<()> {
         let held = self.held.take();
         let batches = held.iter().map(|batch| &**batch);
-        if run.flags.output.changes {
-            return self.write_changes(run, &net(batches), writer);
+        match ending {
+            Some(ending) if ending.was_printed && !run.delivered[self.id] => return Ok(()),
+            Some(ending) => return self.write_changes(ending, &net(batches), writer),
+            None => {}
         }
         let written = match batches.clone().any(|batch| batch.retractions() > 0) {
             true => self.write_state(run, net(batches).into_iter(), writer),
@@ -127,7 +145,7 @@ impl Sink {
 
     fn write_changes(
         &mut self,
-        run: &Run,
+        ending: &Ending,
         updates: &[(Row<'_>, isize)],
         writer: &mut Writer,
     ) -> Result<()> {
@@ -140,12 +158,11 @@ impl Sink {
             unmatched.insert_unique(hash_of(&index), index, hash_of);
         }
 
-        let (id, collection) = (self.id, run.collection(self.id));
+        let id = self.id;
         let mut put =
             |key: &[u8], before: Option<&[u8]>, after: Option<&[u8]>| match before == after {
                 true => Ok(()),
-                false => writer
-                    .put(id, key, |out| collection.write_change(out, key, before.is_some(), after)),
+                false => writer.put_change(ending, id, key, before, after),
             };
         self.each_document(added.iter().copied(), |_, key, document| {
             let found = unmatched.find_entry(hash(key), |index| old.get(*index).0 == key);

@@ -17,8 +17,8 @@ use super::ordered::Ordered;
 use super::program::identity;
 use super::row::{ARRIVAL, CLOCK, IDENTITY};
 use super::{Flow, Row, Rows};
-use crate::clock::Clock;
 use crate::error::{Error, Result};
+use crate::input::Ending;
 use crate::lambda::Database;
 use crate::log::{Entry, LogDerivation};
 use crate::run::{Identity, Run};
@@ -141,7 +141,7 @@ struct LogOperator {
     transforms: Vec<usize>,
     derivation: Option<LogDerivation>,
     offered: Vec<(usize, Entry)>,
-    now: Rc<Cell<Option<Clock>>>,
+    ending: Rc<Cell<Ending>>,
     faults: Faults,
 }
 
@@ -152,7 +152,7 @@ impl LogOperator {
             None => self.derivation.insert(LogDerivation::new(&self.run, self.id)?),
             Some(derivation) => derivation,
         };
-        derivation.advance(&self.run, std::mem::take(&mut self.offered), self.now.get())
+        derivation.advance(&self.run, std::mem::take(&mut self.offered), self.ending.get().now)
     }
 }
 
@@ -227,7 +227,7 @@ impl<'s> Flow<'s> {
             transforms: transforms.map(|(index, _)| index).collect(),
             derivation: None,
             offered: Vec::new(),
-            now: self.now.clone(),
+            ending: self.ending.clone(),
             faults: self.faults.clone(),
         };
         let nothing = self.concat(&[]);

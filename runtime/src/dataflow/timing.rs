@@ -15,6 +15,7 @@ use super::program::identity;
 use super::row::{ARRIVAL, CLOCK, IDENTITY, OwnedRow};
 use super::{Flow, Rows};
 use crate::clock::Clock;
+use crate::input::Ending;
 use crate::run::Run;
 use crate::schedule::{Read, Schedule};
 use crate::spec::CollectionId;
@@ -34,7 +35,7 @@ pub fn count<K: Ord>(counts: &mut BTreeMap<K, isize>, key: K, diff: isize) {
 /// derivation's now falls. Input 0 is those rows, and the others are all that it reads.
 struct Release {
     delay: Clock,
-    floor: Option<Clock>,
+    ending: Rc<Cell<Ending>>,
     clocks: BTreeMap<Clock, isize>,
     rows: BTreeMap<Clock, BTreeMap<OwnedRow, isize>>,
     pending: Vec<(OwnedRow, isize)>,
@@ -54,7 +55,7 @@ impl Stateful for Release {
     }
 
     fn flush(&mut self, out: &mut Outputs) -> bool {
-        let now = self.clocks.keys().next_back().copied().max(self.floor);
+        let now = self.clocks.keys().next_back().copied().max(self.ending.get().floor);
         let (before, after) =
             (self.released, now.map_or(Clock::MIN, |now| now.saturating_sub(self.delay)));
         self.released = after;
@@ -88,7 +89,7 @@ struct Sequence {
     run: Arc<Run>,
     id: CollectionId,
     faults: Faults,
-    now: Rc<Cell<Option<Clock>>>,
+    ending: Rc<Cell<Ending>>,
     schedule: Schedule<OwnedRow>,
     reads: Vec<Read<OwnedRow>>,
 }
@@ -113,7 +114,7 @@ impl Stateful for Sequence {
             self.faults.add(Stage::Derivation(self.id), error, 1);
             Vec::new()
         });
-        self.schedule.release(self.now.get(), &mut due);
+        self.schedule.release(self.ending.get().now, &mut due);
 
         for Read { transform, arrival, clock, document: row } in due {
             let stamps = [
@@ -159,7 +160,7 @@ impl<'s> Flow<'s> {
     ) -> Rows<'s> {
         let release = Release {
             delay: self.run.collection(id).transforms()[transform].delay,
-            floor: self.run.flags.input.now,
+            ending: self.ending.clone(),
             clocks: BTreeMap::new(),
             rows: BTreeMap::new(),
             pending: Vec::new(),
@@ -175,7 +176,7 @@ impl<'s> Flow<'s> {
             run: self.run.clone(),
             id,
             faults: self.faults.clone(),
-            now: self.now.clone(),
+            ending: self.ending.clone(),
             schedule: Schedule::new(self.run.collection(id).transforms()),
             reads: Vec::new(),
         };

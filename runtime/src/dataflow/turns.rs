@@ -58,7 +58,7 @@ impl Turns {
     pub fn take(&self, commit: u64, chunk: &mut Chunk) -> Turn {
         let State { feed, commits, seen } = &mut *lock(&self.state);
         while *commits == commit {
-            let last = Step::Commit { last: true };
+            let last = Step::abandoned();
             let step =
                 if seen.chunks >= self.limit.load(Relaxed) { Ok(last) } else { feed.next(chunk) };
             if step != Ok(Step::Chunk) {
@@ -75,6 +75,16 @@ impl Turns {
             }
         }
         Turn::Done(*seen, None)
+    }
+
+    /// For use between commits, when no worker is reading.
+    pub fn with_feed<T>(&self, action: impl FnOnce(&mut Feed) -> T) -> T {
+        action(&mut lock(&self.state).feed)
+    }
+
+    /// Closes the feed, unless a worker that has panicked or waits for a pipe still has it.
+    pub fn abandon(&self) {
+        self.state.try_lock().into_iter().for_each(|mut state| state.feed.close());
     }
 
     /// Ends the commit after this many chunks, since it will not be published.

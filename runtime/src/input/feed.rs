@@ -1,122 +1,66 @@
-//! Cuts the input into chunks of lines, and says where commits end.
-//!
-//! This is the only serial part of reading, so it looks into a line only where it must.
+//! The whole input of a run, in chunks: what the state holds, and then the files or the captures.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use serde::Deserialize;
+use tempfile::TempDir;
 
-use super::Origin;
-use super::file::RecordFile;
-use crate::clock::{self, Clock};
+use super::merge::MergedFiles;
+use super::{Chunk, Ending, Origin, Step};
 use crate::error::{Error, Result};
-use crate::progress::Replay;
+use crate::live::{Capturer, Intake};
 use crate::run::Run;
+use crate::state::{Restore, State};
 
 /// Small enough to stay in a core's cache while it is parsed.
 const CHUNK_BYTES: usize = 256 << 10;
 
-/// Consecutive lines of one commit.
-#[derive(Default)]
-pub struct Chunk {
-    text: Vec<u8>,
-    lines: Vec<(Range<usize>, Origin)>,
-    pub commit: u64,
-    /// How many lines of the commit came before these.
-    pub offset: u64,
-}
-
-impl Chunk {
-    pub fn text(&self) -> &[u8] {
-        &self.text
-    }
-
-    /// Each line, with its place in the commit.
-    pub fn lines(&self) -> impl Iterator<Item = (u64, Origin, &[u8])> {
-        (self.offset..)
-            .zip(&self.lines)
-            .map(|(ordinal, (range, origin))| (ordinal, *origin, &self.text[range.clone()]))
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, Deserialize)]
-pub enum Step {
-    /// The chunk has been filled.
-    Chunk,
-    /// A commit is whole. If `last`, nothing follows it.
-    Commit {
-        last: bool,
-    },
-    End,
-}
-
-struct Source {
-    file: RecordFile,
-    /// The next line, read ahead to compare its time with the other files'.
-    head: Option<(Vec<u8>, Origin)>,
-    /// A line without a time stays beside the one before it.
-    time: Option<Clock>,
+/// Where new input comes from.
+enum Fresh {
+    Files(MergedFiles),
+    /// Nothing connects until the state is known to serve.
+    Waiting(Vec<(String, Box<dyn Capturer>)>),
+    Captures(Box<Intake>),
+    Closed,
 }
 
 pub struct Feed {
-    progress: Arc<Replay>,
-    sources: Vec<Source>,
-    is_fixture: bool,
-    commits_matter: bool,
-    commit_every: Option<u64>,
-    end_matters: bool,
+    run: Arc<Run>,
+    state: Option<State>,
+    /// A live run needs a state, even if it is not to be kept.
+    scratch: Option<TempDir>,
+    restore: Option<Restore>,
+    fresh: Fresh,
     commit: u64,
     lines_in_commit: u64,
-    documents_in_commit: u64,
     /// What comes once the lines already read have been handed over.
     pending: Option<Result<Step>>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct CommitLine {
-    commit: bool,
-}
-
-#[derive(Default, Deserialize)]
-struct Envelope {
-    #[serde(rename = "_meta")]
-    meta: Meta,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Meta {
-    uuid: String,
-    ack: bool,
-}
-
-fn meta(line: &[u8]) -> Meta {
-    serde_json::from_slice::<Envelope>(line).unwrap_or_default().meta
-}
-
-fn mentions(line: &[u8], word: &str) -> bool {
-    memchr::memmem::find(line, word.as_bytes()).is_some()
+    /// The last commit to have ended, and how many lines it had unless it came from the state.
+    ended: (Ending, Option<u64>),
 }
 
 impl Feed {
-    pub fn open(run: &Run) -> Result<Feed> {
-        let open = |(index, (path, collection)): (usize, &(std::path::PathBuf, Option<_>))| {
-            let file = RecordFile::open(path, index, collection.is_none(), &run.progress)?;
-            Ok(Source { file, head: None, time: None })
-        };
+    pub fn open(run: &Arc<Run>) -> Result<Feed> {
+        let flags = &run.flags.live;
+        let capturers = flags.live.then(|| Intake::check(run)).transpose()?;
+        let scratch =
+            (flags.live && flags.state.is_none()).then(|| TempDir::with_prefix("flowc-state-"));
+        let scratch =
+            scratch.transpose().map_err(|cause| Error::io("make a temporary state", &cause))?;
+        let folder = flags.state.as_deref().or(scratch.as_ref().map(TempDir::path));
+        let state = folder.map(|folder| State::open(folder, run)).transpose()?;
         Ok(Feed {
-            progress: run.progress.clone(),
-            sources: run.files.0.iter().enumerate().map(open).collect::<Result<_>>()?,
-            is_fixture: run.flags.input.fixture.is_some(),
-            commits_matter: run.commits_matter,
-            commit_every: run.flags.input.commit_every.filter(|_| run.commits_matter),
-            end_matters: run.end_matters(),
+            run: run.clone(),
+            restore: state.as_ref().and_then(|state| Restore::new(run, state)),
+            fresh: match capturers {
+                Some(capturers) => Fresh::Waiting(capturers),
+                None => Fresh::Files(MergedFiles::open(run, state.as_ref())?),
+            },
+            state,
+            scratch,
             commit: 0,
             lines_in_commit: 0,
-            documents_in_commit: 0,
             pending: None,
+            ended: Default::default(),
         })
     }
 
@@ -128,74 +72,100 @@ impl Feed {
             self.pending = self.read_line(chunk).transpose();
         }
         if !chunk.lines.is_empty() {
-            self.progress.count_lines(chunk.lines.len());
+            self.lines_in_commit += chunk.lines.len() as u64;
+            self.run.progress.count_lines(chunk.lines.len());
             return Ok(Step::Chunk);
         }
-        let step = self.pending.take().unwrap_or(Ok(Step::Chunk))?;
-        if let Step::Commit { last } = step {
-            (self.commit, self.lines_in_commit, self.documents_in_commit) = (self.commit + 1, 0, 0);
-            self.pending = last.then_some(Ok(Step::End));
+        match self.pending.take().unwrap_or(Ok(Step::Chunk))? {
+            Step::Commit(ending) => Ok(Step::Commit(self.end_commit(ending))),
+            other => Ok(other),
         }
-        Ok(step)
     }
 
-    /// Adds a line to `chunk`. Gives what follows it, unless that is more lines.
-    fn read_line(&mut self, chunk: &mut Chunk) -> Result<Option<Step>, Error> {
-        let Some((range, origin)) = self.next_line(&mut chunk.text)? else {
-            let always_one = self.commit == 0 && !(self.is_fixture && self.commits_matter);
-            let owed = self.lines_in_commit > 0 || always_one || self.end_matters;
-            return Ok(Some(if owed { Step::Commit { last: true } } else { Step::End }));
-        };
-        let line = &chunk.text[range.clone()];
-        let ends_commit = if self.is_fixture
-            && line[0] == b'{'
-            && let Ok(CommitLine { commit }) = serde_json::from_slice(line)
-        {
-            commit && self.commits_matter
-        } else {
-            let counts =
-                self.commit_every.is_some() && !(mentions(line, "\"ack\"") && meta(line).ack);
-            chunk.lines.push((range, origin));
-            self.lines_in_commit += 1;
-            self.documents_in_commit += u64::from(counts);
-            self.commit_every == Some(self.documents_in_commit)
-        };
-        if !ends_commit {
-            return Ok(None);
-        }
-        let mut last = true;
-        for source in &mut self.sources {
-            last &= source.head.is_none() && source.file.is_finished()?;
-        }
-        Ok(Some(Step::Commit { last }))
-    }
-
-    /// The earliest of the files' next lines. Lines without a time come first, in file order.
-    fn next_line(&mut self, text: &mut Vec<u8>) -> Result<Option<(Range<usize>, Origin)>> {
-        if let [Source { file, head: None, .. }] = &mut self.sources[..] {
-            return file.next(text);
-        }
-        let mut index = 0;
-        while let Some(source) = self.sources.get_mut(index) {
-            if source.head.is_none() {
-                let mut line = Vec::new();
-                let Some((range, origin)) = source.file.next(&mut line)? else {
-                    self.sources.remove(index);
-                    continue;
-                };
-                line.truncate(range.end);
-                line.drain(..range.start);
-                if mentions(&line, "\"uuid\"") {
-                    source.time = clock::of_uuid(meta(&line).uuid.as_bytes()).or(source.time);
-                }
-                source.head = Some((line, origin));
+    #[inline]
+    fn read_line(&mut self, chunk: &mut Chunk) -> Result<Option<Step>> {
+        let before = chunk.lines.len();
+        let step = match (&mut self.restore, &mut self.fresh, &mut self.state) {
+            (Some(restore), _, Some(state)) => return restore.read_line(&self.run, state, chunk),
+            (_, Fresh::Files(files), _) => files.read_line(chunk),
+            (_, Fresh::Captures(intake), Some(state)) => intake.read_line(chunk, state),
+            (_, Fresh::Waiting(capturers), Some(state)) => {
+                self.fresh = Fresh::Captures(Box::new(Intake::start(
+                    &self.run,
+                    std::mem::take(capturers),
+                    state,
+                )));
+                Ok(None)
             }
-            index += 1;
+            _ => Ok(Some(Step::End)),
+        };
+        if let (Some(state), Some((range, origin, stamp))) =
+            (&mut self.state, chunk.lines.get(before))
+        {
+            state.append(&self.run, *origin, &chunk.text[range.clone()], *stamp)?;
         }
-        let earliest = self.sources.iter_mut().min_by_key(|source| source.time);
-        Ok(earliest.and_then(|source| source.head.take()).map(|(line, origin)| {
-            text.extend_from_slice(&line);
-            (text.len() - line.len()..text.len(), origin)
-        }))
+        step
+    }
+
+    fn end_commit(&mut self, mut ending: Ending) -> Ending {
+        let (previous, lines) = (self.ended.0, std::mem::take(&mut self.lines_in_commit));
+        let is_fresh = self.restore.is_none();
+        if is_fresh {
+            ending.number = previous.number + 1;
+        }
+        ending.floor = ending.floor.max(previous.floor);
+        self.restore.take_if(|_| !ending.more_is_stored);
+        self.pending = ending.last.then_some(Ok(Step::End));
+        (self.commit, self.ended) = (self.commit + 1, (ending, is_fresh.then_some(lines)));
+        ending
+    }
+
+    /// Stores the commit that has just ended, in which the engine has found no fault.
+    pub fn accept(&mut self, rejected: Vec<Origin>) -> Result<()> {
+        let (ending, Some(lines)) = self.ended else { return Ok(()) };
+        self.run.watch.check()?;
+        if let Some(state) = &mut self.state {
+            let seal = |notes| state.seal(&self.run, &ending, rejected, notes);
+            match &mut self.fresh {
+                Fresh::Files(files) => seal(files.notes())?,
+                Fresh::Captures(intake) => intake.store(seal)?,
+                Fresh::Waiting(_) | Fresh::Closed => {}
+            }
+        }
+        let mut tally = self.run.watch.tally();
+        (tally.events, tally.commits) = (tally.events + lines, tally.commits + 1);
+        Ok(())
+    }
+
+    /// Notes that its output has been written, and handed to the destinations.
+    pub fn published(&mut self) -> Result<()> {
+        self.run.watch.tally().published = self.ended.0.number;
+        let Some(state) = self.state.as_mut().filter(|_| self.ended.1.is_some()) else {
+            return Ok(());
+        };
+        if self.run.flags.output.changes {
+            state.save_progress(&self.run, false)?;
+        }
+        state.tidy(&self.run)
+    }
+
+    /// Ends a run that has gone well.
+    pub fn finish(&mut self) -> Result<()> {
+        self.close_captures();
+        let finished = self.state.as_mut().map_or(Ok(()), |state| state.finish(&self.run));
+        self.close();
+        finished
+    }
+
+    fn close_captures(&mut self) {
+        if let Fresh::Captures(intake) = std::mem::replace(&mut self.fresh, Fresh::Closed) {
+            intake.close();
+        }
+    }
+
+    /// Forgets the commit in hand, and lets go of the state.
+    pub fn close(&mut self) {
+        self.close_captures();
+        (self.state, self.scratch) = (None, None);
     }
 }

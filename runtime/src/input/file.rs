@@ -43,13 +43,20 @@ pub struct RecordFile {
 }
 
 impl RecordFile {
-    pub fn open(path: &Path, index: usize, is_fixture: bool, progress: &Replay) -> Result<Self> {
+    pub fn open(
+        path: &Path,
+        index: usize,
+        is_fixture: bool,
+        progress: Option<&Replay>,
+    ) -> Result<Self> {
         let name = super::name(path);
-        let size = path.metadata().ok().filter(|file| file.is_file() && !super::is_stdin(path));
-        let size = size.map(|file| file.len());
-        let bytes = match super::is_stdin(path) {
-            true => decompress(path, progress.watch(io::stdin(), None)),
-            false => File::open(path).and_then(|file| decompress(path, progress.watch(file, size))),
+        let size = path.metadata().ok().filter(|_| !super::is_pipe(path)).map(|file| file.len());
+        let bytes = match (super::is_stdin(path), progress) {
+            (true, _) => decompress(path, io::stdin()),
+            (false, Some(progress)) => {
+                File::open(path).and_then(|file| decompress(path, progress.watch(file, size)))
+            }
+            (false, None) => File::open(path).and_then(|file| decompress(path, file)),
         };
         let text = decode(bytes.map_err(|cause| Error::io(format!("read `{name}`"), &cause))?);
         Ok(RecordFile {

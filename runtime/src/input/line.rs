@@ -36,6 +36,7 @@ pub fn parse_line(run: &Run, origin: Origin, line: &[u8]) -> Result<Parsed, Refu
             })?;
             match run.pipeline.find(&name).filter(|id| run.collection(*id).derivation.is_none()) {
                 Some(source) => (source, document),
+                None if run.files.is_stored(origin) => return Ok(Parsed::Ignored),
                 None => return Ok(Parsed::Unknown(name)),
             }
         }

@@ -1,17 +1,20 @@
 //! Input: files cut into chunks of lines and commits, and lines read as documents.
 
+mod chunk;
 mod decode;
 mod feed;
 mod file;
 mod line;
+mod merge;
 mod rejects;
 
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+pub use chunk::{Chunk, Ending, Stamp, Step};
 pub use decode::decode;
-pub use feed::{Chunk, Feed, Step};
+pub use feed::Feed;
 pub use line::{Parsed, parse_line};
 pub use rejects::{Discards, Rejected};
 
@@ -19,7 +22,7 @@ use crate::error::{Error, Result};
 use crate::flags::InputFlags;
 use crate::spec::{CollectionId, Pipeline};
 
-/// A line of an input file.
+/// A line of an input file, or a document of the state or of the captures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Origin(pub i64);
 
@@ -40,7 +43,9 @@ impl Origin {
 }
 
 /// The input files of a run, each with the collection it holds unless it is a fixture.
-pub struct Files(Vec<(PathBuf, Option<CollectionId>)>);
+pub struct Files {
+    given: Vec<(PathBuf, Option<CollectionId>)>,
+}
 
 impl Files {
     pub fn new(pipeline: &Pipeline, flags: &InputFlags) -> Result<Self> {
@@ -63,17 +68,41 @@ impl Files {
         if files.iter().filter(|(path, _)| is_stdin(path)).count() > 1 {
             return Err(Error::new("only one input can be standard input"));
         }
-        Ok(Files(files))
+        Ok(Files { given: files })
     }
 
     /// The collection whose documents `origin`'s file holds, unless each line names its own.
     #[inline]
     pub fn collection(&self, origin: Origin) -> Option<CollectionId> {
-        self.0[origin.file()].1
+        self.given.get(origin.file())?.1
+    }
+
+    pub(crate) fn stored(&self, number: u64) -> Origin {
+        Origin::new(self.given.len(), number)
+    }
+
+    pub(crate) fn captured(&self, number: u64) -> Origin {
+        Origin::new(self.given.len() + 1, number)
+    }
+
+    pub(crate) fn is_stored(&self, origin: Origin) -> bool {
+        origin.file() == self.given.len()
+    }
+
+    pub(crate) fn is_file(&self, origin: Origin) -> bool {
+        origin.file() < self.given.len()
+    }
+
+    pub(crate) fn has_pipe(&self) -> bool {
+        self.given.iter().any(|(path, _)| is_pipe(path))
     }
 
     pub fn name(&self, origin: Origin) -> String {
-        name(&self.0[origin.file()].0)
+        match self.given.get(origin.file()) {
+            Some((path, _)) => name(path),
+            None if self.is_stored(origin) => "<state>".into(),
+            None => "<capture>".into(),
+        }
     }
 
     pub fn describe(&self, origin: Origin) -> String {
@@ -83,7 +112,11 @@ impl Files {
     /// Refuses to let an output overwrite an input.
     pub fn protect(&self, output: &Path) -> Result<()> {
         let Ok(target) = output.canonicalize() else { return Ok(()) };
-        if self.0.iter().any(|(input, _)| input.canonicalize().is_ok_and(|input| input == target)) {
+        if self
+            .given
+            .iter()
+            .any(|(input, _)| input.canonicalize().is_ok_and(|input| input == target))
+        {
             return Err(Error::new(format!(
                 "`{}` is both an input and an output",
                 output.display()
@@ -96,6 +129,11 @@ impl Files {
 
 pub fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
+}
+
+/// Whether it can be read only once.
+fn is_pipe(path: &Path) -> bool {
+    is_stdin(path) || !path.is_file()
 }
 
 fn name(path: &Path) -> String {

@@ -28,17 +28,28 @@ impl Run {
                     line: String::from_utf8_lossy(line).into_owned(),
                 });
             }
-            Refusal::Invalid(reason) => Error::new(reason)
+            Refusal::Invalid(reason) if self.files.is_file(origin) => Error::new(reason)
                 .hint("mend the line, or set such lines aside with --rejects FILE"),
+            Refusal::Invalid(reason) => Error::new(format!("{reason}{}", self.key_in(origin, line).unwrap_or_default()))
+                .hint("nothing is lost; change the schema to take it, or set such documents aside with --rejects FILE"),
             Refusal::Fatal(error) => error,
         };
         Err(error.at(self.files.describe(origin)))
+    }
+
+    /// Names the row of a document that is in no file.
+    fn key_in(&self, origin: Origin, line: &[u8]) -> Option<String> {
+        let (serde::de::IgnoredAny, document) = serde_json::from_slice(line).ok()?;
+        let key = self.collection(self.source_of(origin, line)?).key_of(&document);
+        Some(format!(", at key {}", excerpt(String::from_utf8_lossy(&key))))
     }
 }
 
 pub struct Discards {
     file: Option<BufWriter<File>>,
     rejected: usize,
+    /// Those of the commit in hand.
+    recent: Vec<Origin>,
     unknown: BTreeMap<String, u64>,
 }
 
@@ -50,10 +61,19 @@ impl Discards {
     pub fn open(run: &Run) -> Result<Self> {
         let create = |path: &Path| {
             run.files.protect(path)?;
-            File::create(path).map(BufWriter::new).map_err(|cause| cannot_write(path, &cause))
+            // A run that goes on from another does not meet its lines again.
+            let goes_on = run.flags.live.state.is_some();
+            File::options()
+                .create(true)
+                .write(true)
+                .append(goes_on)
+                .truncate(!goes_on)
+                .open(path)
+                .map(BufWriter::new)
+                .map_err(|cause| cannot_write(path, &cause))
         };
         let file = run.flags.input.rejects.as_deref().map(create).transpose()?;
-        Ok(Discards { file, rejected: 0, unknown: BTreeMap::new() })
+        Ok(Discards { file, rejected: 0, recent: Vec::new(), unknown: BTreeMap::new() })
     }
 
     pub fn reject(&mut self, run: &Run, lines: impl IntoIterator<Item = Rejected>) -> Result<()> {
@@ -62,10 +82,16 @@ impl Discards {
         };
         let written = lines.into_iter().try_for_each(|Rejected { origin, reason, line }| {
             self.rejected += 1;
+self.recent.push(origin);
             let record = serde_json::json!({"file": run.files.name(origin), "line": origin.line(), "reason": reason, "text": line});
             writeln!(file, "{record}")
         });
         written.and_then(|()| file.flush()).map_err(|cause| cannot_write(path, &cause))
+    }
+
+    /// The lines that have been rejected since the last call.
+    pub fn take_recent(&mut self) -> Vec<Origin> {
+        std::mem::take(&mut self.recent)
     }
 
     pub fn skip(&mut self, collection: String, documents: u64) {

@@ -41,9 +41,14 @@ impl Read<'_> {
     }
 }
 
-pub fn backfill(run: &Run, id: CollectionId, contents: &[Contents]) -> Result<HashMap<Key, Row>> {
+pub fn backfill(
+    run: &Run,
+    id: CollectionId,
+    contents: &[Contents],
+    floor: Option<Clock>,
+) -> Result<HashMap<Key, Row>> {
     let (collection, derivation) = (run.collection(id), run.derivation(id));
-    let reads = ordered_reads(run, id, contents)?;
+    let reads = ordered_reads(run, id, contents, floor)?;
     let mut database = Database::new(derivation)?;
     // Each key's reduction, and the read that first published it.
     let mut groups: HashMap<Key, (Reduction, &Read)> = HashMap::default();
@@ -84,6 +89,7 @@ fn ordered_reads<'c>(
     run: &Run,
     id: CollectionId,
     contents: &'c [Contents],
+    floor: Option<Clock>,
 ) -> Result<Vec<Read<'c>>> {
     let collection = run.collection(id);
     let transforms = collection.transforms();
@@ -124,7 +130,7 @@ fn ordered_reads<'c>(
     if let Some(read) = reads.iter().find(|read| is_delayed(read) && read.clock.is_none()) {
         return Err(run.missing_clock(id, read.transform, &read.identity));
     }
-    let now = reads.iter().map(|read| read.clock).max().flatten().max(run.flags.input.now);
+    let now = reads.iter().map(|read| read.clock).max().flatten().max(floor);
     reads.retain(|read| !is_delayed(read) || read.time(transforms) <= now);
     Ok(reads)
 }

@@ -19,6 +19,23 @@ pub struct Row {
     pub clock: Option<Clock>,
 }
 
+#[derive(Clone)]
+pub struct Changed {
+    pub key: Key,
+    pub before: Option<Box<[u8]>>,
+    pub after: Option<Box<[u8]>>,
+}
+
+impl Changed {
+    fn of(key: &Key, before: Option<&[u8]>, after: Option<&[u8]>) -> Option<Changed> {
+        (before != after).then(|| Changed {
+            key: key.clone(),
+            before: before.map(Box::from),
+            after: after.map(Box::from),
+        })
+    }
+}
+
 #[derive(Default)]
 pub struct Contents {
     /// A table's live rows, or a log derivation's results.
@@ -27,8 +44,8 @@ pub struct Contents {
     pub fresh: Vec<Entry>,
     /// Every document so far, if a table derivation reads them.
     pub history: Vec<Entry>,
-    /// This commit's lines of `--changes`.
-    pub changes: Vec<(Key, Vec<u8>)>,
+    /// The documents that this commit has changed, if the run writes those.
+    pub changes: Vec<Changed>,
     /// Whether this commit may have changed anything.
     pub touched: bool,
     read_by_logs: bool,
@@ -47,7 +64,7 @@ impl Contents {
         Contents {
             read_by_logs: read_by(Kind::Log),
             read_by_tables: read_by(Kind::Table),
-            writes_changes: run.flags.output.changes && run.selection.written[id],
+            writes_changes: run.wants_changes(id),
             ..Contents::default()
         }
     }
@@ -64,15 +81,14 @@ impl Contents {
     }
 
     /// Sets one result of a log derivation.
-    pub fn set_result(&mut self, collection: &Collection, key: Key, document: Option<Vec<u8>>) {
+    pub fn set_result(&mut self, key: Key, document: Option<Vec<u8>>) {
         let before = self.rows.remove(&key);
         if self.writes_changes {
-            let line = collection.change(
+            self.changes.extend(Changed::of(
                 &key,
                 before.as_ref().map(|row| &*row.document),
                 document.as_deref(),
-            );
-            self.changes.extend(line.map(|line| (key.clone(), line)));
+            ));
         }
         self.rows.extend(document.map(|document| {
             (key, Row { document: document.into(), arrival: Vec::new(), clock: None })
@@ -91,11 +107,13 @@ impl Contents {
         for key in self.rows.keys().chain(gone) {
             let [old, new] =
                 [&before, &self.rows].map(|rows| rows.get(key).map(|row| &*row.document));
-            self.changes.extend(collection.change(key, old, new).map(|line| (key.clone(), line)));
+            self.changes.extend(Changed::of(key, old, new));
         }
         if has_history {
-            self.changes.sort_by_cached_key(|(key, _)| arrival::of_change(commit, key));
-            for (key, line) in self.changes.clone() {
+            self.changes.sort_by_cached_key(|changed| arrival::of_change(commit, &changed.key));
+            for Changed { key, before, after } in self.changes.clone() {
+                let mut line = Vec::new();
+                collection.write_change(&mut line, &key, before.is_some(), after.as_deref());
                 let own = self.rows.get(&key).and_then(|row| row.clock);
                 self.latest_clock = self.latest_clock.max(own);
                 self.record(Entry {

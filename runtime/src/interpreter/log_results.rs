@@ -57,7 +57,7 @@ impl LogResults {
                 let result =
                     collection.result(reduction).map_err(|error| error.at(collection.at_key(&key)));
                 if let Some(result) = run.tolerate(id, None, result)? {
-                    contents.set_result(collection, key, result);
+                    contents.set_result(key, result);
                 }
             }
         }

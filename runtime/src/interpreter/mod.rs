@@ -9,24 +9,26 @@ mod log_results;
 mod source;
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use serde_json::Value;
 
-use contents::Contents;
+use contents::{Changed, Contents};
 use log_results::LogResults;
 use source::Source;
 
 use crate::change::Refusal;
+use crate::clock::Clock;
 use crate::error::{Error, Result, counted};
 use crate::flags::RunFlags;
-use crate::input::{Chunk, Discards, Feed, Parsed, Step, parse_line};
+use crate::input::{Chunk, Discards, Ending, Feed, Parsed, Step, parse_line};
 use crate::log::LogDerivation;
 use crate::output::{Output, Stream, lock};
 use crate::run::Run;
 pub use crate::run::{Model, Skipped};
 use crate::spec::{CollectionId, Kind, Pipeline};
 
-/// Runs `pipeline`, writing to `standard` whatever is meant for standard output.
+/// Runs `pipeline` on files, writing to `standard` whatever is meant for standard output.
 pub fn interpret(pipeline: Pipeline, flags: RunFlags, standard: Stream) -> Result<()> {
     interpret_as(pipeline, flags, Model::default(), standard).map(drop)
 }
@@ -38,55 +40,21 @@ pub fn interpret_as(
     model: Model,
     standard: Stream,
 ) -> Result<Vec<Skipped>> {
-    let mut run = Run { model, ..Run::new(pipeline, flags)? };
-    run.commits_matter |= model.previews;
-    let mut feed = Feed::open(&run)?;
-    let mut discards = Discards::open(&run)?;
-    let output = Output::open(&run, standard)?;
-    let mut interpreter = Interpreter::new(&run)?;
-    let commits_shape_results = run.pipeline.depends_on_commits(&run.selection);
-
-    let mut chunk = Chunk::default();
-    // A bad line outranks a failing lambda, so the rest of the commit is still read.
-    let mut lambdas = Ok(());
-    loop {
-        match feed.next(&mut chunk)? {
-            Step::Chunk => {
-                interpreter.read(&chunk, &mut discards)?;
-                if !commits_shape_results {
-                    lambdas = lambdas.and_then(|()| interpreter.advance(None));
-                    interpreter.contents.iter_mut().for_each(Contents::end_step);
-                    interpreter.show_published(&output)?;
-                }
-            }
-            Step::Commit { last } => {
-                lambdas.clone()?;
-                interpreter.advance(Some(CommitEnd { commit: chunk.commit, last }))?;
-                interpreter.show_published(&output)?;
-                if run.flags.output.changes {
-                    interpreter.write(&output)?;
-                } else if model.previews && !run.flags.output.is_sorted() {
-                    output.commit()?;
-                }
-                interpreter.contents.iter_mut().for_each(Contents::end_commit);
-            }
-            Step::End => break,
-        }
-    }
-    if model.previews {
-        output.commit()?;
-        interpreter.mention_delayed_reads();
-    } else if !run.flags.output.changes {
-        interpreter.write(&output)?;
-    }
-    output.finish(&run, &discards)?;
+    let run = Run::new(pipeline, flags, model, None)?;
+    carry_out(&run, standard)?;
     Ok(std::mem::take(&mut lock(&run.skipped)))
 }
 
-#[derive(Clone, Copy)]
-struct CommitEnd {
-    commit: u64,
-    last: bool,
+pub fn carry_out(run: &Arc<Run>, standard: Stream) -> Result<()> {
+    let mut feed = Feed::open(run)?;
+    let mut discards = Discards::open(run)?;
+    let output = Output::open(run, standard)?;
+    let replayed = Interpreter::new(run)
+        .and_then(|mut engine| engine.replay(&mut feed, &mut discards, &output));
+    replayed.and_then(|()| output.finish(&mut feed, &discards)).inspect_err(|_| {
+        output.abandon();
+        feed.close();
+    })
 }
 
 enum Producer {
@@ -103,6 +71,8 @@ struct Interpreter<'r> {
     /// For a preview: what has been published since it was last shown, and how much before that.
     published: Vec<(CollectionId, Rc<Value>)>,
     shown: usize,
+    /// The floor of the last commit.
+    floor: Option<Clock>,
 }
 
 impl<'r> Interpreter<'r> {
@@ -119,15 +89,53 @@ impl<'r> Interpreter<'r> {
             });
         }
         let contents = ids.map(|id| Contents::new(run, id)).collect();
-        Ok(Interpreter { run, producers, contents, published: Vec::new(), shown: 0 })
+        Ok(Interpreter { run, producers, contents, published: Vec::new(), shown: 0, floor: None })
+    }
+
+    fn replay(&mut self, feed: &mut Feed, discards: &mut Discards, output: &Output) -> Result<()> {
+        let (run, mut chunk) = (self.run, Chunk::default());
+        let commits_shape_results = run.pipeline.depends_on_commits(&run.selection);
+        // A bad line outranks a failing lambda, so the rest of the commit is still read.
+        let mut lambdas = Ok(());
+        loop {
+            match feed.next(&mut chunk)? {
+                Step::Chunk => {
+                    self.read(&chunk, discards)?;
+                    if !commits_shape_results {
+                        lambdas = lambdas.and_then(|()| self.advance(chunk.commit, None));
+                        self.contents.iter_mut().for_each(Contents::end_step);
+                        self.show_published(output)?;
+                    }
+                }
+                Step::Commit(ending) => {
+                    lambdas.clone()?;
+                    self.advance(chunk.commit, Some(&ending))?;
+                    feed.accept(discards.take_recent())?;
+                    self.show_published(output)?;
+                    self.write_changes(&ending, output)?;
+                    if run.model.previews && !run.flags.output.is_sorted() {
+                        output.flush()?;
+                    }
+                    feed.published()?;
+                    self.contents.iter_mut().for_each(Contents::end_commit);
+                    self.floor = ending.floor;
+                }
+                Step::End if run.model.previews => {
+                    return output.flush().map(|()| self.mention_delayed_reads());
+                }
+                Step::End if run.flags.output.changes => return Ok(()),
+                Step::End => return self.write_state(output),
+            }
+        }
     }
 
     fn read(&mut self, chunk: &Chunk, discards: &mut Discards) -> Result<()> {
-        for (ordinal, origin, line) in chunk.lines() {
+        for (ordinal, origin, stamp, line) in chunk.lines() {
             match parse_line(self.run, origin, line) {
                 Ok(Parsed::Document { source: id, document, admitted }) => {
                     if let Some(Producer::Source(source)) = &mut self.producers[id] {
                         let arrival = crate::arrival::of_input(chunk.commit, ordinal);
+                        let admitted = admitted.stamped(stamp, self.run.collection(id));
                         let change = source::Change { document, admitted, origin, arrival };
                         source.apply(self.run, id, change, &mut self.contents[id])?;
                     }
@@ -152,7 +160,7 @@ impl<'r> Interpreter<'r> {
     }
 
     /// Runs the log derivations on what is new and, at the end of a commit, brings results up to date.
-    fn advance(&mut self, end: Option<CommitEnd>) -> Result<()> {
+    fn advance(&mut self, commit: u64, end: Option<&Ending>) -> Result<()> {
         let run = self.run;
         for (id, collection) in run.needed() {
             match (&mut self.producers[id], end) {
@@ -166,7 +174,7 @@ impl<'r> Interpreter<'r> {
                                 .map(move |entry| (index, entry.clone()))
                         },
                     );
-                    let now = end.and_then(|end| run.now_after(end.commit, end.last));
+                    let now = end.and_then(|end| end.now);
                     for entry in derivation.advance(run, offered.collect(), now)? {
                         if run.model.previews {
                             self.published.extend(
@@ -184,17 +192,23 @@ impl<'r> Interpreter<'r> {
                         results.settle(run, id, &mut self.contents[id])?;
                     }
                 }
-                (Some(Producer::Table), Some(end)) => self.recompute(id, end.commit)?,
+                (Some(Producer::Table), Some(end)) => self.recompute(id, commit, end.floor)?,
                 _ => {}
             }
         }
         Ok(())
     }
 
-    fn recompute(&mut self, id: CollectionId, commit: u64) -> Result<()> {
+    fn recompute(&mut self, id: CollectionId, commit: u64, floor: Option<Clock>) -> Result<()> {
         let collection = self.run.collection(id);
-        if collection.transforms().iter().any(|transform| self.contents[transform.source].touched) {
-            let rows = backfill::backfill(self.run, id, &self.contents)?;
+        let is_later = floor != self.floor && collection.has_delay();
+        if is_later
+            || collection
+                .transforms()
+                .iter()
+                .any(|transform| self.contents[transform.source].touched)
+        {
+            let rows = backfill::backfill(self.run, id, &self.contents, floor)?;
             self.contents[id].replace_rows(collection, commit, rows);
         }
         Ok(())
@@ -225,24 +239,28 @@ impl<'r> Interpreter<'r> {
         }
     }
 
-    fn write(&self, output: &Output) -> Result<()> {
+    fn write_changes(&self, ending: &Ending, output: &Output) -> Result<()> {
         let mut writer = output.writer();
-        for (id, contents) in
-            self.contents.iter().enumerate().filter(|(id, _)| self.run.selection.written[*id])
-        {
-            if self.run.flags.output.changes {
-                contents
-                    .changes
-                    .iter()
-                    .try_for_each(|(key, line)| writer.put_text(id, key, line))?;
-            } else {
-                contents
-                    .rows
-                    .iter()
-                    .try_for_each(|(key, row)| writer.put_text(id, key, &row.document))?;
+        for (id, contents) in self.contents.iter().enumerate() {
+            for Changed { key, before, after } in &contents.changes {
+                writer.put_change(ending, id, key, before.as_deref(), after.as_deref())?;
             }
         }
         writer.finish()?;
-        output.commit()
+        output.end_commit(ending)
+    }
+
+    fn write_state(&self, output: &Output) -> Result<()> {
+        let mut writer = output.writer();
+        for (id, contents) in
+            self.contents.iter().enumerate().filter(|(id, _)| self.run.printed[*id])
+        {
+            contents
+                .rows
+                .iter()
+                .try_for_each(|(key, row)| writer.put_text(id, key, &row.document))?;
+        }
+        writer.finish()?;
+        output.flush()
     }
 }

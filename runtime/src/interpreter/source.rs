@@ -45,12 +45,13 @@ impl Source {
         contents: &mut Contents,
     ) -> Result<()> {
         let place = || run.files.describe(change.origin);
-        if let Some(warning) = change.admitted.clock.and_then(|clock| self.clocks.observe(clock)) {
+        if let Some(warning) = change.admitted.clock().and_then(|clock| self.clocks.observe(clock))
+        {
             run.remark(format_args!("warning: {}: {warning}", place()));
         }
         if run.model.by_publication {
             let published_at = change.admitted.published_at.or(self.clocks.latest());
-            (change.admitted.clock, change.admitted.published_at) = (published_at, published_at);
+            (change.admitted.own_clock, change.admitted.published_at) = (None, published_at);
         }
         if run.pipeline.readers(id, &run.selection).any(|(_, transform)| transform.reads_rows) {
             self.change_row(run, id, &change, contents).map_err(|error| error.at(place()))?;
@@ -60,7 +61,7 @@ impl Source {
             identity: Identity::Line(change.origin),
             line: Some(change.origin),
             arrival: change.arrival,
-            clock: change.admitted.clock.or(self.clocks.latest()),
+            clock: change.admitted.clock().or(self.clocks.latest()),
         });
         Ok(())
     }

@@ -131,7 +131,7 @@ fn agree(
     kinds: &str,
     native: impl for<'a> Fn(&'a Context, &[Value<'a>]) -> Outcome<'a>,
 ) {
-    let mut cx = Context::new(Arc::new(Pipeline { collections: Vec::new() }));
+    let mut cx = Context::new(Arc::<Pipeline>::default());
     let mut rng = StdRng::seed_from_u64(5);
     for _ in 0..4000 {
         cx.reset();
@@ -201,7 +201,7 @@ fn casts_and_comparisons_agree_with_sqlite() {
 
 #[test]
 fn storing_agrees_with_sqlite() {
-    let cx = Context::new(Arc::new(Pipeline { collections: Vec::new() }));
+    let cx = Context::new(Arc::<Pipeline>::default());
     let types = ["TEXT", "BLOB", "INTEGER", "REAL", "NUMERIC"];
     cx.query(
         &format!("CREATE TABLE t ({})", types.map(|name| format!("a_{name} {name}")).join(",")),

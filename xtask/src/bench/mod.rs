@@ -2,6 +2,7 @@
 
 mod chart;
 mod contenders;
+mod live;
 mod measure;
 mod report;
 
@@ -30,6 +31,9 @@ pub struct Settings {
     /// How many runs each median is taken over
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
+    /// Time a live run from PostgreSQL instead, and rewrite its figures in docs/
+    #[arg(long, conflicts_with_all = ["events", "rounds"])]
+    live: bool,
 }
 
 const BANKING: [(&str, &str); 6] = [
@@ -73,6 +77,15 @@ struct Results {
 }
 
 pub fn run(settings: &Settings) -> Result<()> {
+    if settings.live {
+        let table = live::table()?;
+        print!("{table}");
+        return report::replace_figures(
+            &root().join("docs/performance.md"),
+            "bench --live",
+            &table,
+        );
+    }
     let lab = Lab::install()?;
     let results = measure_all(&lab, settings.events as usize, settings.rounds)?;
     lab.clear("scratch")?;
@@ -81,8 +94,8 @@ pub fn run(settings: &Settings) -> Result<()> {
     fs::write(lab.folder.join("performance.md"), &tables)?;
     fs::write(lab.folder.join("performance.svg"), &chart)?;
     if settings.events == FULL_SIZE {
-        report::replace_figures(&root().join("docs/performance.md"), &tables)?;
-        report::replace_figures(&root().join("README.md"), &report::headline(&results))?;
+        report::replace_figures(&root().join("docs/performance.md"), "bench", &tables)?;
+        report::replace_figures(&root().join("README.md"), "bench", &report::headline(&results))?;
         fs::write(root().join("docs/performance.svg"), chart)?;
     }
     Ok(())
@@ -192,10 +205,7 @@ fn write_and_compare(
 /// A copy of the banking example, whose lambdas can be edited.
 fn copy_of_example(lab: &Lab) -> Result<PathBuf> {
     let copy = lab.clear("scratch/example")?;
-    for file in fs::read_dir(root().join("examples/banking"))? {
-        let file = file?;
-        fs::copy(file.path(), copy.join(file.file_name()))?;
-    }
+    crate::copy_example("banking", &copy)?;
     Ok(copy.join("flow.yaml"))
 }
 

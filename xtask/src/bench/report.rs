@@ -10,16 +10,16 @@ use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 use super::measure::Cost;
 use super::{Heat, Results};
 
-const START: &str = "<!-- figures: written by `cargo xtask bench` -->\n";
 const END: &str = "<!-- end of figures -->";
 
-/// Replaces what lies between a page's two markers.
-pub fn replace_figures(page: &Path, figures: &str) -> Result<()> {
+/// Replaces what lies between the markers of `command` in a page.
+pub fn replace_figures(page: &Path, command: &str, figures: &str) -> Result<()> {
+    let start = format!("<!-- figures: written by `cargo xtask {command}` -->\n");
     let text = fs::read_to_string(page)?;
     let parts =
-        text.split_once(START).and_then(|(head, rest)| Some((head, rest.split_once(END)?.1)));
+        text.split_once(&start).and_then(|(head, rest)| Some((head, rest.split_once(END)?.1)));
     let (head, tail) = parts.with_context(|| format!("{} has lost its markers", page.display()))?;
-    Ok(fs::write(page, format!("{head}{START}{figures}{END}{tail}"))?)
+    Ok(fs::write(page, format!("{head}{start}{figures}{END}{tail}"))?)
 }
 
 /// Two or three significant digits.
@@ -36,7 +36,7 @@ fn times(slow: Cost, fast: Cost) -> String {
     format!("{}×", rounded(slow.seconds / fast.seconds))
 }
 
-fn machine() -> String {
+pub fn machine() -> String {
     let wanted = RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing());
     let system = System::new_with_specifics(wanted.with_memory(MemoryRefreshKind::everything()));
     let brand = system.cpus().first().map_or("an unknown processor", |cpu| cpu.brand().trim());

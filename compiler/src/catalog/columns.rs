@@ -1,0 +1,233 @@
+//! Chooses a table's columns from a collection's fields, by Estuary's rules, and gives each a kind.
+
+use std::collections::BTreeMap;
+
+use flowc_runtime::json::Pointer;
+use flowc_runtime::materialize::VERSION;
+use flowc_runtime::schema::{Format, Shape, Types};
+use flowc_runtime::task::{Column, ColumnKind, Content};
+
+use super::Definition;
+use super::collection::{OP, PUBLISHED_AT, field_name};
+use super::yaml::Node;
+use crate::diagnostic::{Diagnostic, Report, Span};
+
+/// A binding's `fields`, and what its destination adds to them.
+#[derive(Default)]
+pub struct Choice {
+    /// How deep fields are selected without being named. `None` is all the way.
+    pub depth: Option<usize>,
+    /// Each with whether it is cast to a string.
+    pub required: BTreeMap<String, bool>,
+    pub excluded: Vec<String>,
+    pub is_grouped: bool,
+    pub is_delta: bool,
+    pub takes_null_keys: bool,
+    pub leaves_out_document: bool,
+}
+
+/// The location of `field`. An open schema gains it.
+fn resolve(definition: &mut Definition, field: &str, span: &Span) -> Result<Pointer, Diagnostic> {
+    let undeclared = Pointer::parse(&format!("/{field}")).filter(|_| definition.read.open);
+    let pointer = definition.projections.get(field).cloned().or(undeclared).ok_or_else(|| {
+        Diagnostic::error(format!("`{}` has no field `{field}`", definition.name))
+            .at(span)
+            .suggest(field, definition.projections.keys())
+    })?;
+    Ok(definition.projections.entry(field.into()).or_insert(pointer).clone())
+}
+
+impl Choice {
+    /// With `groupBy`, `definition` takes that for its key.
+    pub fn parse(
+        fields: Option<&Node>,
+        definition: &mut Definition,
+        report: &mut Report,
+    ) -> Result<Choice, Diagnostic> {
+        let Some(fields) = fields else { return Ok(Choice::default()) };
+        fields.allow(&["exclude", "groupBy", "include", "recommended", "require"], report);
+        let recommended = fields
+            .require("recommended")
+            .map_err(|missing| missing.help("add `recommended: true`, or a depth"))?;
+        let depth = match recommended.value().as_bool() {
+            Some(all) => (!all).then_some(0),
+            None => Some(recommended.parse()?),
+        };
+        let mut choice = Choice {
+            depth,
+            excluded: fields.optional("exclude", report).unwrap_or_default(),
+            ..Choice::default()
+        };
+        for (field, options) in ["require", "include"]
+            .iter()
+            .flat_map(|name| fields.entries_of(name, report))
+            .collect::<Vec<_>>()
+        {
+            resolve(definition, &field, &options.key_span())?;
+            if choice.excluded.contains(&field) {
+                return Err(Diagnostic::error(format!("`{field}` is both required and excluded"))
+                    .at(&options.key_span()));
+            }
+            choice.required.insert(field, options.value()["castToString"] == true);
+        }
+        for part in fields.items_of("groupBy", report) {
+            let pointer = resolve(definition, &part.parse::<String>()?, &part.span())?;
+            definition.scalar_type(&definition.read, "`groupBy` field", &pointer, &part.span())?;
+            if !std::mem::replace(&mut choice.is_grouped, true) {
+                definition.key.clear();
+            }
+            definition.add_key(pointer);
+        }
+        Ok(choice)
+    }
+
+    fn recommends(&self, definition: &Definition, name: &str, pointer: &Pointer) -> bool {
+        let types =
+            definition.read.shape.locate(pointer).map_or(Types::ANY, |(shape, _)| shape.types)
+                - Types::NULL;
+        match self.depth {
+            _ if pointer.0.is_empty() => {
+                !self.leaves_out_document && (!self.is_delta || self.depth != Some(0))
+            }
+            Some(0) => false,
+            _ if name != field_name(pointer) || pointer.is(OP) => true,
+            _ if pointer.0[0] == "_meta" || types == Types::NONE => false,
+            Some(depth) if pointer.0.len() >= depth => pointer.0.len() == depth,
+            _ => types != Types::OBJECT,
+        }
+    }
+}
+
+pub fn columns(definition: &Definition, choice: &Choice) -> Vec<Column> {
+    let mut fields: Vec<_> =
+        definition.projections.iter().filter(|(name, _)| *name != Definition::WHOLE).collect();
+    // Of a location's names, the one that the user gave is preferred. A parent comes before its children.
+    fields.sort_by_key(|(name, pointer)| {
+        (
+            pointer.0.is_empty(),
+            *pointer,
+            !choice.required.contains_key(*name),
+            choice.excluded.contains(name),
+            **name == field_name(pointer),
+        )
+    });
+
+    let mut chosen: Vec<(&String, &Pointer)> = Vec::new();
+    for part in &definition.key {
+        chosen.extend(
+            fields
+                .iter()
+                .find(|field| *field.1 == part.field.pointer && !chosen.contains(field))
+                .copied(),
+        );
+    }
+    let keys = chosen.len();
+    for (name, pointer) in fields {
+        let is_covered = |(other, above): &(&String, &Pointer)| {
+            other.eq_ignore_ascii_case(name) || pointer.0.starts_with(&above.0)
+        };
+        let is_wanted = choice.required.contains_key(name)
+            || definition.partitions.contains(name)
+            || choice.recommends(definition, name, pointer)
+                && !choice.excluded.contains(name)
+                && !chosen.iter().any(is_covered);
+        if is_wanted && !chosen.contains(&(name, pointer)) {
+            chosen.push((name, pointer));
+        }
+    }
+
+    let columns = chosen
+        .iter()
+        .enumerate()
+        .map(|(index, (name, pointer))| column(definition, choice, name, pointer, index < keys));
+    let mut columns: Vec<_> = columns.collect();
+    if choice.is_delta {
+        let own = |name: &str, content, kind| Column {
+            name: name.into(),
+            content,
+            kind,
+            is_key: false,
+            is_nullable: false,
+        };
+        columns.retain(|column| column.name != "_meta/op");
+        columns.extend([
+            own("_meta/op", Content::Operation, ColumnKind::Text),
+            own(VERSION, Content::Version, ColumnKind::Integer),
+        ]);
+    }
+    columns
+}
+
+fn column(
+    definition: &Definition,
+    choice: &Choice,
+    name: &str,
+    pointer: &Pointer,
+    is_key: bool,
+) -> Column {
+    let located = definition.read.shape.locate(pointer).or(definition
+        .written()
+        .shape
+        .locate(pointer)
+        .filter(|_| is_key));
+    let any = Shape::default();
+    let (shape, must_exist) = located.unwrap_or((&any, false));
+    let may_be_null = shape.types.overlaps(Types::NULL);
+    let is_nullable = match is_key {
+        true => may_be_null && choice.takes_null_keys,
+        // A deletion has only its key.
+        false => {
+            choice.is_delta
+                || !pointer.0.is_empty()
+                    && !pointer.is(PUBLISHED_AT)
+                    && (may_be_null || !must_exist && shape.default.is_none())
+        }
+    };
+    let (content, kind) = match kind_of(shape, is_key) {
+        _ if pointer.is(PUBLISHED_AT) => (Content::PublishedAt, ColumnKind::DateTime),
+        kind => (Content::Field(definition.field(pointer.clone())), kind),
+    };
+    let is_cast = choice.required.get(name) == Some(&true);
+    Column {
+        name: name.into(),
+        content,
+        kind: if is_cast { ColumnKind::Text } else { kind },
+        is_key,
+        is_nullable,
+    }
+}
+
+fn kind_of(shape: &Shape, is_key: bool) -> ColumnKind {
+    let types = shape.types - Types::NULL;
+    let is_wide = [&shape.minimum, &shape.maximum].into_iter().flatten().any(|bound| {
+        bound.as_i64().is_none()
+            && bound.as_f64().is_some_and(|bound| bound.abs() >= i64::MAX as f64)
+    });
+    match (types, shape.format) {
+        (Types::BOOLEAN, _) => ColumnKind::Boolean,
+        (Types::INTEGER, _) if is_wide => ColumnKind::WideInteger,
+        (Types::INTEGER, _) => ColumnKind::Integer,
+        (Types::NUMBER | Types::FRACTION, _) => ColumnKind::Float,
+        (_, Some(Format::Integer))
+            if !is_key && (Types::STRING | Types::INTEGER).contains(types) =>
+        {
+            ColumnKind::WideInteger
+        }
+        (_, Some(Format::Number | Format::Integer))
+            if !is_key && (Types::STRING | Types::NUMBER).contains(types) =>
+        {
+            ColumnKind::Decimal
+        }
+        (Types::STRING, Some(Format::Date)) => ColumnKind::Date,
+        (Types::STRING, Some(Format::DateTime)) => ColumnKind::DateTime,
+        // These types take different strings for one value, which would be two keys in one row.
+        _ if is_key => ColumnKind::Text,
+        (Types::STRING, Some(Format::Time)) => ColumnKind::Time,
+        (Types::STRING, Some(Format::Duration)) => ColumnKind::Duration,
+        (Types::STRING, Some(Format::Ipv4 | Format::Ipv6)) => ColumnKind::IpAddress,
+        (Types::STRING, Some(Format::Macaddr)) => ColumnKind::MacAddress,
+        (Types::STRING, Some(Format::Macaddr8)) => ColumnKind::MacAddress8,
+        (Types::STRING, _) => ColumnKind::Text,
+        _ => ColumnKind::Json,
+    }
+}

@@ -1,0 +1,90 @@
+//! A run that goes on: its clock, its metrics, and how it stops.
+
+use std::io::{Read, Write};
+use std::process::Command;
+
+use anyhow::ensure;
+use testbed::{Postgres, Running, Sql, eventually, free_port};
+
+use crate::capture::capturing;
+
+const RECENT: &str = r#"
+import: [flow.yaml]
+collections:
+  p/recent:
+    key: [/one]
+    schema: { type: object, reduce: { strategy: merge }, properties: { one: { type: integer }, n: { type: integer, reduce: { strategy: sum } }, ended: { type: integer } } }
+    derive:
+      using: { sqlite: {} }
+      transforms:
+        - { name: add, source: p/t, shuffle: any, lambda: "SELECT 1 AS one, $n;" }
+        - { name: expire, source: p/t, shuffle: any, readDelay: 2s, lambda: "SELECT 1 AS one, -$n AS n, $id AS ended;" }
+"#;
+
+#[track_caller]
+pub fn comes_to(database: &dyn Sql, sql: &str, expected: &str) {
+    eventually(|| {
+        let found = database.try_rows(sql)?.join("\n");
+        ensure!(found == expected, "{sql} gives\n{found}\nand not\n{expected}");
+        Ok(())
+    })
+    .unwrap();
+}
+
+#[test]
+fn postgres_is_followed_by_the_wall_clock_until_a_signal() {
+    let server = Postgres::new().unwrap();
+    server.sql("CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL); INSERT INTO t VALUES (1, 5)");
+    let (project, port) = (capturing(&server.config(), &["t"]), free_port());
+    project.write("recent.yaml", RECENT);
+    for (id, engine, state) in [(2, "native", "--state state"), (3, "sqlite", "")] {
+        let flags = format!(
+            "run recent.yaml --engine {engine} --live {state} --to {engine}.db --metrics 127.0.0.1:{port}"
+        );
+        project.ok(&format!("{flags} --once"));
+        let (mut running, file) = (
+            Running(project.command(&flags).spawn().unwrap()),
+            project.sqlite(&format!("{engine}.db")),
+        );
+        comes_to(&file, "SELECT n, ended FROM recent", &format!("0|{}", id - 1));
+        server.stop("fast").and_then(|()| server.start()).unwrap();
+        server.sql(&format!("INSERT INTO t VALUES ({id}, 7)"));
+        comes_to(&file, "SELECT n, ended FROM recent", &format!("0|{id}"));
+
+        let (mut socket, mut metrics) =
+            (std::net::TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
+        socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+        socket.read_to_string(&mut metrics).unwrap();
+        for name in ["events_total", "commits_total", "retries_total", "state_bytes", "caught_up"] {
+            assert!(
+                metrics.contains(&format!("\nflowc_{name} "))
+                    && !metrics.contains(&format!("\nflowc_{name} 0\n")),
+                "{metrics}"
+            );
+        }
+        assert!(metrics.contains("# TYPE flowc_lag_seconds gauge"), "{metrics}");
+
+        Command::new("sh")
+            .args(["-c", &format!("kill -TERM {}", running.0.id())])
+            .status()
+            .unwrap();
+        assert!(running.0.wait().unwrap().success());
+    }
+    // Only the run with a state leaves a slot.
+    comes_to(&server, "SELECT count(*) FROM pg_replication_slots", "1");
+}
+
+#[test]
+fn postgres_rows_are_redacted_before_they_are_stored() {
+    let server = Postgres::new().unwrap();
+    server.sql("CREATE TABLE t (id int PRIMARY KEY, card text); INSERT INTO t VALUES (1, '4111')");
+    let project = capturing(&server.config(), &["t"]);
+    project.edit("tables.yaml", "card:\n", "card:\n              redact: { strategy: sha256 }\n");
+    project.ok("run --engine sqlite --live --once --to out.db");
+    assert_eq!(
+        project
+            .sqlite("out.db")
+            .sql("SELECT substr(card, 1, 7), instr(flow_document, '\"4111') FROM t"),
+        "sha256:|0"
+    );
+}

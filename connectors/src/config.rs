@@ -1,0 +1,135 @@
+//! The parts of a connector's `config` that flowc uses.
+//!
+//! Invariant: no field is secret, since this is what a binary carries.
+
+use flowc_runtime::error::{Error, Result};
+use flowc_runtime::task::Connector;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum SslMode {
+    Disable,
+    #[serde(alias = "allow")]
+    Prefer,
+    Require,
+    VerifyCa,
+    VerifyFull,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Config {
+    pub(crate) host: String,
+    pub(crate) port: Option<u16>,
+    pub(crate) user: Option<String>,
+    pub(crate) database: Option<String>,
+    pub(crate) schema: Option<String>,
+    pub(crate) sslmode: Option<SslMode>,
+    /// The environment variable that the spec names in place of the secret.
+    pub(crate) secret_variable: Option<String>,
+
+    pub(crate) publication: Option<String>,
+    pub(crate) discover_schemas: Vec<String>,
+
+    pub(crate) account: Option<String>,
+    pub(crate) warehouse: Option<String>,
+    pub(crate) role: Option<String>,
+    pub(crate) timestamp_type: Option<String>,
+}
+
+/// The first of these members that is given. sops may have added its suffix to a name.
+fn text(config: &Value, pointers: &[&str]) -> Option<String> {
+    let spellings =
+        pointers.iter().flat_map(|pointer| [pointer.to_string(), format!("{pointer}_sops")]);
+    spellings.filter_map(|pointer| config.pointer(&pointer)).find_map(|value| match value {
+        Value::String(text) => Some(text.clone()).filter(|text| !text.is_empty()),
+        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
+        _ => None,
+    })
+}
+
+pub(crate) fn is_encrypted(text: &str) -> bool {
+    text.starts_with("ENC[")
+}
+
+/// The secret as the spec has it.
+pub(crate) fn secret_in(config: &Value) -> Option<String> {
+    text(
+        config,
+        &[
+            "/credentials/private_key",
+            "/credentials/privateKey",
+            "/credentials/password",
+            "/password",
+        ],
+    )
+}
+
+impl Config {
+    /// Fails with what flowc cannot do about it.
+    pub fn read(connector: Connector, config: &Value) -> Result<Config> {
+        if connector == Connector::Sqlite {
+            return Ok(Config::default());
+        }
+        let text = |pointers: &[&str]| text(config, pointers);
+        if text(&["/networkTunnel/sshForwarding/sshEndpoint"]).is_some() {
+            return Err(Error::new("flowc does not open a `networkTunnel`")
+                .hint("forward a port with `ssh -L`, and give that as the `address`"));
+        }
+        let logins: &[&str] = if connector == Connector::Snowflake {
+            &["jwt"]
+        } else {
+            &["UserPassword", "user_password"]
+        };
+        if let Some(other) =
+            text(&["/credentials/auth_type"]).filter(|login| !logins.contains(&login.as_str()))
+        {
+            return Err(Error::new(format!("flowc cannot log in by `{other}`"))
+                .hint(format!("use `auth_type: {}`", logins[0])));
+        }
+        let field = if connector == Connector::Snowflake { "host" } else { "address" };
+        let address = text(&[&format!("/{field}")])
+            .ok_or_else(|| Error::new(format!("its `config` has no `{field}`")))?;
+        let user = text(&["/user", "/credentials/user", "/credentials/username"]);
+        if [Some(&address), user.as_ref()].into_iter().flatten().any(|value| is_encrypted(value)) {
+            return Err(Error::new("its whole `config` is encrypted")
+                .hint("decrypt it with `sops --decrypt`; only the secret may stay encrypted"));
+        }
+        let url = url::Url::parse(&format!("any://{address}")).ok();
+        let url = url.filter(|url| {
+            url.username().is_empty()
+                && url.password().is_none()
+                && url.path().is_empty()
+                && url.query().is_none()
+        });
+        let url = url.ok_or_else(|| {
+            Error::new(format!("its `{field}` is not of the form HOST or HOST:PORT"))
+        })?;
+        let sslmode = text(&["/advanced/sslmode"]).map(|mode| {
+            SslMode::deserialize(Value::from(mode.as_str())).map_err(|_| {
+                Error::new(format!("`{mode}` is not an `sslmode`"))
+                    .hint("use disable, prefer, require, verify-ca or verify-full")
+            })
+        });
+        let is_name = |name: &&str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        Ok(Config {
+            host: url.host_str().unwrap_or_default().into(),
+            port: url.port(),
+            user,
+            database: text(&["/database"]),
+            schema: text(&["/schema"]),
+            sslmode: sslmode.transpose()?,
+            secret_variable: secret_in(config).and_then(|secret| {
+                Some(secret.strip_prefix("${")?.strip_suffix('}').filter(is_name)?.into())
+            }),
+            publication: text(&["/advanced/publicationName"]),
+            discover_schemas: Vec::deserialize(&config["advanced"]["discover_schemas"])
+                .unwrap_or_default(),
+            account: text(&["/account"]),
+            warehouse: text(&["/warehouse"]),
+            role: text(&["/role"]),
+            timestamp_type: text(&["/timestamp_type"]),
+        })
+    }
+}

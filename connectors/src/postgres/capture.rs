@@ -1,0 +1,188 @@
+//! The PostgreSQL capture: connects, finds where to go on from, and follows the stream.
+
+use std::time::{Duration, Instant};
+
+use flowc_runtime::error::{Error, Result, tell};
+use flowc_runtime::live::{Attempt, Capturer, Failure, Link};
+use flowc_runtime::spec::Kind;
+use flowc_runtime::task::{self, CapturedTable};
+use pgwire_replication::{Lsn, ReplicationClient};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::connection::Connection;
+use super::slot::{self, Checkpoint, durable_lsn};
+use super::snapshot::create_slot;
+use super::stream::Stream;
+use super::{literal, tables};
+use crate::{Login, wait};
+
+pub struct Capture {
+    name: String,
+    login: Login,
+    bindings: Vec<CapturedTable>,
+    /// As of the last transaction sent, which may not be durable yet.
+    checkpoint: Option<Checkpoint>,
+    /// The position that the log had when the run first reached it.
+    present: Option<u64>,
+}
+
+impl Capturer for Capture {
+    fn follow(&mut self, link: &Link) -> Attempt<()> {
+        wait(async {
+            let connection = Connection::open(&self.login).await?;
+            let mut client = self.open_stream(&connection, link).await?;
+            let present = *self.present.get_or_insert(slot::present(&connection).await?);
+            let Some(checkpoint) = &mut self.checkpoint else { return Ok(()) };
+            let closed = async {
+                while !link.is_closed() {
+                    tokio::time::sleep(Duration::from_millis(10)).await;
+                }
+            };
+            let mut stream = Stream::new(&connection, &self.bindings, link, checkpoint, present);
+            let followed = tokio::select! {
+                outcome = stream.follow(&mut client) => outcome,
+                () = closed => Ok(()),
+            };
+            if link.is_closed() {
+                acknowledge_last(&connection, &client, &checkpoint.slot, link).await;
+            }
+            client.abort();
+            followed
+        })
+    }
+}
+
+/// Lets the server drop its log now, rather than when the next run starts.
+async fn acknowledge_last(
+    connection: &Connection,
+    client: &ReplicationClient,
+    slot: &str,
+    link: &Link,
+) {
+    let (lsn, started) = (durable_lsn(link), Instant::now());
+    client.update_applied_lsn(lsn);
+    let is_behind = |confirmed: Option<Option<u64>>| {
+        confirmed.flatten().is_some_and(|confirmed| confirmed < lsn.as_u64())
+    };
+    while started.elapsed() < Duration::from_secs(1)
+        && slot::confirmed(connection, slot).await.is_ok_and(is_behind)
+    {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+impl Capture {
+    pub fn new(task: &task::Capture, login: Login) -> Result<Capture> {
+        let is_valid = |slot: &String| {
+            (1..64).contains(&slot.len())
+                && slot.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
+        };
+        if let Some(slot) = login.overrides.slot.as_ref().filter(|slot| !is_valid(slot)) {
+            return Err(Error::new(format!("`{slot}` cannot name a slot"))
+                .hint("in flowc.toml, use up to 63 lower-case letters, digits and `_`"));
+        }
+        Ok(Capture {
+            name: task.name.clone(),
+            login,
+            bindings: task.bindings.clone(),
+            checkpoint: None,
+            present: None,
+        })
+    }
+
+    /// Starts the stream at the checkpoint, after making the slot if there is none.
+    async fn open_stream(
+        &mut self,
+        connection: &Connection,
+        link: &Link,
+    ) -> Attempt<ReplicationClient> {
+        slot::check_server(connection).await?;
+        let tables = tables::bound(connection, &self.bindings).await?;
+        if self.checkpoint.is_none() {
+            self.checkpoint = Option::deserialize(link.durable())
+                .map_err(|cause| Error::new(format!("its checkpoint cannot be read: {cause}")))?;
+        }
+        self.mend_gap(connection, link).await?;
+        let checkpoint = match &mut self.checkpoint {
+            Some(checkpoint) => checkpoint,
+            none => {
+                super::stream::check(&self.bindings, &tables, link, &self.login)?;
+                none.insert(Checkpoint::claim(connection, &self.name, &tables, link).await?)
+            }
+        };
+        checkpoint.tables.retain(|collection, _| {
+            self.bindings.iter().any(|binding| binding.collection == *collection)
+        });
+
+        let failure = |error| self.login.stream_failure(&error);
+        let config = self.login.replication(&checkpoint.slot, &checkpoint.publication);
+        let (start, durable) =
+            (checkpoint.lsn.map(Lsn::from_u64).unwrap_or_default(), durable_lsn(link));
+        let config = config.with_start_lsn(start).with_ack_lsn(if checkpoint.lsn.is_some() {
+            durable
+        } else {
+            start
+        });
+        let mut client = ReplicationClient::connect_gated(config).await.map_err(failure)?;
+        if checkpoint.lsn.is_none() {
+            checkpoint.publish(connection, &tables).await?;
+            checkpoint.lsn = Some(match slot::confirmed(connection, &checkpoint.slot).await? {
+                None => {
+                    let options = format!(
+                        "{}LOGICAL pgoutput NOEXPORT_SNAPSHOT",
+                        if link.is_lasting() { "" } else { "TEMPORARY " }
+                    );
+                    create_slot(&mut client, &self.login, &checkpoint.slot, &options).await?.0
+                }
+                // A run was killed just after it asked for the slot.
+                Some(made) => {
+                    made.ok_or_else(|| Failure::Passing("the slot is still being made".into()))?
+                }
+            });
+            link.remember(json!(checkpoint))?;
+            if link.is_lasting() {
+                let slot = literal(&checkpoint.slot);
+                tell(format_args!(
+                    "note: capture `{}` has a slot, for which PostgreSQL keeps its log; once this state is no longer used, run SELECT pg_drop_replication_slot({slot})",
+                    self.name
+                ));
+            }
+        }
+        client.start().await.map_err(failure)?;
+        client.wait_started().await.map_err(failure)?;
+        Ok(client)
+    }
+
+    /// If changes have been missed, fails, or else leaves a checkpoint that has every table read again.
+    async fn mend_gap(&mut self, connection: &Connection, link: &Link) -> Attempt<()> {
+        let Some(checkpoint) = &mut self.checkpoint else { return Ok(()) };
+        let gap = match link.is_lasting() {
+            true => checkpoint.gap(connection).await?,
+            false => checkpoint.lsn.map(|_| "ended with its connection"),
+        };
+        let Some(gap) = gap else { return Ok(()) };
+        let lost = format!("the slot `{}` {gap}, so changes may have been missed", checkpoint.slot);
+        let is_table = |binding: &CapturedTable| {
+            link.pipeline()
+                .find(&binding.collection)
+                .is_some_and(|id| link.pipeline().collections[id].kind == Kind::Table)
+        };
+        let can_mend =
+            self.bindings.iter().all(|binding| is_table(binding) && !binding.skips_snapshot);
+        match (link.is_lasting(), link.may_recapture()) {
+            (true, false) => return Err(Error::new(lost).hint("run once with --recapture, which reads the tables again and corrects the results").into()),
+            (false, false) if !can_mend => return Err(Error::new(lost).hint("give --state, so that the slot lasts").into()),
+            _ => tell(format_args!("warning: capture `{}`: {lost}; reading the tables again", self.name)),
+        }
+        if link.is_lasting() {
+            let slot = literal(&checkpoint.slot);
+            connection.query(&format!("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = {slot}")).await?;
+        } else {
+            checkpoint.slot = slot::fresh_name();
+        }
+        checkpoint.lsn = None;
+        checkpoint.tables.values_mut().for_each(String::clear);
+        Ok(link.remember(json!(checkpoint))?)
+    }
+}

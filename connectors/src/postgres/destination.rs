@@ -1,0 +1,166 @@
+//! PostgreSQL as a destination. A commit is one transaction, with its checkpoint.
+
+use std::borrow::Cow;
+
+use flowc_runtime::live::Attempt;
+use flowc_runtime::materialize::{Database, MARK, Row, list};
+use flowc_runtime::task::{Column, ColumnKind, Table};
+use tokio_postgres::types::{ToSql, Type};
+
+use super::connection::Connection;
+use super::{literal, quote};
+use crate::{Login, STATEMENT_TIME, wait, within};
+
+struct Postgres(Connection);
+
+pub fn connect_destination(login: &Login) -> Attempt<Box<dyn Database>> {
+    Ok(Box::new(Postgres(wait(Connection::open(login))?)))
+}
+
+impl Postgres {
+    fn schema(&self) -> &str {
+        self.0.login.config.schema.as_deref().unwrap_or("public")
+    }
+
+    /// Runs the statement that `around` makes of a query that gives these columns of `rows`.
+    fn with_rows(
+        &self,
+        columns: &[(usize, &Column)],
+        rows: &[&Row],
+        around: impl FnOnce(&str) -> String,
+    ) -> Attempt<()> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        // PostgreSQL's text cannot hold a NUL.
+        let cell = |text| -> Cow<str> {
+            if str::contains(text, '\0') {
+                str::replace(text, '\0', "\u{fffd}").into()
+            } else {
+                Cow::Borrowed(text)
+            }
+        };
+        let array = |(index, _): &(usize, _)| {
+            rows.iter().map(|row| row.cells[*index].as_deref().map(cell)).collect()
+        };
+        let arrays: Vec<Vec<_>> = columns.iter().map(array).collect();
+        let parameters: Vec<_> =
+            arrays.iter().map(|array| (array as &(dyn ToSql + Sync), Type::TEXT_ARRAY)).collect();
+        let numbers = || 1..=columns.len();
+        let query =
+            format!(
+                "SELECT {} FROM unnest({}) AS given ({})",
+                list(columns.iter().zip(numbers()).map(|((_, column), number)| format!(
+                    "c{number}::{}",
+                    self.column_type(column)
+                ))),
+                list(numbers().map(|number| format!("${number}"))),
+                list(numbers().map(|number| format!("c{number}")))
+            );
+        let (sql, Connection { client, login }) = (around(&query), &self.0);
+        wait(within(STATEMENT_TIME, async {
+            client
+                .execute_typed(&sql, &parameters)
+                .await
+                .map(drop)
+                .map_err(|error| login.sql_failure(&error))
+        }))
+    }
+}
+
+impl Database for Postgres {
+    fn quote(&self, name: &str) -> String {
+        quote(name)
+    }
+
+    fn path(&self, table: &Table) -> String {
+        format!(
+            "{}.{}",
+            quote(table.schema.as_deref().unwrap_or(self.schema())),
+            quote(&table.name)
+        )
+    }
+
+    fn column_type(&self, column: &Column) -> String {
+        match column.kind {
+            ColumnKind::Boolean => "BOOLEAN",
+            ColumnKind::Integer => "BIGINT",
+            ColumnKind::WideInteger | ColumnKind::Decimal => "NUMERIC",
+            ColumnKind::Float => "DOUBLE PRECISION",
+            ColumnKind::Text => "TEXT",
+            ColumnKind::Date => "DATE",
+            ColumnKind::DateTime => "TIMESTAMPTZ",
+            ColumnKind::Time => "TIME",
+            ColumnKind::Duration => "INTERVAL",
+            ColumnKind::IpAddress => "INET",
+            ColumnKind::MacAddress => "MACADDR",
+            ColumnKind::MacAddress8 => "MACADDR8",
+            ColumnKind::Json => "JSON",
+        }
+        .into()
+    }
+
+    fn execute(&mut self, sql: &str) -> Attempt<()> {
+        self.query(sql).map(drop)
+    }
+
+    fn query(&mut self, sql: &str) -> Attempt<Vec<Vec<String>>> {
+        wait(within(STATEMENT_TIME, self.0.query(sql)))
+    }
+
+    fn is_marked(&mut self, table: &Table) -> Attempt<Option<bool>> {
+        let found = self.query(&format!(
+            "SELECT obj_description(oid, 'pg_class') FROM pg_class WHERE oid = to_regclass({})",
+            literal(&self.path(table))
+        ))?;
+        Ok(found.first().map(|row| row[0].starts_with(MARK)))
+    }
+
+    fn create(&mut self, table: &Table) -> Attempt<()> {
+        let (path, schema) =
+            (self.path(table), quote(table.schema.as_deref().unwrap_or(self.schema())));
+        // `IF NOT EXISTS` would need the right to create one even if it is there.
+        if self
+            .query(&format!("SELECT to_regnamespace({})", literal(&schema)))?
+            .concat()
+            .concat()
+            .is_empty()
+        {
+            self.execute(&format!("CREATE SCHEMA {schema}"))?;
+        }
+        let columns = list(table.columns.iter().map(|column| self.declaration(column)));
+        let key = if table.is_delta {
+            String::new()
+        } else {
+            format!(", PRIMARY KEY ({})", self.key_of(table))
+        };
+        self.execute(&format!("DROP TABLE IF EXISTS {path}; CREATE TABLE {path} ({columns}{key}); COMMENT ON TABLE {path} IS '{MARK}'"))?;
+        table.after_create.iter().try_for_each(|sql| self.execute(sql))
+    }
+
+    fn write(&mut self, table: &Table, rows: &[Row], _: u64) -> Attempt<()> {
+        let (path, key) = (self.path(table), self.key_of(table));
+        let (gone, stored): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.is_gone);
+        let all: Vec<_> = table.columns.iter().enumerate().collect();
+        let keys: Vec<_> = all.iter().copied().filter(|(_, column)| column.is_key).collect();
+        self.with_rows(&keys, &gone, |query| {
+            format!("DELETE FROM {path} WHERE ({key}) IN ({query})")
+        })?;
+
+        let names = table.columns.iter().map(|column| quote(&column.name));
+        let settings = list(names.clone().map(|name| format!("{name} = EXCLUDED.{name}")));
+        let conflict = if table.is_delta {
+            String::new()
+        } else {
+            format!(" ON CONFLICT ({key}) DO UPDATE SET {settings}")
+        };
+        self.with_rows(&all, &stored, |query| {
+            format!("INSERT INTO {path} ({}) {query}{conflict}", list(names))
+        })
+    }
+
+    /// The lock also waits for the last transaction of a flowc that was killed.
+    fn begin(&mut self) -> Attempt<()> {
+        self.execute(&format!("BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(hashtext('flowc'), hashtext({}))", literal(self.schema())))
+    }
+}

@@ -1,0 +1,95 @@
+//! Writes the collection that a table is captured into.
+
+use std::path::Path;
+
+use flowc_runtime::error::{Error, Result, tell};
+use flowc_runtime::json::Pointer;
+use flowc_runtime::live::Failure;
+use flowc_runtime::task::Capture;
+use serde_json::{Map, Value, json};
+
+use super::connection::Connection;
+use super::tables::{self, SourceTable};
+use super::types::Types;
+use crate::{Login, wait};
+
+pub struct Discovered {
+    pub schema: String,
+    pub table: String,
+    pub spec: Value,
+}
+
+/// The capture's tables or, if it has no bindings, all that the database has.
+pub fn discover(task: &Capture, catalog: &Path) -> Result<Vec<Discovered>> {
+    let login = Login::of(task, "captures", Some(catalog))?;
+    let found = wait(async {
+        let connection = Connection::open(&login).await?;
+        let tables = match task.bindings.is_empty() {
+            true => tables::all(&connection, &login.config.discover_schemas).await?,
+            false => tables::bound(&connection, &task.bindings).await?,
+        };
+        Ok((tables, Types::load(&connection).await?))
+    });
+    let (mut tables, types) = found.map_err(|failure| match failure {
+        Failure::Passing(cause) => Error::new(cause),
+        Failure::Final(error) => error,
+    })?;
+    tables.retain(|table| !["flow_watermarks", "flowc_checkpoints"].contains(&table.name.as_str()));
+    Ok(tables
+        .into_iter()
+        .map(|table| Discovered {
+            spec: spec(&table, &types),
+            schema: table.schema,
+            table: table.name,
+        })
+        .collect())
+}
+
+fn spec(table: &SourceTable, types: &Types) -> Value {
+    if !table.generated.is_empty() {
+        tell(format_args!(
+            "warning: {} has generated columns, which cannot be captured: {}",
+            table.path(),
+            table.generated.join(", ")
+        ));
+    }
+    let columns = table.columns.iter().filter(|column| column.name != "_meta").map(|column| {
+        (
+            column.name.clone(),
+            types
+                .kind(column.type_oid)
+                .schema(table.primary_key.contains(&column.name), column.is_nullable),
+        )
+    });
+    let key: Vec<_> = match table.primary_key.is_empty() {
+        true => (0..3).map(|part| format!("/_meta/source/loc/{part}")).collect(),
+        false => table.primary_key.iter().map(|name| Pointer::of(&[name]).to_string()).collect(),
+    };
+    let source = json!({
+        "type": "object",
+        "required": ["schema", "table", "loc"],
+        "properties": {
+            "schema": {"type": "string"},
+            "table": {"type": "string"},
+            "loc": {"type": "array", "items": {"type": "integer"}, "minItems": 3, "maxItems": 3},
+            "snapshot": {"type": "boolean"},
+            "ts_ms": {"type": "integer"},
+            "txid": {"type": "integer"},
+        },
+    });
+    let meta = json!({
+        "type": "object",
+        "required": ["op", "source"],
+        "reduce": {"strategy": "merge"},
+        "properties": {"op": {"enum": ["c", "d", "u"]}, "source": source, "before": {"$ref": "#/$defs/row", "reduce": {"strategy": "firstWriteWins"}}},
+    });
+    let changes = json!({
+        "required": ["_meta"],
+        "properties": {"_meta": meta},
+        "if": {"properties": {"_meta": {"properties": {"op": {"const": "d"}}}}},
+        "then": {"reduce": {"strategy": "merge", "delete": true}},
+        "else": {"reduce": {"strategy": "merge"}},
+    });
+    let row = json!({"type": "object", "required": table.primary_key, "properties": columns.collect::<Map<_, _>>()});
+    json!({"key": key, "schema": {"$defs": {"row": row}, "allOf": [changes, {"$ref": "#/$defs/row"}]}})
+}

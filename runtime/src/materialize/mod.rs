@@ -1,0 +1,174 @@
+//! Keeps destinations' tables equal to collections. Each destination has a thread, and a queue that
+//! holds the engine back when it is full.
+
+mod cells;
+mod changes;
+mod checkpoint;
+mod database;
+mod keeper;
+mod sqlite;
+mod update;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+pub use cells::Row;
+pub(crate) use changes::Changes;
+pub use database::{Database, Dialer, MARK, VERSION, list};
+
+use crate::error::{Error, Result};
+use crate::flags::RunFlags;
+use crate::input::Ending;
+use crate::output::lock;
+use crate::run::Run;
+use crate::spec::{CollectionId, Pipeline};
+use crate::task::{Connector, Endpoint, Materialization, Overrides};
+use changes::Commit;
+use keeper::Keeper;
+
+/// How much may wait for one destination.
+const QUEUE_BYTES: usize = 32 << 20;
+
+/// The destinations of a run, each with only the tables that it writes.
+pub(crate) fn chosen(pipeline: &Pipeline, flags: &RunFlags) -> Result<Vec<Materialization>> {
+    let (live, names) = (&flags.live, &flags.input.names);
+    let mut chosen =
+        if live.materializes() { pipeline.tasks.materializations.clone() } else { Vec::new() };
+    let mut spare_file = live.to.clone();
+    for task in &mut chosen {
+        task.bindings.retain(|table| names.is_empty() || names.contains(&table.collection));
+        if let Ok(Endpoint {
+            connector: Connector::Sqlite,
+            overrides: Overrides { file: file @ None, .. },
+            ..
+        }) = &mut task.endpoint
+        {
+            let beside_state = live
+                .state
+                .as_ref()
+                .map(|folder| folder.join(format!("{}.sqlite", task.name.replace('/', "_"))));
+            *file = spare_file.take_if(|_| !task.bindings.is_empty()).or(beside_state);
+        }
+    }
+    chosen.retain(|task| !task.bindings.is_empty());
+    if let Some(file) = spare_file {
+        let mut bindings = pipeline.tasks.default_tables.clone();
+        bindings.retain(|table| names.is_empty() || names.contains(&table.collection));
+        let (name, overrides) =
+            (file.display().to_string(), Overrides { file: Some(file), ..Overrides::default() });
+        chosen.push(Materialization {
+            name,
+            endpoint: Ok(Endpoint {
+                connector: Connector::Sqlite,
+                config: Default::default(),
+                overrides,
+            }),
+            bindings,
+        });
+    }
+    if live.materialize && chosen.is_empty() {
+        return Err(Error::new(
+            "--materialize has nowhere to write: no materialization binds these collections",
+        )
+        .hint("add one to the catalog, or give --to FILE.db"));
+    }
+    chosen.iter().try_for_each(|task| task.endpoint.clone().map(drop))?;
+    Ok(chosen)
+}
+
+struct Queue {
+    sender: Sender<Arc<Commit>>,
+    bytes: Arc<AtomicUsize>,
+    thread: JoinHandle<()>,
+}
+
+pub(crate) struct Delivery {
+    run: Arc<Run>,
+    /// The changes of the commit in hand.
+    gathered: Mutex<Vec<(CollectionId, Changes)>>,
+    queues: Mutex<Vec<Queue>>,
+}
+
+impl Delivery {
+    /// Returns once every destination has been reached, and has no table that is in the way.
+    pub fn start(run: &Arc<Run>) -> Result<Delivery> {
+        let mut queues = Vec::new();
+        for task in &run.destinations {
+            let endpoint = task.endpoint.clone()?;
+            let dialer = match (endpoint.connector, endpoint.overrides.file) {
+                (Connector::Sqlite, Some(file)) => {
+                    run.files.protect(&file).map(|()| sqlite::dialer(file))?
+                }
+                (Connector::Sqlite, None) => {
+                    return Err(Error::new(format!("`{}` has no file to write", task.name))
+                        .hint("give --to FILE.db, or --state DIR"));
+                }
+                _ => run.connectors()?.destination(task, run.flags.live.catalog.as_deref())?,
+            };
+            let keeper = Keeper::open(run.clone(), task, dialer)?;
+            run.watch.tally().destinations.entry(task.name.clone()).or_default();
+            let ((sender, receiver), bytes) = (mpsc::channel(), Arc::<AtomicUsize>::default());
+            let (queued, watch) = (bytes.clone(), run.watch.clone());
+            let thread = std::thread::spawn(move || {
+                deliver(keeper, &receiver, &queued).unwrap_or_else(|error| watch.fail(error))
+            });
+            queues.push(Queue { sender, bytes, thread });
+        }
+        Ok(Delivery { run: run.clone(), gathered: Mutex::default(), queues: Mutex::new(queues) })
+    }
+
+    pub fn add(&self, changes: BTreeMap<CollectionId, Changes>) {
+        lock(&self.gathered).extend(changes);
+    }
+
+    pub fn send(&self, ending: &Ending) -> Result<()> {
+        let commit = Arc::new(Commit::new(ending, std::mem::take(&mut lock(&self.gathered))));
+        for queue in lock(&self.queues).iter() {
+            while queue.bytes.load(Relaxed) > QUEUE_BYTES && !queue.thread.is_finished() {
+                std::thread::sleep(Duration::from_millis(2));
+            }
+            queue.bytes.fetch_add(commit.bytes, Relaxed);
+            drop(queue.sender.send(commit.clone()));
+        }
+        self.run.watch.check()
+    }
+
+    /// Waits until every destination has every commit.
+    pub fn finish(&self) -> Result<()> {
+        let threads: Vec<_> = lock(&self.queues).drain(..).map(|queue| queue.thread).collect();
+        if threads.into_iter().any(|thread| thread.join().is_err()) {
+            return Err(
+                Error::new("internal error in a destination").hint("this is a bug in flowc")
+            );
+        }
+        self.run.watch.check()
+    }
+}
+
+/// Writes all the commits that are waiting as one, until the queue closes.
+fn deliver(mut keeper: Keeper, queue: &Receiver<Arc<Commit>>, queued: &AtomicUsize) -> Result<()> {
+    let (mut commits, mut not_before) = (Vec::<Arc<Commit>>::new(), Instant::now());
+    while let Ok(first) = queue.recv() {
+        let (mut next, mut bytes) = (Some(first), 0);
+        while let Some(commit) = next {
+            bytes += commit.bytes;
+            commits.push(commit);
+            next = (bytes < QUEUE_BYTES)
+                .then(|| {
+                    queue.recv_timeout(not_before.saturating_duration_since(Instant::now())).ok()
+                })
+                .flatten();
+        }
+        queued.fetch_sub(bytes, Relaxed);
+        // A table can only be compared with all that the state holds.
+        if commits.last().is_some_and(|commit| !commit.more_is_stored) {
+            not_before = Instant::now() + keeper.pace();
+            keeper.write(&std::mem::take(&mut commits))?;
+        }
+    }
+    keeper.finish()
+}

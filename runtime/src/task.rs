@@ -1,0 +1,133 @@
+//! A catalog's captures and materializations, reduced to what running them needs.
+//!
+//! Invariant: nothing here is secret, since a binary carries it.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::error::Result;
+use crate::schema::Schema;
+use crate::spec::Field;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Tasks {
+    pub captures: Vec<Capture>,
+    pub materializations: Vec<Materialization>,
+    /// What `--to` writes.
+    pub default_tables: Vec<Table>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Task<Binding> {
+    pub name: String,
+    /// Or why flowc cannot run it, which only matters to a run that wants it.
+    pub endpoint: Result<Endpoint>,
+    pub bindings: Vec<Binding>,
+}
+
+pub type Capture = Task<CapturedTable>;
+pub type Materialization = Task<Table>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Connector {
+    ClickHouse,
+    Postgres,
+    Snowflake,
+    Sqlite,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub connector: Connector,
+    /// The parts of the connector's `config` that are known not to be secret.
+    pub config: Value,
+    pub overrides: Overrides,
+}
+
+/// What `flowc.toml` says of a task.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Overrides {
+    pub slot: Option<String>,
+    pub url: Option<String>,
+    pub file: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CapturedTable {
+    pub schema: String,
+    pub name: String,
+    pub collection: String,
+    /// Only changes are captured, and not the rows that are already there.
+    pub skips_snapshot: bool,
+    /// The table is read again when this changes.
+    pub backfill: u32,
+    /// The write schema and the salt, if the schema redacts.
+    pub redaction: Option<(Schema, Vec<u8>)>,
+}
+
+/// A destination's table.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Table {
+    pub schema: Option<String>,
+    pub name: String,
+    /// The collection that the user bound to it.
+    pub collection: String,
+    /// The derivation that gives its rows: that collection, or an internal one that reads it.
+    pub feed: String,
+    /// It is a list of changes, rather than the present rows.
+    pub is_delta: bool,
+    /// It may be dropped and made again, if its columns change too much.
+    pub may_recreate: bool,
+    /// The table is written again when this changes.
+    pub backfill: u32,
+    pub after_create: Option<String>,
+    pub columns: Vec<Column>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Column {
+    pub name: String,
+    pub content: Content,
+    pub kind: ColumnKind,
+    pub is_key: bool,
+    pub is_nullable: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Content {
+    Field(Field),
+    /// The time in the document's UUID, or else when it was written.
+    PublishedAt,
+    /// `c`, `u` or `d`.
+    Operation,
+    /// Rises with each commit.
+    Version,
+}
+
+/// What a column holds. Each destination has its own type for it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ColumnKind {
+    Boolean,
+    Integer,
+    /// It may not fit in 64 bits.
+    WideInteger,
+    Float,
+    Decimal,
+    Text,
+    Date,
+    DateTime,
+    Time,
+    Duration,
+    IpAddress,
+    MacAddress,
+    MacAddress8,
+    Json,
+}
+
+impl Table {
+    pub fn key(&self) -> impl Iterator<Item = &Column> {
+        self.columns.iter().filter(|column| column.is_key)
+    }
+}

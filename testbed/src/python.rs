@@ -1,0 +1,173 @@
+//! The servers that come as Python packages: ClickHouse's own engine, and a stand-in for Snowflake.
+
+use std::net::TcpStream;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::{PASSWORD, Running, Sql, eventually, free_port, run};
+
+fn here() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// The Python of a private environment that has what `server` needs.
+fn provide(server: &str) -> Result<PathBuf> {
+    let folder = here().with_file_name("target").join("testbed").join(server);
+    let (wanted, installed) =
+        (here().join(format!("requirements-{server}.txt")), folder.join("installed"));
+    std::fs::create_dir_all(&folder)?;
+    let lock = std::fs::File::create(folder.join("lock"))?;
+    lock.lock()?;
+    if std::fs::read(&installed).ok() != Some(std::fs::read(&wanted)?) {
+        run(Command::new("python3").args(["-m", "venv"]).arg(&folder))?;
+        run(Command::new(folder.join("bin/pip"))
+            .args(["install", "--quiet", "--requirement"])
+            .arg(&wanted))?;
+        std::fs::copy(wanted, installed)?;
+    }
+    Ok(folder.join("bin/python"))
+}
+
+fn serve(command: &mut Command, port: u16) -> Result<Running> {
+    let mut running = Running(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
+    let listens = eventually(|| {
+        Ok(running.0.try_wait()?.is_none()
+            && TcpStream::connect(("127.0.0.1", port)).map(|_| true)?)
+    })?;
+    ensure!(listens, "{command:?} ended at once; run it to see why");
+    Ok(running)
+}
+
+fn post(url: &str, header: (&str, &str), body: &str) -> Result<String> {
+    let request = ureq::post(url).config().http_status_as_error(false).proxy(None).build();
+    let mut response = request.header(header.0, header.1).send(body)?;
+    let text = response.body_mut().with_config().limit(u64::MAX).read_to_string()?;
+    ensure!(response.status().is_success(), "{text}");
+    Ok(text)
+}
+
+fn line(row: &Value) -> String {
+    let text = |value: &Value| {
+        value.as_str().map_or_else(
+            || if value.is_null() { String::new() } else { value.to_string() },
+            str::to_owned,
+        )
+    };
+    Vec::from_iter(row.as_array().into_iter().flatten().map(text)).join("|")
+}
+
+pub struct ClickHouse {
+    running: Option<Running>,
+    folder: TempDir,
+    pub port: u16,
+}
+
+impl ClickHouse {
+    pub fn provide() -> Result<PathBuf> {
+        provide("clickhouse")
+    }
+
+    pub fn new() -> Result<ClickHouse> {
+        let mut server = ClickHouse {
+            running: None,
+            folder: TempDir::with_prefix("flowc-clickhouse-")?,
+            port: free_port(),
+        };
+        server.start()?;
+        Ok(server)
+    }
+
+    pub fn start(&mut self) -> Result<()> {
+        let mut front = Command::new(ClickHouse::provide()?);
+        front
+            .arg(here().join("clickhouse_front.py"))
+            .arg(self.folder.path())
+            .args([&self.port.to_string(), PASSWORD]);
+        self.running = Some(serve(&mut front, self.port)?);
+        self.try_rows("CREATE DATABASE IF NOT EXISTS flow").map(drop)
+    }
+
+    pub fn kill(&mut self) {
+        self.running = None;
+    }
+
+    pub fn config(&self) -> Value {
+        let credentials =
+            json!({"auth_type": "user_password", "username": "default", "password": PASSWORD});
+        json!({"address": format!("127.0.0.1:{}", self.port), "database": "flow", "credentials": credentials, "advanced": {"sslmode": "disable"}})
+    }
+}
+
+impl Sql for ClickHouse {
+    fn try_rows(&self, sql: &str) -> Result<Vec<String>> {
+        let rows = post(
+            &format!("http://127.0.0.1:{}/?default_format=JSONCompactEachRow", self.port),
+            ("X-ClickHouse-Key", PASSWORD),
+            sql,
+        )?;
+        rows.lines().map(|row| Ok(line(&serde_json::from_str(row)?))).collect()
+    }
+}
+
+pub struct Snowflake {
+    _running: Running,
+    pub url: String,
+    port: u16,
+}
+
+impl Snowflake {
+    pub fn provide() -> Result<PathBuf> {
+        provide("snowflake")
+    }
+
+    pub fn new() -> Result<Snowflake> {
+        let port = free_port();
+        let running = serve(
+            Command::new(Snowflake::provide()?)
+                .arg(here().join("snowflake_front.py"))
+                .arg(port.to_string()),
+            port,
+        )?;
+        Ok(Snowflake { _running: running, url: format!("http://127.0.0.1:{port}"), port })
+    }
+
+    /// With a new key, which the stand-in does not check.
+    pub fn config(&self) -> Result<Value> {
+        const KEY: &str = "from cryptography.hazmat.primitives import serialization as s; from cryptography.hazmat.primitives.asymmetric import rsa; \
+            print(rsa.generate_private_key(65537, 2048).private_bytes(s.Encoding.PEM, s.PrivateFormat.PKCS8, s.NoEncryption()).decode())";
+        let credentials = json!({"auth_type": "jwt", "user": "flow", "private_key": run(Command::new(Snowflake::provide()?).args(["-c", KEY]))?});
+        Ok(
+            json!({"host": format!("127.0.0.1:{}", self.port), "account": "test", "database": "flow", "schema": "public", "credentials": credentials}),
+        )
+    }
+}
+
+impl Sql for Snowflake {
+    fn try_rows(&self, sql: &str) -> Result<Vec<String>> {
+        let ask = |path: &str, token: &str, body: Value| -> Result<Value> {
+            let authorization = format!("Snowflake Token=\"{token}\"");
+            let answer: Value = serde_json::from_str(&post(
+                &format!("{}{path}", self.url),
+                ("Authorization", &authorization),
+                &body.to_string(),
+            )?)?;
+            ensure!(answer["success"] == true, "{}", answer["message"]);
+            Ok(answer["data"].clone())
+        };
+        let session = ask(
+            "/session/v1/login-request?databaseName=flow&schemaName=public",
+            "",
+            json!({"data": {"SESSION_PARAMETERS": {}}}),
+        )?;
+        let answer = ask(
+            "/queries/v1/query-request",
+            session["token"].as_str().unwrap_or_default(),
+            json!({"sqlText": sql}),
+        )?;
+        Ok(answer["rowset"].as_array().into_iter().flatten().map(line).collect())
+    }
+}
