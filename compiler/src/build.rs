@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
+use flowc_runtime::cache;
 use flowc_runtime::error::{Error, Result, tell};
 use flowc_runtime::progress;
 use include_dir::{Dir, include_dir};
@@ -143,10 +144,7 @@ impl Crate {
 
     /// The path of the crate's binary in `cache`, which is built if it is not there.
     pub fn build(&self, cache: &Path) -> Result<PathBuf> {
-        let in_cache = |cause: io::Error| {
-            Error::io(format!("write to the cache `{}`", cache.display()), &cause)
-                .hint("set FLOWC_CACHE to a folder that you can write to")
-        };
+        let in_cache = |cause: io::Error| cache::cannot_write(cache, &cause);
         let cache = std::path::absolute(cache).map_err(in_cache)?;
         let name = self.fingerprint();
         let binary =
@@ -178,15 +176,6 @@ impl Crate {
         }
         Ok(binary)
     }
-}
-
-/// Where builds are kept.
-pub fn cache_folder() -> Result<PathBuf> {
-    let chosen =
-        std::env::var_os("FLOWC_CACHE").filter(|folder| !folder.is_empty()).map(PathBuf::from);
-    chosen
-        .or_else(|| Some(dirs::cache_dir()?.join("flowc")))
-        .ok_or_else(|| Error::new("there is no cache folder").hint("set FLOWC_CACHE"))
 }
 
 /// Copies a binary so that no one ever sees a part of it, even if an older one is running.

@@ -35,7 +35,7 @@ struct Collection {
     kind: &'static str,
     reason: String,
     key: Vec<String>,
-    /// `native` or `sqlite`.
+    /// `native`, `sqlite` or `python`.
     engine: &'static str,
     recognised: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -143,7 +143,11 @@ fn describe_derivation(
         .zip(&derivation.nodes)
         .map(|(id, node)| describe_node(catalog, &plan.columns, derivation, id, node));
     Collection {
-        engine: if fallback.is_some() { "sqlite" } else { "native" },
+        engine: match catalog.pipeline.collections[derivation.id].python() {
+            Some(_) => "python",
+            None if fallback.is_some() => "sqlite",
+            None => "native",
+        },
         recognised: derivation.notes.clone(),
         fallback,
         operators: operators.collect(),
@@ -270,7 +274,11 @@ fn describe_node(
             "run on SQLite",
             Some("each input document, what it published, and the lambdas' tables"),
         ),
-        Op::SqliteLog => ("run on SQLite", Some("the lambdas' tables, and the delayed reads")),
+        Op::PythonTable => ("run in Python", Some("each input document, and what it published")),
+        Op::LambdaLog if spec.python().is_some() => {
+            ("run in Python", Some("the module's own, and the delayed reads"))
+        }
+        Op::LambdaLog => ("run on SQLite", Some("the lambdas' tables, and the delayed reads")),
         Op::Part(index) => {
             details.push(format!("output {}", index + 1));
             ("take", None)

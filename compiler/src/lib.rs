@@ -13,11 +13,11 @@ mod discover;
 mod drift;
 mod emit;
 mod explain;
-mod init;
 mod ir;
 mod lower;
 mod optimize;
 mod plan;
+mod scaffold;
 mod sql;
 #[doc(hidden)]
 pub mod testing;

@@ -177,8 +177,10 @@ pub enum Op {
     Regroup(Program),
     /// The lambdas on SQLite. State: every read with what it published, and the tables.
     SqliteTable(Partitioning),
-    /// The lambdas on SQLite. State: the tables, and the delayed reads.
-    SqliteLog,
+    /// A table derivation's module. State: every read, with what it published.
+    PythonTable,
+    /// A log derivation's lambdas on SQLite, or its module. State: theirs, and the delayed reads.
+    LambdaLog,
     /// One output of a node that has several.
     Part(usize),
     /// Makes the input known to other derivations, as this one's live rows or as its documents.

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use flowc_runtime::error::{Error, Result};
-use flowc_runtime::flags::{InputFlags, OutputFlags, RunFlags};
+use flowc_runtime::flags::{InputFlags, LiveFlags, OutputFlags, RunFlags};
 use flowc_runtime::interpreter::interpret;
 use flowc_runtime::spec::Pipeline;
 
@@ -58,6 +58,11 @@ pub fn verify(
         let flags = RunFlags {
             input: input.clone(),
             output: OutputFlags { changes, ..OutputFlags::default() },
+            // A module may answer differently each time, which is no fault of either engine.
+            live: LiveFlags {
+                answers: Some(scratch.path().join("answers")),
+                ..LiveFlags::default()
+            },
             quiet: true,
             ..RunFlags::default()
         };

@@ -1,4 +1,4 @@
-import: [capture.flow.yaml]
+import: [capture.flow.yaml, categories.flow.yaml]
 materializations:
   bank/clickhouse:
     endpoint:
@@ -15,3 +15,4 @@ materializations:
       - { source: bank/account-averages, resource: { table: account_averages } }
       - { source: bank/payment-details, resource: { table: payment_details } }
       - { source: bank/velocity, resource: { table: velocity } }
+      - { source: bank/merchant-categories, resource: { table: merchant_categories } }

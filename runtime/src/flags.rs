@@ -156,6 +156,10 @@ pub struct LiveFlags {
     #[arg(long, value_name = "ADDR")]
     pub metrics: Option<String>,
 
+    /// How the runs of `flowc verify` share what Python has answered.
+    #[arg(long, value_name = "DIR", hide = true, conflicts_with = "state")]
+    pub answers: Option<PathBuf>,
+
     /// The catalog that has the connectors' settings and secrets.
     #[arg(skip)]
     pub catalog: Option<PathBuf>,
@@ -213,6 +217,7 @@ impl RunFlags {
             overwrite,
             recapture,
             metrics,
+            answers,
             catalog,
         } = &self.live;
         let joined = |prefix: String, value: &dyn AsRef<OsStr>| {
@@ -225,6 +230,7 @@ impl RunFlags {
             ("hosts", hosts),
             ("state", state),
             ("to", to),
+            ("answers", answers),
             ("source", catalog),
         ];
         let paths = paths

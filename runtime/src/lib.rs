@@ -4,6 +4,7 @@
 //! built against the copy that its compiler carries. It has no stable interface of its own.
 
 pub mod arrival;
+pub mod cache;
 pub mod change;
 pub mod clock;
 pub mod dataflow;
@@ -20,6 +21,7 @@ pub mod materialize;
 pub mod output;
 pub mod progress;
 pub mod publish;
+mod python;
 pub mod reduce;
 pub mod run;
 pub mod sandbox;

@@ -1,4 +1,4 @@
-//! A log derivation on SQLite: as Estuary runs it on one shard, with nothing taken back.
+//! A log derivation on SQLite or in Python: as Estuary runs it on one shard, with nothing taken back.
 
 use std::rc::Rc;
 
@@ -8,10 +8,12 @@ use crate::arrival;
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::input::Origin;
+use crate::json;
 use crate::lambda::{Database, Published};
+use crate::python::Call;
 use crate::run::{Identity, Run};
 use crate::schedule::{Due, Read, Schedule};
-use crate::spec::CollectionId;
+use crate::spec::{Collection, CollectionId};
 
 /// The most rounds in which a derivation may read its own output within one commit.
 const MAX_ROUNDS: usize = 10_000;
@@ -31,7 +33,8 @@ pub struct Entry {
 
 pub struct LogDerivation {
     id: CollectionId,
-    database: Database,
+    /// `None` for Python.
+    database: Option<Database>,
     schedule: Schedule<Entry>,
 }
 
@@ -40,7 +43,7 @@ impl LogDerivation {
         let derivation = run.derivation(id);
         Ok(LogDerivation {
             id,
-            database: Database::new(derivation)?,
+            database: derivation.python.is_none().then(|| Database::new(derivation)).transpose()?,
             schedule: Schedule::new(&derivation.transforms),
         })
     }
@@ -71,7 +74,16 @@ impl LogDerivation {
             })?;
             self.schedule.release(now, &mut due);
             let round = published.len();
-            due.into_iter().try_for_each(|read| self.read(run, &read, &mut published))?;
+            match &mut self.database {
+                Some(database) => due.iter().try_for_each(|read| {
+                    read_in_sql(run, self.id, database, read, &mut published)
+                })?,
+                // A document that fails can only be left out if it is a transaction of its own.
+                None if run.model.skips_failures => due
+                    .chunks(1)
+                    .try_for_each(|read| read_in_python(run, self.id, read, &mut published))?,
+                None => read_in_python(run, self.id, &due, &mut published)?,
+            }
 
             let loops = (0..transforms.len()).filter(|t| transforms[*t].source == self.id);
             offered = loops
@@ -94,38 +106,82 @@ impl LogDerivation {
     pub fn delayed_reads(&self) -> usize {
         self.schedule.waiting()
     }
+}
 
-    fn read(&mut self, run: &Run, read: &Due<Entry>, published: &mut Vec<Entry>) -> Result<()> {
-        let (collection, source) = (run.collection(self.id), &read.document);
-        let lambda = |database: &mut Database| {
-            let entry = |output: Published| {
-                let document = collection.accept(output.document)?;
-                Ok(Entry {
-                    identity: Identity::Key(collection.key_of(&document).into()),
-                    line: source.line,
-                    document: Rc::new(document),
-                    arrival: arrival::of_publication(&read.arrival, output.statement, output.row),
-                    clock: read.clock,
-                })
-            };
-            database
-                .run(run.derivation(self.id), read.transform, &source.document)?
-                .into_iter()
-                .map(entry)
-                .collect::<Result<Vec<_>>>()
-        };
-        let outcome = if run.model.skips_failures {
-            self.database.atomically(lambda)
-        } else {
-            lambda(&mut self.database)
-        };
-        let outcome = outcome.map_err(|error| match run.model.skips_failures {
-            true => {
-                error.at(format!("transform `{}`", collection.transforms()[read.transform].name))
-            }
-            false => error.at(run.at_read(self.id, read.transform, &source.identity)),
-        });
-        published.extend(run.tolerate(self.id, source.line, outcome)?.into_iter().flatten());
-        Ok(())
+/// What `read` publishes as the `row` of a `statement`. `document` has been accepted.
+fn entry(
+    collection: &Collection,
+    read: &Due<Entry>,
+    document: Value,
+    statement: usize,
+    row: u64,
+) -> Entry {
+    Entry {
+        identity: Identity::Key(collection.key_of(&document).into()),
+        line: read.document.line,
+        document: Rc::new(document),
+        arrival: arrival::of_publication(&read.arrival, statement, row),
+        clock: read.clock,
     }
+}
+
+fn read_in_sql(
+    run: &Run,
+    id: CollectionId,
+    database: &mut Database,
+    read: &Due<Entry>,
+    published: &mut Vec<Entry>,
+) -> Result<()> {
+    let (collection, source) = (run.collection(id), &read.document);
+    let lambda = |database: &mut Database| {
+        let accept = |Published { document, statement, row }| {
+            Ok(entry(collection, read, collection.accept(document)?, statement, row))
+        };
+        database
+            .run(run.derivation(id), read.transform, &source.document)?
+            .into_iter()
+            .map(accept)
+            .collect::<Result<Vec<_>>>()
+    };
+    let outcome = match run.model.skips_failures {
+        true => database.atomically(lambda).map_err(|error| {
+            error.at(format!("transform `{}`", collection.transforms()[read.transform].name))
+        }),
+        false => lambda(database)
+            .map_err(|error| error.at(run.at_read(id, read.transform, &source.identity))),
+    };
+    published.extend(run.tolerate(id, source.line, outcome)?.into_iter().flatten());
+    Ok(())
+}
+
+fn read_in_python(
+    run: &Run,
+    id: CollectionId,
+    reads: &[Due<Entry>],
+    published: &mut Vec<Entry>,
+) -> Result<()> {
+    let texts: Vec<_> = reads.iter().map(|read| json::to_text(&read.document.document)).collect();
+    let calls: Vec<_> = reads
+        .iter()
+        .zip(&texts)
+        .map(|(read, document)| Call {
+            transform: read.transform,
+            document,
+            identity: &read.document.identity,
+        })
+        .collect();
+    let outcomes = run.tolerate(
+        id,
+        reads.first().and_then(|read| read.document.line),
+        run.call_python(id, &calls),
+    )?;
+    for (read, (documents, _)) in reads.iter().zip(outcomes.unwrap_or_default()) {
+        published.extend(
+            documents
+                .into_iter()
+                .zip(0..)
+                .map(|(document, row)| entry(run.collection(id), read, document, 0, row)),
+        );
+    }
+    Ok(())
 }

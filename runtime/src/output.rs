@@ -210,6 +210,7 @@ impl Output {
     pub fn finish(&self, feed: &mut Feed, discards: &Discards) -> Result<()> {
         // An empty fixture has no commit.
         self.replace_files()?;
+        self.run.close_python()?;
         self.delivery.finish()?;
         feed.finish()?;
         discards.report(&self.run);
@@ -224,6 +225,7 @@ impl Output {
     /// Removes the files that will now never be whole. Earlier commits still reach the destinations that are up.
     pub fn abandon(&self) {
         self.targets.iter().for_each(|target| lock(target).replaces = None);
+        self.run.abandon_python();
         self.run.watch.stop();
         drop(self.delivery.finish());
     }

@@ -1,14 +1,17 @@
 //! What both engines work out from the flags of a run.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
 use crate::error::{Error, Result, excerpt};
 use crate::flags::RunFlags;
+use crate::input::Ending;
 use crate::input::{Files, Origin};
 use crate::live::{Connectors, Watch};
 use crate::materialize;
 use crate::progress::Replay;
+use crate::python::Module;
 use crate::spec::{Collection, CollectionId, Derivation, Kind, Pipeline, Selection};
 use crate::task::Materialization;
 
@@ -49,6 +52,8 @@ pub struct Run {
     pub(crate) destinations: Vec<Materialization>,
     connectors: Option<&'static dyn Connectors>,
     pub(crate) watch: Arc<Watch>,
+    /// Each Python derivation that it needs.
+    pub(crate) modules: BTreeMap<CollectionId, Mutex<Module>>,
     pub files: Files,
     /// If not, the whole input is taken as one commit.
     pub commits_matter: bool,
@@ -89,7 +94,12 @@ impl Run {
             || tables().any(|table| table.is_delta || files.has_pipe())
             || !flags.input.waits.is_empty()
             || pipeline.depends_on_commits(&selection);
+        let needed =
+            pipeline.collections.iter().enumerate().filter(|(id, _)| selection.needed[*id]);
+        let modules = needed
+            .filter_map(|(id, each)| Some((id, Mutex::new(Module::new(each, each.python()?)))));
         Ok(Arc::new(Run {
+            modules: modules.collect(),
             pipeline: Arc::new(pipeline),
             progress: Arc::new(Replay::new(&flags)),
             watch: Watch::start(&flags.live)?,
@@ -129,6 +139,11 @@ impl Run {
     /// Whether each commit is written somewhere.
     pub fn writes_commits(&self) -> bool {
         self.flags.output.changes || !self.destinations.is_empty()
+    }
+
+    /// Whether table `id` need not be brought up to date as this commit ends, since nothing will look at it.
+    pub(crate) fn can_wait(&self, id: CollectionId, ending: &Ending) -> bool {
+        ending.is_superseded && !self.collection(id).keeps_history
     }
 
     pub fn has_delay(&self, kind: Kind) -> bool {

@@ -80,6 +80,25 @@ pub struct Derivation {
     pub redact_salt: Option<Vec<u8>>,
     pub migrations: Vec<String>,
     pub transforms: Vec<Transform>,
+    /// Present if a module takes the place of the transforms' statements.
+    pub python: Option<Python>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Python {
+    /// The user's source, and what a traceback calls it.
+    pub module: String,
+    pub file: String,
+    /// The source of the generated types, and the name that they are imported by.
+    pub types: String,
+    pub package: String,
+    /// For each transform, its method and the class of its reads.
+    pub transforms: Vec<(String, String)>,
+    pub requirements: Vec<String>,
+    /// It defines `flush` or `start_commit`.
+    pub keeps_state: bool,
+    /// For one document.
+    pub timeout: std::time::Duration,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -177,6 +196,10 @@ impl Collection {
         self.derivation.as_ref().map_or(&[], |derivation| &derivation.transforms)
     }
 
+    pub fn python(&self) -> Option<&Python> {
+        self.derivation.as_ref()?.python.as_ref()
+    }
+
     pub fn has_delay(&self) -> bool {
         self.transforms().iter().any(|transform| transform.delay > 0)
     }
@@ -249,7 +272,9 @@ impl Pipeline {
                     collection.derivation.is_some() && collection.kind == Kind::Table;
                 derived_table
                     && self.readers(id, selection).any(|(_, transform)| !transform.reads_rows)
-                    || collection.kind == Kind::Log && collection.has_priorities()
+                    || collection.kind == Kind::Log
+                        && (collection.has_priorities()
+                            || collection.python().is_some_and(|python| python.keeps_state))
                     || collection.transforms().iter().any(|transform| transform.source == id)
             },
         )

@@ -4,6 +4,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Mutex;
 
 use anyhow::{Context, Result};
 use postgres::{Client, NoTls, SimpleQueryMessage};
@@ -19,6 +20,8 @@ pub struct Postgres {
     folder: TempDir,
     owner: Option<u32>,
     pub port: u16,
+    /// Logging in takes longer than most queries.
+    idle: Mutex<Option<Client>>,
 }
 
 fn find() -> Option<PathBuf> {
@@ -55,6 +58,7 @@ impl Postgres {
             folder,
             owner,
             port: free_port(),
+            idle: Mutex::default(),
         };
         server.put_file("password", PASSWORD)?;
         run(server.program("initdb").args([
@@ -107,6 +111,7 @@ impl Postgres {
 
     /// `mode` is `fast`, or `immediate` for a crash.
     pub fn stop(&self, mode: &str) -> Result<()> {
+        self.idle.lock().into_iter().for_each(|mut idle| *idle = None);
         run(self.program("pg_ctl").args(["stop", "--wait", "--pgdata=data", "--mode", mode]))
             .map(drop)
     }
@@ -134,7 +139,15 @@ impl Sql for Postgres {
             ),
             _ => None,
         };
-        Ok(self.client()?.simple_query(sql)?.into_iter().filter_map(text).collect())
+        let idle = self.idle.lock().ok().and_then(|mut idle| idle.take());
+        let mut client = idle.map_or_else(|| self.client(), Ok)?;
+        let rows = client.simple_query(sql);
+        self.idle
+            .lock()
+            .into_iter()
+            .zip([client])
+            .for_each(|(mut idle, client)| *idle = Some(client));
+        Ok(rows?.into_iter().filter_map(text).collect())
     }
 }
 

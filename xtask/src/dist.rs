@@ -26,7 +26,7 @@ pub fn run() -> Result<()> {
     for file in ["LICENSE", "README.md"] {
         archive.append_path_with_name(root().join(file), top.join(file))?;
     }
-    for folder in ["docs", "examples"] {
+    for folder in ["docs", "examples", "skills"] {
         archive.append_dir_all(top.join(folder), root().join(folder))?;
     }
     archive.into_inner()?.finish()?;

@@ -35,10 +35,9 @@ impl Catalog {
                     },
                 ))
             });
-            let derivation = collection
-                .derive
-                .as_ref()
-                .map(|derive| self.derivation(definition, derive, &decision.reads_rows, report));
+            let derivation = collection.derive.as_ref().map(|derive| {
+                self.derivation(definition, derive, &decision.reads_rows, settings, report)
+            });
             self.pipeline.collections.push(spec::Collection {
                 name: definition.name.clone(),
                 kind: decision.kind,
@@ -100,6 +99,7 @@ impl Catalog {
         definition: &Definition,
         derive: &Derive,
         reads_rows: &[bool],
+        settings: &Settings,
         report: &mut Report,
     ) -> spec::Derivation {
         self.check_shuffles(derive, report);
@@ -120,7 +120,7 @@ impl Catalog {
                     source,
                     reads_rows,
                     priority: transform.priority,
-                    loader: reads_rows && is_loader(transform, derive),
+                    loader: reads_rows && derive.python.is_none() && is_loader(transform, derive),
                     delay: transform.delay,
                     selector: Selector {
                         not_before: transform.not_before,
@@ -149,6 +149,7 @@ impl Catalog {
                 .map(|migration| migration.content.clone())
                 .collect(),
             transforms: transforms.collect(),
+            python: self.python(definition, derive, settings, report),
         }
     }
 

@@ -123,6 +123,7 @@ impl Definition {
             shape: Shape::infer(&schema),
             schema,
             spans: vec![span.clone()],
+            anchors: BTreeMap::new(),
             open: true,
         };
         Definition { remote: true, ..Definition::new(name, span.clone(), read, None) }

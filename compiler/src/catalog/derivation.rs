@@ -8,15 +8,17 @@ use super::collection::pointer_at;
 use super::files::Files;
 use super::lambda::{Database, Lambda};
 use super::load::{check_name, is_token};
+use super::module::Module;
 use super::tables::Table;
 use super::yaml::Node;
 use crate::diagnostic::{Diagnostic, Report, Span, Text};
 
 pub struct Derive {
-    /// Why this derivation cannot be run, if it is not SQL.
+    /// Why this derivation cannot be run, if it cannot.
     pub unsupported: Option<Diagnostic>,
     /// Its shards are disabled, so it does not run in tests.
     pub is_disabled: bool,
+    pub python: Option<Module>,
     pub migrations: Vec<Text>,
     pub tables: Vec<Table>,
     pub redact_salt: Vec<u8>,
@@ -71,6 +73,7 @@ impl Derive {
         let mut derive = Derive {
             unsupported: None,
             is_disabled: node.value()["shards"]["disable"] == true,
+            python: None,
             migrations: Vec::new(),
             tables: Vec::new(),
             redact_salt: redact_salt.unwrap_or_default(),
@@ -92,18 +95,23 @@ impl Derive {
                 report,
             );
             database = Some(report.ok(migrated)?);
+        } else if language == "python" {
+            let module = Module::parse(name, config, files, report);
+            let module = derive.python.insert(report.ok(module)?);
+            let missing = Diagnostic::error(format!(
+                "the module of `{name}` is missing: there is no `{}`",
+                module.file
+            ));
+            derive.unsupported = config
+                .get("module")
+                .filter(|_| module.missing.is_some())
+                .map(|at| missing.at(&at.span()).help("`flowc generate` writes one to start from"));
         } else {
-            let language = match language.as_str() {
-                "typescript" => "TypeScript",
-                "python" => "Python",
-                _ => "a connector",
-            };
+            let language = if language == "typescript" { "TypeScript" } else { "a connector" };
             let unsupported = Diagnostic::error(format!(
-                "`{name}` is unsupported: it uses {language}, and flowc runs only SQLite derivations"
+                "`{name}` is unsupported: it uses {language}, and flowc runs only SQLite and Python derivations"
             ));
-            derive.unsupported = Some(unsupported.at(&config.key_span()).help(
-                "rewrite it in SQL, or use --name to choose collections that do not depend on it",
-            ));
+            derive.unsupported = Some(unsupported.at(&config.key_span()).help("rewrite it in SQL or Python, or use --name to choose collections that do not depend on it"));
         }
 
         for node in report.ok(node.require("transforms"))?.items(report) {

@@ -13,8 +13,10 @@ mod kinds;
 mod lambda;
 mod load;
 mod materialization;
+mod module;
 mod outline;
 mod parameters;
+mod python;
 mod schemas;
 mod settings;
 mod sql_faults;
@@ -32,6 +34,7 @@ pub use assemble::partition_selector;
 pub use collection::Definition;
 pub use derivation::{Derive, TransformDefinition};
 pub use lambda::Statement;
+pub use python::stub;
 pub use schemas::BuiltSchema;
 pub use tables::{Rowid, Table, TableColumn, quoted};
 pub use test::{Step, Test, inlet_of, observer_of};
@@ -66,6 +69,8 @@ pub struct Options {
     pub names: Vec<String>,
     /// Prepare for running the tests, with all that can be run.
     pub for_tests: bool,
+    /// What cannot be run is no error.
+    pub for_generating: bool,
 }
 
 /// Gives the catalog, unless the report has gained an error.
@@ -103,8 +108,11 @@ pub fn load_for_review(path: &Path, options: &Options, report: &mut Report) -> O
     let kept =
         if options.for_tests { Ok(catalog.runnable()) } else { catalog.needed_for(&options.names) };
     report.ok(kept).inspect(|kept| catalog.keep(kept));
-    for unsupported in
-        catalog.collections.iter().filter_map(|each| each.derive.as_ref()?.unsupported.clone())
+    for unsupported in catalog
+        .collections
+        .iter()
+        .filter_map(|each| each.derive.as_ref()?.unsupported.clone())
+        .filter(|_| !options.for_generating)
     {
         report.add(unsupported);
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use flowc_runtime::json::Pointer;
-use flowc_runtime::schema::{self, Documents, Location, Schema, Shape};
+use flowc_runtime::schema::{self, Documents, Location, NodeId, Schema, Shape};
 use serde_json::Value;
 use url::Url;
 
@@ -17,6 +17,8 @@ pub struct BuiltSchema {
     pub shape: Shape,
     /// Where each of its nodes is written.
     pub spans: Vec<Span>,
+    /// The nodes that have an `$anchor`.
+    pub anchors: BTreeMap<NodeId, String>,
     /// It refers to `flow://inferred-schema`, so documents have fields that it does not declare.
     pub open: bool,
 }
@@ -46,11 +48,28 @@ pub fn build(
         INFERRED => node.key_span(),
         file => files.root(file).at(at.pointer.clone()).key_span(),
     };
+    let anchor = |at: &Location| {
+        (at.document != INFERRED).then(|| {
+            Some(
+                files
+                    .root(at.document)
+                    .at(at.pointer.child("$anchor"))
+                    .value()
+                    .as_str()?
+                    .to_owned(),
+            )
+        })?
+    };
     match built {
         Ok((schema, locations)) => Some(BuiltSchema {
             shape: Shape::infer(&schema),
             schema,
             spans: locations.iter().map(span).collect(),
+            anchors: locations
+                .iter()
+                .enumerate()
+                .filter_map(|(node, at)| Some((node, anchor(at)?)))
+                .collect(),
             open,
         }),
         Err(errors) => {

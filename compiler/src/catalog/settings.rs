@@ -42,6 +42,8 @@ pub enum SourceKind {
 #[serde(default, deny_unknown_fields)]
 pub struct DerivationSettings {
     pub history: Vec<Spanned<String>>,
+    /// In seconds, for one document in Python.
+    pub timeout: Option<std::num::NonZeroU32>,
 }
 
 #[derive(Deserialize)]

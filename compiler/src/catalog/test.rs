@@ -90,6 +90,9 @@ pub fn observer_of(collection: &str) -> String {
     format!("flowc-test/observer/{collection}")
 }
 
+/// The name of the transforms that tests add.
+pub const INLET: &str = "flowc-test";
+
 impl Catalog {
     /// Adds the inlets and the observers that the tests need, and stops disabled derivations.
     pub(super) fn rig_for_tests(&mut self, files: &mut Files, url: &Url, report: &mut Report) {
@@ -104,7 +107,7 @@ impl Catalog {
         }
         let mut derive = |source: &str, sql: &str, report: &mut Report| {
             let transform =
-                json!({"name": "flowc-test", "source": source, "shuffle": "any", "lambda": sql});
+                json!({"name": INLET, "source": source, "shuffle": "any", "lambda": sql});
             let listed = json!({"type": "array", "reduce": {"strategy": "append"}});
             let properties = json!({"one": {"type": "integer"}, "documents": listed});
             let collection = json!({
@@ -122,7 +125,7 @@ impl Catalog {
             let name = definition.name.clone();
             if let Some(own) = own {
                 if own.is_disabled {
-                    (own.transforms, own.unsupported) = (Vec::new(), None);
+                    (own.transforms, own.unsupported, own.python) = (Vec::new(), None, None);
                 }
                 let inlet = ingested
                     .contains(&id)

@@ -107,7 +107,7 @@ pub enum Command {
         #[arg(long, value_enum, default_value_t)]
         engine: Engine,
         #[command(flatten)]
-        flags: RunFlags,
+        flags: Box<RunFlags>,
     },
     /// Run the compiled pipeline and the interpreter, and compare them commit by commit
     #[command(after_help = "Example:\n  flowc verify --fixture fixture.jsonl")]
@@ -138,11 +138,37 @@ pub enum Command {
         #[arg(long, visible_alias = "capture", value_name = "CAPTURE")]
         name: Option<String>,
     },
+    /// Write the types of the Python derivations for an editor, and any module that is missing
+    #[command(mut_arg("as_written", |argument| argument.hide(true)))]
+    #[command(after_help = "Example:\n  flowc generate flow.yaml")]
+    Generate {
+        #[command(flatten)]
+        catalog: CatalogFlags,
+    },
+    /// Skills that teach a coding agent to write derivations
+    #[command(subcommand, after_help = "Example:\n  flowc skills install")]
+    Skills(SkillsCommand),
     /// Print a shell's completion script
     #[command(
         after_help = "Example:\n  flowc completions bash > ~/.local/share/bash-completion/completions/flowc"
     )]
     Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Subcommand)]
+pub enum SkillsCommand {
+    /// Copy the skills into a project
+    #[command(
+        after_help = "Examples:\n  flowc skills install\n  flowc skills install .agents/skills"
+    )]
+    Install {
+        /// A project, whose .claude/skills gets them, or itself a folder named `skills`
+        #[arg(value_name = "DIR", default_value = ".")]
+        folder: PathBuf,
+        /// Replace skills that have been edited, or are of another version
+        #[arg(long)]
+        force: bool,
+    },
 }
 
 #[derive(Args)]

@@ -19,9 +19,6 @@ fn advice(word: &str) -> Option<&'static str> {
         "publish" => {
             "publish with `flowctl catalog publish`; `flowc build` makes a binary that you run yourself"
         }
-        "generate" => {
-            "SQL lambdas need no generated files, and `flowc init` writes a project to start from"
-        }
         "--sessions" | "--initial-state" => NO_STATE,
         "--output-state" => "to see a table, have a lambda select from it",
         "--timeout" => "a run ends when its input does",

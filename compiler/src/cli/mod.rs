@@ -18,8 +18,8 @@ use crate::build::{self, Crate};
 use crate::catalog::{self, Catalog, Options};
 use crate::diagnostic::{Diagnostic, Report, renderer_for};
 use crate::plan::{Plan, Unstable};
-use crate::{discover, drift, emit, explain, init, lower, traps, trial, verify};
-use arguments::{CatalogFlags, CheckFormat, Cli, Command, Engine};
+use crate::{discover, drift, emit, explain, lower, scaffold, traps, trial, verify};
+use arguments::{CatalogFlags, CheckFormat, Cli, Command, Engine, SkillsCommand};
 
 /// The `flowc` command.
 pub fn main() -> ExitCode {
@@ -50,15 +50,17 @@ struct Session {
 impl Session {
     fn execute(mut self, command: Command) -> Result<ExitCode> {
         match command {
-            Command::Init { folder } => {
-                init::init(&folder)?;
-                tell(format_args!(
-                    "wrote flow.yaml and fixture.jsonl in `{}`; there, try:",
-                    folder.display()
-                ));
-                tell(
-                    "  flowc test\n  flowc run --fixture fixture.jsonl --engine sqlite --format table",
+            Command::Init { folder } => scaffold::init(&folder)?,
+            Command::Skills(SkillsCommand::Install { folder, force }) => {
+                scaffold::install_skills(&folder, force)?
+            }
+            Command::Generate { catalog: flags } => {
+                let catalog = catalog::load(
+                    flags.path(),
+                    &Options { for_generating: true, ..Options::default() },
+                    &mut self.report,
                 );
+                scaffold::generate(&self.settle(catalog)?, flags.path())?;
             }
             Command::Check { catalog, only, format } => {
                 return self.check(&catalog, &only.names, format);
@@ -80,7 +82,7 @@ impl Session {
                 print(&format!("{}\n", deliver(&generated, output, emit)?.display()))?;
             }
             Command::Run { catalog, lowering, engine, flags } => {
-                return self.run(&catalog, engine, lowering.native_only, flags);
+                return self.run(&catalog, engine, lowering.native_only, *flags);
             }
             Command::Drift { catalog, input } => self.drift(catalog, input)?,
             Command::Verify { catalog, lowering, input } => {
@@ -213,7 +215,8 @@ impl Session {
         flags.as_written = false;
         let right = self.load_for(&flags, &input)?;
         // Its warnings have just been shown.
-        let options = Options { as_written: true, names: input.names.clone(), for_tests: false };
+        let options =
+            Options { as_written: true, names: input.names.clone(), ..Options::default() };
         let as_written = catalog::load(flags.path(), &options, &mut Report::default());
         print(&drift::drift(&right.pipeline, &self.settle(as_written)?.pipeline, input)?)
     }
@@ -232,7 +235,7 @@ impl Session {
 
     fn open(&mut self, flags: &CatalogFlags, names: &[String]) -> Option<Catalog> {
         let options =
-            Options { as_written: flags.as_written, names: names.to_vec(), for_tests: false };
+            Options { as_written: flags.as_written, names: names.to_vec(), ..Options::default() };
         let catalog = catalog::load_for_review(flags.path(), &options, &mut self.report)?;
         if catalog.collections.is_empty() && self.report.errors() == 0 {
             self.report.add(Diagnostic::warning(format!(
@@ -326,7 +329,7 @@ fn generate(catalog: &Catalog, plan: &Plan, flags: &LiveFlags) -> Crate {
 }
 
 fn binary_for(catalog: &Catalog, plan: &Plan, flags: &LiveFlags) -> Result<PathBuf> {
-    generate(catalog, plan, flags).build(&build::cache_folder()?)
+    generate(catalog, plan, flags).build(&flowc_runtime::cache::folder()?)
 }
 
 /// Puts the crate or its binary where it was asked for, and gives that place.
@@ -334,7 +337,7 @@ fn deliver(generated: &Crate, output: Option<PathBuf>, emit: Option<PathBuf>) ->
     if let Some(folder) = emit {
         return generated.emit(&folder).map(|()| folder);
     }
-    let binary = generated.build(&build::cache_folder()?)?;
+    let binary = generated.build(&flowc_runtime::cache::folder()?)?;
     let Some(path) = output else { return Ok(binary) };
     build::install(&binary, &path)
         .map_err(|cause| Error::io(format!("write `{}`", path.display()), &cause))?;

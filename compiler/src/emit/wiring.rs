@@ -153,7 +153,8 @@ fn operator(
             };
             quote!(flow.sqlite_table(#id, &[#(&#inputs),*], Partitioning::#partitioning))
         }
-        Op::SqliteLog => quote!(flow.sqlite_log(#id, &[#(&#inputs),*])),
+        Op::PythonTable => quote!(flow.python_table(#id, &[#(&#inputs),*])),
+        Op::LambdaLog => quote!(flow.lambda_log(#id, &[#(&#inputs),*])),
         Op::Part(index) => {
             let index = number(*index);
             quote!(#input[#index].clone())

@@ -10,6 +10,7 @@ mod hoist;
 mod order;
 mod planner;
 mod publisher;
+mod python;
 mod reading;
 mod reads;
 mod reduction;

@@ -90,6 +90,10 @@ impl<'a> Planner<'a> {
 
     /// Plans the derivation as relations if it can, and otherwise on the SQLite operator.
     pub fn plan(mut self) -> DerivationPlan {
+        if self.collection().python().is_some() {
+            self.plan_python();
+            return self.result;
+        }
         let Err(why) = self.lower() else { return self.result };
         let mut planner =
             Planner::new(self.catalog, self.id, self.demand, self.plan, self.constants);

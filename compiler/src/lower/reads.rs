@@ -145,6 +145,39 @@ impl Planner<'_> {
         transforms.into_iter().map(open).collect()
     }
 
+    /// Each transform's reads of a table derivation that is not lowered: a partition's key, a position,
+    /// an identity, an arrival, a time and the partition's value. `partition` gives the first and the last.
+    pub fn whole_reads(
+        &mut self,
+        partition: impl Fn(usize, &Scalar) -> (Scalar, Scalar),
+    ) -> Vec<NodeId> {
+        let transforms = Vec::from_iter(0..self.collection().transforms().len());
+        self.open_reads(&transforms);
+        let reads = |transform| {
+            let position = self.position(transform).scalar();
+            let (key, value) = partition(transform, &position);
+            let [identity, arrival, document] = [Need::Identity, Need::Arrival, Need::Document]
+                .map(|need| Scalar::Column(self.need(transform, need)));
+            let time = if self.source(transform).needs_clock {
+                self.read_time(transform)
+            } else {
+                Scalar::NULL
+            };
+            let program = vec![Query {
+                steps: Vec::new(),
+                outputs: vec![key, position, identity, arrival, time, value, document],
+            }];
+            self.map(
+                &format!("{}_reads", self.transform(transform).name),
+                &Stream::Read(transform),
+                transform,
+                program,
+                Layout::default(),
+            )
+        };
+        transforms.into_iter().map(reads).collect()
+    }
+
     /// Adds the nodes that exist only to fail where SQLite would.
     pub fn add_checks(&mut self) {
         for (index, transform) in self.collection().transforms().iter().enumerate() {

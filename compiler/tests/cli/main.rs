@@ -11,7 +11,9 @@ mod drift;
 mod files;
 mod limits;
 mod live;
+mod manual;
 mod previews;
+mod python;
 mod runs;
 mod state;
 mod tables;
@@ -35,7 +37,7 @@ impl Outcome {
         let [out, err] =
             [finished.stdout, finished.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         let said = err.lines().filter(|line| {
-            !["compiling the pipeline", "built the pipeline"]
+            !["compiling the pipeline", "built the pipeline", "making a Python environment"]
                 .iter()
                 .any(|note| line.starts_with(note))
         });
@@ -57,6 +59,10 @@ impl Outcome {
 
 fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("")
+}
+
+fn cache() -> PathBuf {
+    std::env::var_os("FLOWC_CACHE").map_or_else(|| root().join("target/flowc-cache"), PathBuf::from)
 }
 
 impl Project {
@@ -130,13 +136,11 @@ impl Project {
     }
 
     fn command(&self, arguments: &str) -> Command {
-        let cache = std::env::var_os("FLOWC_CACHE")
-            .map_or_else(|| root().join("target/flowc-cache"), PathBuf::from);
         let mut command = Command::new(env!("CARGO_BIN_EXE_flowc"));
         command
             .args(arguments.split_whitespace())
             .current_dir(self.0.path())
-            .env("FLOWC_CACHE", cache);
+            .env("FLOWC_CACHE", cache());
         command
     }
 

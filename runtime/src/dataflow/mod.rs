@@ -25,6 +25,7 @@ mod ordered;
 mod pick;
 mod prefetch;
 mod program;
+mod python;
 mod radix;
 mod reader;
 mod row;

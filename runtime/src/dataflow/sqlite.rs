@@ -210,10 +210,10 @@ impl<'s> Flow<'s> {
         )
     }
 
-    /// What the lambdas of log derivation `id` publish: a key, an arrival and a clock. There is an
+    /// What the SQL or the Python of log derivation `id` publishes: a key, an arrival and a clock. There is an
     /// input for each transform that reads another collection. State: the lambdas' tables, and the
     /// delayed reads.
-    pub fn sqlite_log(&self, id: CollectionId, inputs: &[&Rows<'s>]) -> Rows<'s> {
+    pub fn lambda_log(&self, id: CollectionId, inputs: &[&Rows<'s>]) -> Rows<'s> {
         let transforms = self
             .run
             .collection(id)

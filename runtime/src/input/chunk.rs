@@ -69,6 +69,8 @@ pub struct Ending {
     pub was_printed: bool,
     /// The results do not yet take in all that earlier runs committed.
     pub more_is_stored: bool,
+    /// A later commit has already reached every destination.
+    pub is_superseded: bool,
 }
 
 impl Step {

@@ -9,7 +9,7 @@ use super::{Chunk, Ending, Origin, Step};
 use crate::error::{Error, Result};
 use crate::live::{Capturer, Intake};
 use crate::run::Run;
-use crate::state::{Restore, State};
+use crate::state::{Restore, State, expire_answers};
 
 /// Small enough to stay in a core's cache while it is parsed.
 const CHUNK_BYTES: usize = 256 << 10;
@@ -28,6 +28,8 @@ pub struct Feed {
     state: Option<State>,
     /// A live run needs a state, even if it is not to be kept.
     scratch: Option<TempDir>,
+    /// For `flowc verify`, a state that holds only what Python has answered.
+    shared_answers: Option<State>,
     restore: Option<Restore>,
     fresh: Fresh,
     commit: u64,
@@ -48,7 +50,19 @@ impl Feed {
             scratch.transpose().map_err(|cause| Error::io("make a temporary state", &cause))?;
         let folder = flags.state.as_deref().or(scratch.as_ref().map(TempDir::path));
         let state = folder.map(|folder| State::open(folder, run)).transpose()?;
+        let shared_answers = flags
+            .answers
+            .as_deref()
+            .filter(|_| !run.modules.is_empty())
+            .map(|folder| State::open(folder, run))
+            .transpose()?;
+        state
+            .iter()
+            .filter(|_| scratch.is_none())
+            .chain(&shared_answers)
+            .try_for_each(|state| state.load_answers(run))?;
         Ok(Feed {
+            shared_answers,
             run: run.clone(),
             restore: state.as_ref().and_then(|state| Restore::new(run, state)),
             fresh: match capturers {
@@ -122,8 +136,19 @@ impl Feed {
 
     /// Stores the commit that has just ended, in which the engine has found no fault.
     pub fn accept(&mut self, rejected: Vec<Origin>) -> Result<()> {
-        let (ending, Some(lines)) = self.ended else { return Ok(()) };
+        let (ending, Some(lines)) = self.ended else {
+            let restored = self.state.as_mut().filter(|_| !self.ended.0.more_is_stored);
+            return restored.map_or(Ok(()), |state| state.settle_answers(&self.run));
+        };
         self.run.watch.check()?;
+        self.state
+            .iter()
+            .chain(&self.shared_answers)
+            .try_for_each(|state| state.put_answers(&self.run))?;
+        match &mut self.shared_answers {
+            Some(shared) => shared.save_notes(Vec::new())?,
+            None => expire_answers(&self.run, self.state.as_ref())?,
+        }
         if let Some(state) = &mut self.state {
             let seal = |notes| state.seal(&self.run, &ending, rejected, notes);
             match &mut self.fresh {
@@ -166,6 +191,6 @@ impl Feed {
     /// Forgets the commit in hand, and lets go of the state.
     pub fn close(&mut self) {
         self.close_captures();
-        (self.state, self.scratch) = (None, None);
+        (self.state, self.scratch, self.shared_answers) = (None, None, None);
     }
 }

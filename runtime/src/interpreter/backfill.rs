@@ -13,7 +13,11 @@ use crate::lambda::Database;
 use crate::reduce::Reduction;
 use crate::run::{Identity, Run};
 use crate::spec::{CollectionId, Transform};
-use crate::{arrival, json};
+use crate::{arrival, json, python};
+
+/// Where a read comes among all of a derivation's.
+pub type Position<Arrival = Vec<u8>> =
+    (Reverse<u32>, bool, Option<(Option<Clock>, Reverse<Clock>)>, Arrival, usize);
 
 struct Read<'c> {
     transform: usize,
@@ -28,7 +32,27 @@ enum Document<'c> {
     Tree(&'c Value),
 }
 
-impl Read<'_> {
+impl<'c> Read<'c> {
+    fn position<A: From<&'c [u8]>>(&self, transforms: &[Transform], by_clock: bool) -> Position<A> {
+        let transform = &transforms[self.transform];
+        let time = by_clock.then(|| (self.time(transforms), Reverse(transform.delay)));
+        (Reverse(transform.priority), !transform.loader, time, self.arrival.into(), self.transform)
+    }
+
+    fn for_python(&self, transforms: &[Transform]) -> python::Read {
+        let document = match self.document {
+            Document::Text(text) => text.into(),
+            Document::Tree(tree) => json::to_text(tree).into(),
+        };
+        python::Read {
+            transform: self.transform,
+            document,
+            identity: self.identity.clone(),
+            arrival: self.arrival.into(),
+            time: self.time(transforms),
+        }
+    }
+
     fn document(&self) -> Cow<'_, Value> {
         match self.document {
             Document::Text(text) => Cow::Owned(json::to_value(text)),
@@ -41,23 +65,48 @@ impl Read<'_> {
     }
 }
 
+/// A derivation in Python brings what it has already been `told`, so that nothing is asked twice.
 pub fn backfill(
     run: &Run,
     id: CollectionId,
     contents: &[Contents],
     floor: Option<Clock>,
+    told: &mut python::Table<Position>,
 ) -> Result<HashMap<Key, Row>> {
     let (collection, derivation) = (run.collection(id), run.derivation(id));
     let reads = ordered_reads(run, id, contents, floor)?;
-    let mut database = Database::new(derivation)?;
+    let (transforms, by_clock) = (&derivation.transforms, collection.has_delay());
+    let mut database =
+        derivation.python.is_none().then(|| Database::new(derivation)).transpose()?;
+    if database.is_none() {
+        told.replace(
+            run,
+            reads
+                .iter()
+                .map(|read| (read.position(transforms, by_clock), read.for_python(transforms)))
+                .collect(),
+        )?;
+    }
     // Each key's reduction, and the read that first published it.
     let mut groups: HashMap<Key, (Reduction, &Read)> = HashMap::default();
     for read in &reads {
         let at_read = |error: Error| error.at(run.at_read(id, read.transform, &read.identity));
-        for published in
-            database.run(derivation, read.transform, &read.document()).map_err(at_read)?
-        {
-            let document = collection.accept(published.document).map_err(at_read)?;
+        let documents: Vec<_> = match &mut database {
+            Some(database) => {
+                let published =
+                    database.run(derivation, read.transform, &read.document()).map_err(at_read)?;
+                published
+                    .into_iter()
+                    .map(|each| collection.accept(each.document).map_err(at_read))
+                    .collect::<Result<_>>()?
+            }
+            None => told
+                .published_by(&read.position(transforms, by_clock))
+                .iter()
+                .map(|(_, document)| json::to_value(document))
+                .collect(),
+        };
+        for document in documents {
             let key = collection.key_of(&document);
             match groups.get_mut(&key[..]) {
                 Some((reduction, _)) => collection
@@ -120,11 +169,7 @@ fn ordered_reads<'c>(
     });
 
     let by_clock = collection.has_delay();
-    reads.sort_by_key(|read| {
-        let transform = &transforms[read.transform];
-        let time = by_clock.then(|| (read.time(transforms), Reverse(transform.delay)));
-        (Reverse(transform.priority), !transform.loader, time, read.arrival, read.transform)
-    });
+    reads.sort_by_key(|read| read.position::<&[u8]>(transforms, by_clock));
 
     let is_delayed = |read: &Read| transforms[read.transform].delay > 0;
     if let Some(read) = reads.iter().find(|read| is_delayed(read) && read.clock.is_none()) {

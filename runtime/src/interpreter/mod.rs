@@ -24,6 +24,7 @@ use crate::flags::RunFlags;
 use crate::input::{Chunk, Discards, Ending, Feed, Parsed, Step, parse_line};
 use crate::log::LogDerivation;
 use crate::output::{Output, Stream, lock};
+use crate::python;
 use crate::run::Run;
 pub use crate::run::{Model, Skipped};
 use crate::spec::{CollectionId, Kind, Pipeline};
@@ -59,7 +60,8 @@ pub fn carry_out(run: &Arc<Run>, standard: Stream) -> Result<()> {
 
 enum Producer {
     Source(Source),
-    Table,
+    /// With whether its rows are out of date.
+    Table(python::Table<backfill::Position>, bool),
     Log(Box<(LogDerivation, LogResults)>),
 }
 
@@ -82,7 +84,7 @@ impl<'r> Interpreter<'r> {
         for (id, collection) in run.needed() {
             producers[id] = Some(match (&collection.derivation, collection.kind) {
                 (None, _) => Producer::Source(Source::default()),
-                (Some(_), Kind::Table) => Producer::Table,
+                (Some(_), Kind::Table) => Producer::Table(python::Table::new(id), false),
                 (Some(_), Kind::Log) => {
                     Producer::Log(Box::new((LogDerivation::new(run, id)?, LogResults::default())))
                 }
@@ -192,24 +194,19 @@ impl<'r> Interpreter<'r> {
                         results.settle(run, id, &mut self.contents[id])?;
                     }
                 }
-                (Some(Producer::Table), Some(end)) => self.recompute(id, commit, end.floor)?,
+                (Some(Producer::Table(told, is_stale)), Some(end)) => {
+                    *is_stale |= end.floor != self.floor && collection.has_delay()
+                        || collection
+                            .transforms()
+                            .iter()
+                            .any(|transform| self.contents[transform.source].touched);
+                    if !run.can_wait(id, end) && std::mem::take(is_stale) {
+                        let rows = backfill::backfill(run, id, &self.contents, end.floor, told)?;
+                        self.contents[id].replace_rows(collection, commit, rows);
+                    }
+                }
                 _ => {}
             }
-        }
-        Ok(())
-    }
-
-    fn recompute(&mut self, id: CollectionId, commit: u64, floor: Option<Clock>) -> Result<()> {
-        let collection = self.run.collection(id);
-        let is_later = floor != self.floor && collection.has_delay();
-        if is_later
-            || collection
-                .transforms()
-                .iter()
-                .any(|transform| self.contents[transform.source].touched)
-        {
-            let rows = backfill::backfill(self.run, id, &self.contents, floor)?;
-            self.contents[id].replace_rows(collection, commit, rows);
         }
         Ok(())
     }
@@ -229,7 +226,7 @@ impl<'r> Interpreter<'r> {
     fn mention_delayed_reads(&self) {
         let waiting = self.producers.iter().flatten().map(|producer| match producer {
             Producer::Log(log) => log.0.delayed_reads(),
-            Producer::Source(_) | Producer::Table => 0,
+            Producer::Source(_) | Producer::Table(..) => 0,
         });
         if let waiting @ 1.. = waiting.sum() {
             let reads = counted(waiting, "delayed read");

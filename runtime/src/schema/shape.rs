@@ -71,7 +71,11 @@ impl Default for Shape {
 
 impl Shape {
     pub fn infer(schema: &Schema) -> Shape {
-        infer(schema, Schema::ROOT, &mut Vec::new())
+        Shape::of_node(schema, Schema::ROOT)
+    }
+
+    pub fn of_node(schema: &Schema, node: NodeId) -> Shape {
+        infer(schema, node, &mut Vec::new())
     }
 
     /// The declared shape at `pointer`, and whether every document has a value there.

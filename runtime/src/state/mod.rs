@@ -7,6 +7,7 @@ mod block;
 mod compact;
 mod prefix;
 mod restore;
+mod results;
 mod rows;
 mod store;
 
@@ -19,6 +20,7 @@ use serde_json::{Value, json};
 
 pub use prefix::Prefix;
 pub use restore::Restore;
+pub use results::expire_answers;
 pub use rows::LiveRows;
 
 use crate::error::{Error, Result};

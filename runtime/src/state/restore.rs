@@ -58,6 +58,7 @@ impl Restore {
             floor: mark.floor,
             was_printed: mark.commit <= state.head.printed,
             more_is_stored: mark.commit < state.head.commit,
+            is_superseded: mark.commit < state.head.delivered,
             last: false,
         })))
     }

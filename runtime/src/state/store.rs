@@ -11,6 +11,7 @@ use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::error::{Error, Result};
+use crate::python::{Answer, Question};
 
 const FORMAT: i64 = 1;
 /// "flwc"
@@ -52,6 +53,10 @@ fn describe(folder: &Path, error: rusqlite::Error) -> Error {
 
 fn checksum(kind: &str, name: &str, value: &str) -> i64 {
     xxh3_64(format!("{kind}\0{name}\0{value}").as_bytes()).cast_signed()
+}
+
+fn result_checksum(key: &Question, answer: &[u8]) -> [u8; 8] {
+    (xxh3_64(key) ^ xxh3_64(answer)).to_be_bytes()
 }
 
 /// The file appears only once it is whole, so an empty one is known to be damaged.
@@ -192,6 +197,46 @@ impl Store {
                 .execute((commit.cast_signed(), part, data))
                 .map(drop)
         })
+    }
+
+    /// The results in `scope`, by their keys.
+    pub fn results(&self, scope: &str) -> Result<Vec<(Question, Answer)>> {
+        let rows: Vec<(Question, Vec<u8>)> = self.with(|db| {
+            db.prepare("SELECT key, value FROM results WHERE scope = ?")?
+                .query_map([scope], |row| row.try_into())?
+                .collect()
+        })?;
+        let checked = |(key, value): (Question, Vec<u8>)| match value.split_first_chunk() {
+            Some((sum, answer)) if *sum == result_checksum(&key, answer) => {
+                Ok((key, answer.into()))
+            }
+            _ => Err(damaged(&self.folder, "a Python result fails its checksum")),
+        };
+        rows.into_iter().map(checked).collect()
+    }
+
+    pub fn put_result(&self, scope: &str, key: &Question, answer: &[u8]) -> Result<()> {
+        let value = [&result_checksum(key, answer), answer].concat();
+        self.with(|db| {
+            db.prepare_cached("INSERT OR REPLACE INTO results VALUES (?, ?, ?)")?
+                .execute((scope, key, value))
+                .map(drop)
+        })
+    }
+
+    pub fn remove_result(&self, scope: &str, key: &Question) -> Result<()> {
+        self.with(|db| {
+            db.prepare_cached("DELETE FROM results WHERE scope = ? AND key = ?")?
+                .execute((scope, key))
+                .map(drop)
+        })
+    }
+
+    /// Removes the results of `derivation`'s other modules than that of `scope`.
+    pub fn remove_other_results(&self, derivation: &str, scope: &str) -> Result<()> {
+        const SQL: &str =
+            "DELETE FROM results WHERE scope > ?1 || ' ' AND scope < ?1 || '!' AND scope <> ?2";
+        self.with(|db| db.execute(SQL, [derivation, scope]).map(drop))
     }
 
     pub fn remove_blocks_through(&self, commit: u64) -> Result<()> {

@@ -11,11 +11,10 @@ use flowc_runtime::sql::{Affinity, Collation, Value};
 use super::matching::{Conditions, filters, spread_equalities};
 use super::{Statement, is_changes};
 use crate::catalog::{Rowid, Table, quoted};
-use crate::ir::{ColumnId, Function, Need, Present, Query, Scalar, Step, Unsupported};
+use crate::ir::{ColumnId, Function, Present, Scalar, Step, Unsupported};
 use crate::lower::planner::Planner;
-use crate::lower::stream::Stream;
 use crate::optimize::{conjuncts, each_list};
-use crate::plan::{Layout, Op, Partitioning, Unstable};
+use crate::plan::{Op, Partitioning, Unstable};
 
 /// One use of a table: the value that it confines each column to, where it does.
 struct Use {
@@ -47,18 +46,14 @@ impl Planner<'_> {
         self.result.fallback = Some(why);
         if self.collection().kind == Kind::Log {
             let inputs = self.open_whole_documents();
-            let published = self.add("published", Op::SqliteLog, &inputs, None);
+            let published = self.add("published", Op::LambdaLog, &inputs, None);
             return self.finish_published(published);
         }
 
         let confinement =
             statements.filter(|_| writes).and_then(|statements| self.confinement(statements));
-        let transforms = 0..self.collection().transforms().len();
-        self.open_reads(&Vec::from_iter(transforms.clone()));
-        let mut inputs = Vec::new();
-        for transform in transforms {
-            let position = self.position(transform).scalar();
-            let (key, value) = match confinement
+        let inputs = self.whole_reads(|transform, position| {
+            match confinement
                 .as_ref()
                 .map(|(found, collation)| (found.values.get(&transform), collation))
             {
@@ -69,26 +64,8 @@ impl Planner<'_> {
                 ),
                 // Its statements touch no written table, so emptying its partition deletes nothing.
                 _ => (position.clone(), Value::Blob(b"no partition").into()),
-            };
-            let [identity, arrival, document] = [Need::Identity, Need::Arrival, Need::Document]
-                .map(|need| Scalar::Column(self.need(transform, need)));
-            let time = if self.source(transform).needs_clock {
-                self.read_time(transform)
-            } else {
-                Scalar::NULL
-            };
-            let program = vec![Query {
-                steps: Vec::new(),
-                outputs: vec![key, position, identity, arrival, time, value, document],
-            }];
-            inputs.push(self.map(
-                &format!("{}_reads", self.transform(transform).name),
-                &Stream::Read(transform),
-                transform,
-                program,
-                Layout::default(),
-            ));
-        }
+            }
+        });
         let columns = confinement
             .iter()
             .flat_map(|(found, _)| &found.columns)

@@ -1,0 +1,246 @@
+//! Gets a module's answer to each read: from memory if it has been given before, and else from a worker.
+//!
+//! The questions are stored, so how they are made is part of the state's format.
+
+use foldhash::HashMap;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::answers::{Answer, Answers, Question};
+use super::worker::Worker;
+use crate::error::{Error, Result};
+use crate::spec::{Collection, Python};
+
+/// The most that is sent to a worker at once.
+const BATCH_READS: usize = 1000;
+const BATCH_BYTES: usize = 4 << 20;
+
+/// A transform, and the canonical text of the document that it reads.
+pub type Call<'d> = (usize, &'d [u8]);
+
+/// An error, with the call that it arose in. One from `flush` is the last call's.
+pub type Blamed = (usize, Error);
+
+/// What the worker said in one transaction of a module that keeps state.
+#[derive(Deserialize)]
+struct Transaction {
+    reads: Vec<Vec<Value>>,
+    end: End,
+}
+
+#[derive(Deserialize)]
+struct End {
+    flushed: Vec<Value>,
+    state: Option<StateUpdate>,
+}
+
+#[derive(Deserialize)]
+struct StateUpdate {
+    updated: Value,
+    merge_patch: bool,
+}
+
+pub struct Module {
+    python: Python,
+    transforms: Vec<String>,
+    worker: Option<Worker>,
+    pub answers: Answers,
+    /// How many reads there are of each document, since equal facts are separate questions.
+    copies: HashMap<Question, u64>,
+    /// Whether `copies` is needed, which it is not if no answer will be looked for again.
+    pub remembers: bool,
+
+    /// For a module that keeps state: a hash of all that it has read, and the state that it gave.
+    history: Question,
+    state: Value,
+    transactions: Vec<(Question, Answer)>,
+    /// The history that the worker's `Derivation` has been through.
+    worker_at: Option<Question>,
+}
+
+fn hash(parts: &[&[u8]]) -> Question {
+    let add = |hash: Sha256, part: &&[u8]| {
+        hash.chain_update((part.len() as u64).to_be_bytes()).chain_update(part)
+    };
+    parts.iter().fold(Sha256::new(), add).finalize().into()
+}
+
+fn parse<T: serde::de::DeserializeOwned>(answer: &[u8]) -> Result<T> {
+    serde_json::from_slice(answer)
+        .map_err(|cause| Error::new(format!("cannot read what Python gave: {cause}")))
+}
+
+impl Module {
+    pub fn new(collection: &Collection, python: &Python) -> Module {
+        Module {
+            python: python.clone(),
+            transforms: collection
+                .transforms()
+                .iter()
+                .map(|transform| transform.name.clone())
+                .collect(),
+            worker: None,
+            answers: Answers::default(),
+            copies: HashMap::default(),
+            remembers: collection.kind == crate::spec::Kind::Table,
+            history: Question::default(),
+            state: json!({}),
+            transactions: Vec::new(),
+            worker_at: None,
+        }
+    }
+
+    /// Changes when the module does, and with it all its answers.
+    pub fn version(&self) -> String {
+        let version =
+            hash(&[self.python.module.as_bytes(), self.python.requirements.join("\n").as_bytes()]);
+        version[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+
+    fn content(&self, (transform, document): Call) -> Question {
+        hash(&[self.transforms[transform].as_bytes(), document])
+    }
+
+    /// What each call publishes, and for a module without state the answer to give back with it.
+    pub fn publish(&mut self, calls: &[Call]) -> Result<Vec<(Vec<Value>, Answer)>, Blamed> {
+        let outcome =
+            if self.python.keeps_state { self.transact(calls) } else { self.answer_each(calls) };
+        outcome.inspect_err(|_| (self.worker, self.worker_at) = (None, None))
+    }
+
+    /// Says that a read of a module without state has been taken back.
+    pub fn take_back(&mut self, call: Call, answer: Answer) {
+        let content = self.content(call);
+        let left = self.copies.remove(&content).unwrap_or(1) - 1;
+        self.copies.extend((left > 0).then_some((content, left)));
+        self.answers.release(hash(&[&content, &left.to_be_bytes()]), answer);
+    }
+
+    /// Has a module that keeps state start from nothing.
+    pub fn start_over(&mut self) {
+        (self.history, self.state, self.worker_at) = (Question::default(), json!({}), None);
+        std::mem::take(&mut self.transactions)
+            .into_iter()
+            .for_each(|(question, answer)| self.answers.release(question, answer));
+    }
+
+    fn answer_each(&mut self, calls: &[Call]) -> Result<Vec<(Vec<Value>, Answer)>, Blamed> {
+        let mut question = |call: &Call| {
+            let content = self.content(*call);
+            let copies = self.copies.entry(content).and_modify(|copies| *copies += 1).or_insert(1);
+            hash(&[&content, &(*copies - 1).to_be_bytes()])
+        };
+        let questions: Vec<_> = calls.iter().map(&mut question).collect();
+        if !self.remembers {
+            self.copies.clear();
+        }
+        let mut answers: Vec<_> =
+            questions.iter().map(|question| self.answers.take(question)).collect();
+        let unknown: Vec<_> = (0..calls.len()).filter(|index| answers[*index].is_none()).collect();
+        let asked: Vec<_> = unknown.iter().map(|index| calls[*index]).collect();
+        for (index, answer) in
+            unknown.iter().zip(self.ask(&asked).map_err(|(at, error)| (unknown[at], error))?)
+        {
+            self.answers.record(questions[*index], answers[*index].insert(answer.into()));
+        }
+        let parsed = |(index, answer): (usize, Answer)| {
+            Ok((parse(&answer).map_err(|error| (index, error))?, answer))
+        };
+        answers.into_iter().flatten().enumerate().map(parsed).collect()
+    }
+
+    /// The calls are one transaction, except for those at the start that earlier runs made as others.
+    fn transact(&mut self, calls: &[Call]) -> Result<Vec<(Vec<Value>, Answer)>, Blamed> {
+        let after = calls.iter().scan(self.history, |history, call| {
+            *history = hash(&[history, &self.content(*call)]);
+            Some(*history)
+        });
+        let (after, mut published): (Vec<_>, _) = (after.collect(), Vec::new());
+        while published.len() < calls.len() {
+            let (first, before) = (published.len(), self.history);
+            let up_to = |last: usize| hash(&[&before, &after[last]]);
+            let all = calls.len() - 1;
+            let known = self.answers.take(&up_to(all)).map(|answer| (all, answer)).or_else(|| {
+                let earlier = &mut self.answers.earlier;
+                (first..if earlier.is_empty() { first } else { all })
+                    .find_map(|last| Some((last, earlier.remove(&up_to(last))?)))
+            });
+            let (last, answer) = match known {
+                Some(known) => known,
+                None => {
+                    let answer = self
+                        .ask_transaction(&calls[first..])
+                        .map_err(|(at, error)| (first + at, error))?;
+                    self.answers.record(up_to(all), &answer);
+                    self.worker_at = Some(after[all]);
+                    (all, answer)
+                }
+            };
+            let Transaction { mut reads, end } = parse(&answer).map_err(|error| (last, error))?;
+            reads
+                .last_mut()
+                .into_iter()
+                .zip([end.flushed])
+                .for_each(|(read, flushed)| read.extend(flushed));
+            published.extend(reads.into_iter().map(|documents| (documents, Answer::default())));
+            match end.state {
+                Some(StateUpdate { updated, merge_patch: true }) => {
+                    json_patch::merge(&mut self.state, &updated)
+                }
+                Some(StateUpdate { updated, .. }) => self.state = updated,
+                None => {}
+            }
+            self.history = after[last];
+            self.transactions.extend(self.remembers.then(|| (up_to(last), answer)));
+        }
+        Ok(published)
+    }
+
+    fn ask_transaction(&mut self, calls: &[Call]) -> Result<Answer, Blamed> {
+        let reads = self.ask(calls)?.join(&b',');
+        let end = self
+            .worker()
+            .and_then(|worker| worker.ask("commit"))
+            .map_err(|error| (calls.len() - 1, error.at("then, at the end of the commit")))?;
+        Ok([br#"{"reads":["#, &reads[..], br#"],"end":"#, &end, b"}"].concat().into())
+    }
+
+    /// A worker whose `Derivation` has the present state.
+    fn worker(&mut self) -> Result<&mut Worker> {
+        let started = self.worker.take().map_or_else(|| Worker::start(&self.python), Ok)?;
+        let worker = self.worker.insert(started);
+        if self.worker_at.replace(self.history) != Some(self.history) {
+            worker.open(&self.state)?;
+        }
+        Ok(worker)
+    }
+
+    fn ask(&mut self, calls: &[Call]) -> Result<Vec<Vec<u8>>, Blamed> {
+        let mut replies = Vec::with_capacity(calls.len());
+        while replies.len() < calls.len() {
+            let worker = self.worker().map_err(|error| (replies.len(), error))?;
+            let (mut lines, mut count) = (Vec::new(), 0);
+            for (transform, document) in calls[replies.len()..].iter().take(BATCH_READS) {
+                lines.extend([format!("read {transform} ").as_bytes(), document, b"\n"].concat());
+                count += 1;
+                if lines.len() >= BATCH_BYTES {
+                    break;
+                }
+            }
+            worker.send(lines);
+            for _ in 0..count {
+                replies.push(worker.reply().map_err(|error| (replies.len(), error))?);
+            }
+        }
+        Ok(replies)
+    }
+
+    /// Ends the worker. After a test, the module first clears up.
+    pub fn close(&mut self, resets: bool) -> Result<()> {
+        let Some(mut worker) = self.worker.take() else { return Ok(()) };
+        resets.then(|| worker.ask("reset")).transpose()?;
+        worker.close();
+        Ok(())
+    }
+}
