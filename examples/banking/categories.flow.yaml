@@ -19,7 +19,7 @@ collections:
             huggingface-hub: ">=0.25"
             numpy: ">=1.26"
             onnxruntime: ">=1.18"
-            tokenizers: ">=0.19"
+            tokenizers: ">=1.0,<2"
       transforms:
         - { name: fromMerchants, source: bank/merchants, shuffle: any }
 

@@ -1,4 +1,4 @@
-"""Gives each merchant the category whose description is nearest to its name."""
+"""Gives each merchant the category whose embedding is nearest to its name."""
 
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -8,18 +8,18 @@ import numpy
 import onnxruntime
 from bank.merchant_categories import Document, IDerivation, Request
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, Truncation
 
 # A model's name on Hugging Face, or a folder with the same files.
 MODEL = "Xenova/all-MiniLM-L6-v2"
 CATEGORIES = {
-    "entertainment": "entertainment: cinema, theatre, concerts, games",
-    "gas": "gas station: fuel, petrol, diesel",
-    "grocery": "grocery store: supermarket, food market",
-    "online": "online service: web shop, subscription, software",
-    "restaurant": "restaurant: dining, cafe, pizzeria, grill",
-    "retail": "retail store: clothing, electronics, furniture",
-    "travel": "travel: airline, hotel, railway, car rental",
+    "entertainment": ["movie theater", "concert tickets", "amusement park"],
+    "gas": ["gas station", "fuel station", "oil company"],
+    "grocery": ["grocery store", "supermarket"],
+    "online": ["online shop", "website", "software subscription"],
+    "restaurant": ["restaurant", "restaurant chain", "cafe", "fast food"],
+    "retail": ["department store", "clothing store", "electronics store", "furniture store"],
+    "travel": ["airline", "hotel", "car rental", "railway"],
 }
 # How sharply a lead in similarity becomes confidence.
 TEMPERATURE = 0.05
@@ -29,11 +29,15 @@ def model_file(name: str) -> str:
     return str(Path(MODEL, name) if Path(MODEL).is_dir() else hf_hub_download(MODEL, name))
 
 
+def unit(vector: Any) -> Any:
+    return vector / numpy.linalg.norm(vector)
+
+
 class Embedder:
     def __init__(self) -> None:
-        self.tokenizer = Tokenizer.from_file(model_file("tokenizer.json"))
-        self.tokenizer.no_padding()
-        self.tokenizer.enable_truncation(128)
+        tokenizer = Tokenizer.from_file(model_file("tokenizer.json"))
+        tokenizer.padding, tokenizer.truncation = None, Truncation(max_length=128)
+        self.tokenizer = tokenizer.compile()
         self.session = onnxruntime.InferenceSession(model_file("onnx/model.onnx"))
 
     def encode(self, text: str) -> Any:
@@ -46,16 +50,15 @@ class Embedder:
 class Derivation(IDerivation):
     def __init__(self, open: Request.Open) -> None:
         self.embedder = Embedder()
-        self.categories = numpy.array([self.direction(text) for text in CATEGORIES.values()])
+        self.categories = numpy.array([self.centre(kinds) for kinds in CATEGORIES.values()])
 
-    def direction(self, text: str) -> Any:
-        vector = self.embedder.encode(text)
-        return vector / numpy.linalg.norm(vector)
+    def centre(self, texts: list[str]) -> Any:
+        return unit(sum(unit(self.embedder.encode(text)) for text in texts))
 
     async def from_merchants(self, read: Request.ReadFromMerchants) -> AsyncIterator[Document]:
         if not read.doc.name:
             return
-        weights = numpy.exp(self.categories @ self.direction(read.doc.name) / TEMPERATURE)
+        weights = numpy.exp(self.categories @ self.centre([read.doc.name]) / TEMPERATURE)
         yield Document(
             merchant_id=read.doc.merchant_id,
             name=read.doc.name,
