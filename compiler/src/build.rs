@@ -13,7 +13,7 @@ use std::time::Instant;
 
 use flowc_runtime::cache;
 use flowc_runtime::error::{Error, Result, tell};
-use flowc_runtime::progress;
+use flowc_runtime::terminal;
 use include_dir::{Dir, include_dir};
 use quote::quote;
 use sha2::{Digest, Sha256};
@@ -87,7 +87,7 @@ impl Crate {
 
     /// The crate whose binary runs the emitted `module`, with these features of the connectors.
     pub fn of_pipeline(module: Files, features: &BTreeSet<&str>) -> Crate {
-        let (mut pipeline, mut connectors) = (Crate::empty(), quote!(None));
+        let (mut pipeline, mut connectors) = (Crate::empty(), quote!(dataflow::Connectors::NONE));
         if !features.is_empty() {
             pipeline.add_dependency(
                 "connectors",
@@ -99,7 +99,7 @@ impl Crate {
                 Vec::from_iter(features)
             );
             pipeline.0.insert("Cargo.toml".into(), MANIFEST.replace("[dependencies]", &dependency));
-            connectors = quote!(Some(&flowc_connectors::Network));
+            connectors = quote!(flowc_connectors::NETWORK);
         }
         pipeline.add_module("pipeline", module);
         let main = quote! {
@@ -200,7 +200,7 @@ fn cargo_build(folder: &Path, target: &Path, title: &str) -> Result<()> {
             .hint("install Rust and a C compiler, or use `--engine sqlite`, which needs neither")
     })?;
 
-    let (bar, mut said) = (progress::spinner(title), String::new());
+    let (bar, mut said) = (terminal::spinner(title), String::new());
     if bar.is_hidden() {
         tell(title);
     }
@@ -211,7 +211,7 @@ fn cargo_build(folder: &Path, target: &Path, title: &str) -> Result<()> {
             _ => said += &format!("{line}\n"),
         }
     }
-    progress::clear();
+    terminal::clear();
     if cargo.wait().is_ok_and(|status| status.success()) {
         return Ok(());
     }

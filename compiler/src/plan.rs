@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use flowc_runtime::dataflow::{DocumentReducer, Keep};
-use flowc_runtime::schema::{Format, Types};
+use flowc_runtime::json::{Format, Types};
 use flowc_runtime::spec::CollectionId;
 use flowc_runtime::sql::{Aggregate, Collation};
 

@@ -87,7 +87,7 @@ pub fn build_together<'c>(
         #(mod #modules;)*
         fn main() -> std::process::ExitCode {
             let index: usize = std::env::args().nth(1).and_then(|index| index.parse().ok()).expect("a pipeline's number");
-            dataflow::main([#(#modules::COMPILED),*][index], None, std::env::args_os().skip(1))
+            dataflow::main([#(#modules::COMPILED),*][index], dataflow::Connectors::NONE, std::env::args_os().skip(1))
         }
     };
     together.0.insert("src/main.rs".into(), emit::main_file(&main));

@@ -28,11 +28,11 @@ pub fn scratch_error(cause: io::Error) -> Error {
 pub fn make_rereadable(flags: &mut InputFlags, folder: &Path) -> Result<()> {
     let paths = flags.fixture.iter_mut().chain(flags.input.iter_mut().map(|(_, path)| path));
     for (index, path) in paths.enumerate().filter(|(_, path)| {
-        flowc_runtime::input::is_stdin(path) || path.exists() && !path.is_file()
+        flowc_runtime::origin::is_stdin(path) || path.exists() && !path.is_file()
     }) {
         let copy = folder.join(format!("input-{}", index + 1));
         let mut file = File::create(&copy).map_err(scratch_error)?;
-        let copied = if flowc_runtime::input::is_stdin(path) {
+        let copied = if flowc_runtime::origin::is_stdin(path) {
             io::copy(&mut io::stdin(), &mut file)
         } else {
             File::open(&*path).and_then(|mut pipe| io::copy(&mut pipe, &mut file))

@@ -8,9 +8,9 @@ use std::time::Duration;
 use clickhouse::Client;
 use clickhouse::error::Error as ClientError;
 use flowc_runtime::error::Error;
-use flowc_runtime::live::{Attempt, Failure};
 use flowc_runtime::materialize::{Database, MARK, Row, VERSION, list};
-use flowc_runtime::task::{Column, ColumnKind, Table};
+use flowc_runtime::spec::task::{Column, ColumnKind, Table};
+use flowc_runtime::watch::{Attempt, Failure};
 use flowc_runtime::{clock, json};
 
 use crate::config::{Config, SslMode};

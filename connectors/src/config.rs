@@ -3,7 +3,7 @@
 //! Invariant: no field is secret, since this is what a binary carries.
 
 use flowc_runtime::error::{Error, Result};
-use flowc_runtime::task::Connector;
+use flowc_runtime::spec::task::Connector;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

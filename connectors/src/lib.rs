@@ -15,10 +15,12 @@ use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use flowc_runtime::connectors::{Connectors, not_built};
 use flowc_runtime::error::{Error, Result};
-use flowc_runtime::live::{Attempt, Capturer, Connectors, Failure};
+use flowc_runtime::live::Capturer;
 use flowc_runtime::materialize::Dialer;
-use flowc_runtime::task::{Capture, Connector, Materialization};
+use flowc_runtime::spec::task::{Capture, Connector, Materialization};
+use flowc_runtime::watch::{Attempt, Failure};
 
 pub use config::Config;
 use secret::Login;
@@ -28,34 +30,28 @@ const CONNECT_TIME: Duration = Duration::from_secs(15);
 /// How long a destination may take over one statement, before it is taken to have gone.
 const STATEMENT_TIME: Duration = Duration::from_secs(600);
 
-pub struct Network;
+pub const NETWORK: Connectors = Connectors { capture, destination };
 
-impl Connectors for Network {
-    fn capture(&self, task: &Capture, catalog: Option<&Path>) -> Result<Box<dyn Capturer>> {
-        let login = Login::of(task, "captures", catalog)?;
-        match login.connector {
-            #[cfg(feature = "postgres")]
-            Connector::Postgres => Ok(Box::new(postgres::Capture::new(task, login)?)),
-            _ => Err(not_built()),
-        }
-    }
-
-    fn destination(&self, task: &Materialization, catalog: Option<&Path>) -> Result<Dialer> {
-        let login = Login::of(task, "materializations", catalog)?;
-        match login.connector {
-            #[cfg(feature = "clickhouse")]
-            Connector::ClickHouse => Ok(Box::new(move || clickhouse::connect(&login))),
-            #[cfg(feature = "postgres")]
-            Connector::Postgres => Ok(Box::new(move || postgres::connect_destination(&login))),
-            #[cfg(feature = "snowflake")]
-            Connector::Snowflake => Ok(Box::new(move || snowflake::connect(&login))),
-            _ => Err(not_built()),
-        }
+fn capture(task: &Capture, catalog: Option<&Path>) -> Result<Box<dyn Capturer>> {
+    let login = Login::of(task, "captures", catalog)?;
+    match login.connector {
+        #[cfg(feature = "postgres")]
+        Connector::Postgres => Ok(Box::new(postgres::Capture::new(task, login)?)),
+        _ => Err(not_built()),
     }
 }
 
-fn not_built() -> Error {
-    Error::new("this binary was built without that connector").hint("make one with `flowc build`")
+fn destination(task: &Materialization, catalog: Option<&Path>) -> Result<Dialer> {
+    let login = Login::of(task, "materializations", catalog)?;
+    match login.connector {
+        #[cfg(feature = "clickhouse")]
+        Connector::ClickHouse => Ok(Box::new(move || clickhouse::connect(&login))),
+        #[cfg(feature = "postgres")]
+        Connector::Postgres => Ok(Box::new(move || postgres::connect_destination(&login))),
+        #[cfg(feature = "snowflake")]
+        Connector::Snowflake => Ok(Box::new(move || snowflake::connect(&login))),
+        _ => Err(not_built()),
+    }
 }
 
 /// Runs `work` on this thread, while the connections are served on another.

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use flowc_runtime::error::{Error, Result};
-use flowc_runtime::task::{Connector, Overrides, Task};
+use flowc_runtime::spec::task::{Connector, Overrides, Task};
 use serde::Deserialize;
 use serde_json::Value;
 use url::Url;

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use flowc_runtime::error::Error;
-use flowc_runtime::live::{Attempt, Failure};
 use flowc_runtime::materialize::{Database, MARK, Row, list};
-use flowc_runtime::task::{Column, ColumnKind, Table};
+use flowc_runtime::spec::task::{Column, ColumnKind, Table};
+use flowc_runtime::watch::{Attempt, Failure};
 use snowflake_connector_rs::{
     AuthConfig, CellValue, Client, ClientConfig, DynamicRow, EndpointConfig, ErrorKind,
     KeyPairConfig, Session, SessionConfig,

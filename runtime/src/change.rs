@@ -2,9 +2,8 @@
 
 use serde_json::Value;
 
-use crate::clock::{self, Clock};
-use crate::error::Error;
-use crate::input::Stamp;
+use crate::clock::{self, Clock, Stamp};
+use crate::error::{Error, excerpt};
 use crate::json::text;
 use crate::reduce::Reduction;
 use crate::schema::{Schema, Violation};
@@ -151,6 +150,35 @@ impl Collection {
             Some(after) => write_with_op(out, after, if existed { b'u' } else { b'c' }),
             None => write_with_op(out, &self.key_document(key), b'd'),
         }
+    }
+}
+
+impl Collection {
+    /// The time in a source document's `clock` field, if it has one and anything needs it.
+    pub fn clock_field(&self, document: &Value) -> Result<Option<Clock>, Violation> {
+        let Some(pointer) = self.clock.as_ref().filter(|_| self.needs_clock) else {
+            return Ok(None);
+        };
+        let Some(value) = pointer.get(document).filter(|value| !value.is_null()) else {
+            return Ok(None);
+        };
+        let clock = value.as_str().and_then(|text| clock::parse_rfc3339(text.as_bytes()));
+        clock.map(Some).ok_or_else(|| Violation {
+            at: pointer.clone(),
+            reason: format!("is {}, but as the clock it must be an RFC 3339 time", excerpt(value)),
+        })
+    }
+
+    /// The error of a delayed transform that read one of this collection's documents.
+    pub fn missing_clock(&self) -> Error {
+        Error::new("the transform has a `readDelay`, but the document has no time").hint(match &self.clock {
+            Some(pointer) => format!("give every document a time at `{pointer}`"),
+            None if self.derivation.is_some() => format!(
+                "in flowc.toml, name the time field of each source behind `{}`:\n[sources.\"<source>\"]\nclock = \"/<field>\"",
+                self.name
+            ),
+            None => format!("name its time field in flowc.toml:\n[sources.{:?}]\nclock = \"/<field>\"", self.name),
+        })
     }
 }
 

@@ -4,12 +4,17 @@ use serde_json::Value;
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
-use crate::error::{Error, excerpt};
-use crate::schema::Violation;
-use crate::spec::Collection;
-
 /// Ticks of 100 ns since 1970, the unit of a version 1 UUID.
 pub type Clock = i64;
+
+/// When a document counts as published.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Stamp {
+    /// At the time in its UUID.
+    #[default]
+    Own,
+    Given(Option<Clock>),
+}
 
 pub const TICKS_PER_SECOND: Clock = 10_000_000;
 const YEAR: Clock = 366 * 86_400 * TICKS_PER_SECOND;
@@ -64,10 +69,20 @@ fn parse_whole_utc(text: &[u8]) -> Option<Clock> {
     Some(time.as_utc().unix_timestamp() * TICKS_PER_SECOND)
 }
 
+#[inline]
+pub(crate) fn is_uuid(text: &[u8]) -> bool {
+    const SHAPE: &[u8; 36] = b"00000000-0000-0000-0000-000000000000";
+    let Ok(text) = <&[u8; 36]>::try_from(text) else { return false };
+    // No early exit, so that the loop is vectorised.
+    text.iter().zip(SHAPE).fold(true, |valid, (&byte, &shape)| {
+        let hex = (byte.wrapping_sub(b'0') < 10) | ((byte | 0x20).wrapping_sub(b'a') < 6);
+        valid & ((shape == b'-') & (byte == b'-') | (shape != b'-') & hex)
+    })
+}
+
 /// The time in a version 1 UUID.
 pub fn of_uuid(uuid: &[u8]) -> Option<Clock> {
-    let uuid =
-        std::str::from_utf8(uuid).ok().filter(|_| crate::schema::Format::Uuid.accepts(uuid))?;
+    let uuid = std::str::from_utf8(uuid).ok().filter(|_| is_uuid(uuid))?;
     let part = |range| Clock::from_str_radix(uuid.get(range)?, 16).ok();
     (&uuid[14..15] == "1")
         .then_some((part(15..18)? << 48 | part(9..13)? << 32 | part(0..8)?) - UUID_EPOCH)
@@ -98,35 +113,6 @@ pub fn to_rfc3339(clock: Clock) -> String {
     let time = OffsetDateTime::from_unix_timestamp_nanos(i128::from(clock) * 100).ok();
     time.and_then(|time| time.format(&Rfc3339).ok())
         .unwrap_or_else(|| format!("{clock} ticks after 1970"))
-}
-
-impl Collection {
-    /// The time in a source document's `clock` field, if it has one and anything needs it.
-    pub fn clock_field(&self, document: &Value) -> Result<Option<Clock>, Violation> {
-        let Some(pointer) = self.clock.as_ref().filter(|_| self.needs_clock) else {
-            return Ok(None);
-        };
-        let Some(value) = pointer.get(document).filter(|value| !value.is_null()) else {
-            return Ok(None);
-        };
-        let clock = value.as_str().and_then(|text| parse_rfc3339(text.as_bytes()));
-        clock.map(Some).ok_or_else(|| Violation {
-            at: pointer.clone(),
-            reason: format!("is {}, but as the clock it must be an RFC 3339 time", excerpt(value)),
-        })
-    }
-
-    /// The error of a delayed transform that read one of this collection's documents.
-    pub fn missing_clock(&self) -> Error {
-        Error::new("the transform has a `readDelay`, but the document has no time").hint(match &self.clock {
-            Some(pointer) => format!("give every document a time at `{pointer}`"),
-            None if self.derivation.is_some() => format!(
-                "in flowc.toml, name the time field of each source behind `{}`:\n[sources.\"<source>\"]\nclock = \"/<field>\"",
-                self.name
-            ),
-            None => format!("name its time field in flowc.toml:\n[sources.{:?}]\nclock = \"/<field>\"", self.name),
-        })
-    }
 }
 
 /// Follows the clocks of one source's documents, in input order.

@@ -65,7 +65,7 @@ impl Error {
 
     /// Tells the user, and gives the exit status.
     pub fn report(&self) -> ExitCode {
-        crate::progress::clear();
+        crate::terminal::clear();
         match self {
             Error::OutputClosed => ExitCode::SUCCESS,
             Error::Fault { hint, .. } => {
@@ -93,7 +93,7 @@ impl std::error::Error for Error {}
 /// Writes a line to standard error. Unlike `eprintln!`, it survives a closed pipe.
 pub fn tell(line: impl fmt::Display) {
     use io::Write;
-    crate::progress::above_bar(|| drop(writeln!(io::stderr().lock(), "{line}")));
+    crate::terminal::above_bar(|| drop(writeln!(io::stderr().lock(), "{line}")));
 }
 
 pub fn counted(count: usize, noun: &str) -> String {

@@ -5,12 +5,12 @@ use std::rc::Rc;
 use serde_json::Value;
 
 use crate::arrival;
+use crate::calls::Call;
 use crate::clock::Clock;
 use crate::error::{Error, Result};
-use crate::input::Origin;
 use crate::json;
 use crate::lambda::{Database, Published};
-use crate::python::Call;
+use crate::origin::Origin;
 use crate::run::{Identity, Run};
 use crate::schedule::{Due, Read, Schedule};
 use crate::spec::{Collection, CollectionId};

@@ -1,54 +1,16 @@
-//! Shows on a terminal that long work is going on. Elsewhere it draws nothing.
+//! Shows how far a replay has got, and sums it up.
 
 use std::io::{IsTerminal, Read};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use indicatif::{DecimalBytes, HumanCount, ProgressBar, ProgressStyle};
+use indicatif::{DecimalBytes, HumanCount, ProgressBar};
 
 use crate::flags::RunFlags;
-
-/// The bar that messages have to make way for.
-static SHOWN: Mutex<Option<ProgressBar>> = Mutex::new(None);
+use crate::terminal::{clear, spinner, style};
 
 /// A replay of this many lines is summed up even in a log.
 const MANY_LINES: u64 = 100_000;
-
-fn style(template: &str) -> ProgressStyle {
-    ProgressStyle::with_template(template).expect("the templates are literals")
-}
-
-/// Shows `message` and the time taken, until [`clear`].
-pub fn spinner(message: impl Into<String>) -> ProgressBar {
-    let bar = ProgressBar::new_spinner().with_style(style("{spinner} {elapsed:>3} {wide_msg}"));
-    bar.set_message(message.into());
-    if !bar.is_hidden() {
-        bar.enable_steady_tick(Duration::from_millis(120));
-        SHOWN.lock().into_iter().for_each(|mut shown| *shown = Some(bar.clone()));
-    }
-    bar
-}
-
-/// Runs `write` with the bar out of the way.
-pub fn above_bar(write: impl FnOnce()) {
-    match SHOWN.lock().ok().and_then(|shown| shown.clone()) {
-        Some(bar) => bar.suspend(write),
-        None => write(),
-    }
-}
-
-pub fn set_message(message: &str) {
-    SHOWN
-        .lock()
-        .iter()
-        .flat_map(|shown| shown.iter())
-        .for_each(|bar| bar.set_message(message.to_owned()));
-}
-
-pub fn clear() {
-    SHOWN.lock().ok().and_then(|mut shown| shown.take()).inspect(|bar| bar.finish_and_clear());
-}
 
 /// How far a run has got.
 pub struct Replay {

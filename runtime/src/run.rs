@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
+use crate::choice;
+use crate::chunk::Ending;
 use crate::error::{Error, Result, excerpt};
 use crate::flags::RunFlags;
-use crate::input::Ending;
-use crate::input::{Files, Origin};
-use crate::live::{Connectors, Watch};
-use crate::materialize;
+use crate::origin::{Files, Origin};
 use crate::progress::Replay;
 use crate::python::Module;
+use crate::spec::task::Materialization;
 use crate::spec::{Collection, CollectionId, Derivation, Kind, Pipeline, Selection};
-use crate::task::Materialization;
+use crate::watch::Watch;
 
 /// Which document a lambda was reading: a line of a log, or else a key.
 #[derive(Clone, Debug)]
@@ -50,7 +50,6 @@ pub struct Run {
     pub printed: Vec<bool>,
     pub delivered: Vec<bool>,
     pub(crate) destinations: Vec<Materialization>,
-    connectors: Option<&'static dyn Connectors>,
     pub(crate) watch: Arc<Watch>,
     /// Each Python derivation that it needs.
     pub(crate) modules: BTreeMap<CollectionId, Mutex<Module>>,
@@ -63,14 +62,9 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn new(
-        pipeline: Pipeline,
-        flags: RunFlags,
-        model: Model,
-        connectors: Option<&'static dyn Connectors>,
-    ) -> Result<Arc<Run>> {
+    pub fn new(pipeline: Pipeline, flags: RunFlags, model: Model) -> Result<Arc<Run>> {
         let (output, files) = (&flags.output, Files::new(&pipeline, &flags.input)?);
-        let destinations = materialize::chosen(&pipeline, &flags)?;
+        let destinations = choice::destinations(&pipeline, &flags)?;
         let tables = || destinations.iter().flat_map(|destination| &destination.bindings);
         let delivered: Vec<_> = pipeline
             .collections
@@ -108,7 +102,6 @@ impl Run {
             printed,
             delivered,
             destinations,
-            connectors,
             files,
             commits_matter,
             model,
@@ -119,16 +112,9 @@ impl Run {
     /// Finds the faults in `flags` that need nothing opened.
     pub fn check(pipeline: &Pipeline, flags: &RunFlags) -> Result<()> {
         Files::new(pipeline, &flags.input)?;
-        materialize::chosen(pipeline, flags)?;
+        choice::destinations(pipeline, flags)?;
         let needed = pipeline.select(&flags.input.names)?.needed;
-        flags.live.live.then(|| crate::live::chosen(pipeline, &needed)).transpose().map(drop)
-    }
-
-    pub(crate) fn connectors(&self) -> Result<&'static dyn Connectors> {
-        self.connectors.ok_or_else(|| {
-            Error::new("this binary was built without connectors")
-                .hint("make one with `flowc build`")
-        })
+        flags.live.live.then(|| choice::captures(pipeline, &needed)).transpose().map(drop)
     }
 
     /// Whether each commit has something to write for `id`.
@@ -163,7 +149,7 @@ impl Run {
                     self.collection(derivation).name.clone(),
                     line.map(|line| self.files.describe(line)),
                 );
-                crate::output::lock(&self.skipped).push(Skipped { derivation, line, error });
+                crate::mutex::lock(&self.skipped).push(Skipped { derivation, line, error });
                 Ok(None)
             }
             other => other.map(Some),

@@ -9,7 +9,7 @@ use rusqlite::limits::Limit;
 use rusqlite::{Connection, ErrorCode};
 
 use crate::error::{Error, Result};
-use crate::output::lock;
+use crate::mutex::lock;
 
 const MAX_VALUE_MIB: i32 = 128;
 const MAX_STEPS: u64 = 250_000_000;

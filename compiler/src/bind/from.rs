@@ -1,6 +1,6 @@
 //! Binds FROM: subqueries, common table expressions, `json_each`, tables and their joins.
 
-use flowc_runtime::schema::Types;
+use flowc_runtime::json::Types;
 use flowc_runtime::spec::Coercion;
 use flowc_runtime::sql::{Affinity, Collation};
 use sqlparser::ast::{self, Expr, JoinConstraint, JoinOperator, TableFactor};

@@ -1,6 +1,7 @@
 //! Joins each derivation to its sources, and writes the result down as the runtime's spec.
 
-use flowc_runtime::schema::{Keyword, Schema, Types};
+use flowc_runtime::json::Types;
+use flowc_runtime::schema::{Keyword, Schema};
 use flowc_runtime::spec::{self, CollectionId, Field, Kind, Selector};
 use serde_json::Value;
 

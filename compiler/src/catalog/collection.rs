@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use flowc_runtime::json::Pointer;
-use flowc_runtime::reduce::Strategy;
-use flowc_runtime::schema::{Keyword, Schema, Shape, Types};
+use flowc_runtime::json::{Pointer, Types};
+use flowc_runtime::schema::{Keyword, Schema, Shape, Strategy};
 use flowc_runtime::spec::{Field, KeyField};
 
 use super::files::Files;

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use flowc_runtime::json::Pointer;
+use flowc_runtime::json::{Format, Pointer, Types};
 use flowc_runtime::materialize::VERSION;
-use flowc_runtime::schema::{Format, Shape, Types};
-use flowc_runtime::task::{Column, ColumnKind, Content};
+use flowc_runtime::schema::Shape;
+use flowc_runtime::spec::task::{Column, ColumnKind, Content};
 
 use super::Definition;
 use super::collection::{OP, PUBLISHED_AT, field_name};

@@ -1,8 +1,7 @@
 //! Finds what Estuary refuses in a well-formed schema: strategies that cannot work, and bad defaults.
 
-use flowc_runtime::json::Pointer;
-use flowc_runtime::reduce::Strategy;
-use flowc_runtime::schema::{Format, Keyword, Schema, Shape, Types};
+use flowc_runtime::json::{Format, Pointer, Types};
+use flowc_runtime::schema::{Keyword, Schema, Shape, Strategy};
 
 use super::schemas::BuiltSchema;
 use crate::diagnostic::{Diagnostic, Report};

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use flowc_runtime::lambda::migrate;
-use flowc_runtime::output::lock;
+use flowc_runtime::mutex::lock;
 use flowc_runtime::sandbox::{self, Budget, open_database};
 use rusqlite::Connection;
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};

@@ -1,7 +1,7 @@
 //! Gives each binding of a materialization a table, and a derivation that has the table's rows.
 
 use flowc_runtime::json::Pointer;
-use flowc_runtime::task::{Connector, Materialization, Table};
+use flowc_runtime::spec::task::{Connector, Materialization, Table};
 use serde_json::{Value, json};
 use url::Url;
 

@@ -8,6 +8,7 @@ mod collection;
 mod columns;
 mod derivation;
 mod files;
+mod graph;
 mod inspect;
 mod kinds;
 mod lambda;
@@ -120,7 +121,7 @@ pub fn load_for_review(path: &Path, options: &Options, report: &mut Report) -> O
 }
 
 /// The catalog's captures, whether or not the collections that they write are defined.
-pub fn load_captures(path: &Path, report: &mut Report) -> Vec<flowc_runtime::task::Capture> {
+pub fn load_captures(path: &Path, report: &mut Report) -> Vec<flowc_runtime::spec::task::Capture> {
     let Some((mut files, url)) = report.ok(Files::new(path)) else { return Vec::new() };
     let settings = Settings::load(&files, &url, report);
     let tasks =
@@ -207,167 +208,6 @@ impl Catalog {
                     .for_each(|pointer| definition.add_key(pointer));
             }
             self.collections.push(Collection::new(definition, None));
-        }
-    }
-
-    /// Several catalogs may share the file, so a name that this one lacks is only a warning.
-    fn check_settings(&self, settings: &Settings, report: &mut Report) {
-        let sections = [
-            ("source", settings.sources.keys().collect::<Vec<_>>()),
-            ("derivation", settings.derivations.keys().collect()),
-            ("capture", settings.captures.keys().collect()),
-            ("materialization", settings.materializations.keys().collect()),
-        ];
-        let collections = self.collections.iter().map(|each| {
-            (if each.derive.is_some() { "derivation" } else { "source" }, &each.definition.name)
-        });
-        let all: Vec<_> =
-            collections.chain(self.tasks.iter().map(|task| (task.role(), &task.name))).collect();
-        for (role, names) in sections {
-            let known: Vec<_> =
-                all.iter().filter(|(own, _)| *own == role).map(|(_, name)| *name).collect();
-            for name in names.into_iter().filter(|name| !known.contains(&name.get_ref())) {
-                let unused = Diagnostic::warning(format!("this catalog has no {role} `{name}`"))
-                    .at(&settings.span(name));
-                report.add(unused.suggest(name.get_ref(), &known));
-            }
-        }
-        for Collection { definition, derive, .. } in &self.collections {
-            let name = definition.name.as_str();
-            if let Some(part) = settings
-                .sources
-                .get(name)
-                .and_then(|source| source.key.first())
-                .filter(|_| !definition.remote)
-            {
-                report.add(
-                    Diagnostic::warning(format!(
-                        "the catalog defines `{name}`, so its own key is used"
-                    ))
-                    .at(&settings.span(part)),
-                );
-            }
-            let Some((derive, configured)) = derive.as_ref().zip(settings.derivations.get(name))
-            else {
-                continue;
-            };
-            let known: Vec<_> = derive
-                .transforms
-                .iter()
-                .map(|transform| &transform.name)
-                .chain(&derive.disabled)
-                .collect();
-            for transform in
-                configured.history.iter().filter(|transform| !known.contains(&transform.get_ref()))
-            {
-                let unknown =
-                    Diagnostic::warning(format!("`{name}` has no transform `{transform}`"))
-                        .at(&settings.span(transform));
-                report.add(unknown.suggest(transform.get_ref(), &known));
-            }
-        }
-    }
-
-    /// Puts each collection after those that it reads, and otherwise in order of name.
-    fn sort(&mut self) -> Result<(), Diagnostic> {
-        let mut waiting = std::mem::take(&mut self.collections);
-        waiting.sort_by(|a, b| {
-            (a.derive.is_some(), &a.definition.name).cmp(&(b.derive.is_some(), &b.definition.name))
-        });
-        while !waiting.is_empty() {
-            let awaited = |at: usize| {
-                let transforms = waiting[at].derive.iter().flat_map(|derive| &derive.transforms);
-                let sources = transforms.filter_map(|t| {
-                    Some((t, waiting.iter().position(|other| other.definition.name == t.source)?))
-                });
-                sources.into_iter().find(|(_, source)| *source != at)
-            };
-            let mut path = vec![0];
-            while let Some((transform, source)) = awaited(path[path.len() - 1]) {
-                if let Some(start) = path.iter().position(|earlier| *earlier == source) {
-                    let names: Vec<_> = path[start..]
-                        .iter()
-                        .chain([&source])
-                        .map(|at| format!("`{}`", waiting[*at].definition.name))
-                        .collect();
-                    return Err(Diagnostic::error(format!(
-                        "derivations form a cycle: {}",
-                        names.join(" reads ")
-                    ))
-                    .at(&transform.source_span)
-                    .help("a derivation may read itself, but not by way of another"));
-                }
-                path.push(source);
-            }
-            self.collections.push(waiting.remove(path[path.len() - 1]));
-        }
-        Ok(())
-    }
-
-    fn needed_for(&self, names: &[String]) -> Result<Vec<bool>, Diagnostic> {
-        if let Some(task) = self.tasks.iter().find(|task| names.contains(&task.name)) {
-            let error = Diagnostic::error(format!(
-                "`{}` is a {}, but --name takes a derived collection",
-                task.name,
-                task.role()
-            ));
-            return Err(error.help("`flowc run --live` runs captures and materializations"));
-        }
-        let (mut written, tasks) = (self.pipeline.select(names)?.written, &self.pipeline.tasks);
-        let tables = tasks
-            .materializations
-            .iter()
-            .flat_map(|task| &task.bindings)
-            .chain(&tasks.default_tables);
-        let feeds = tables
-            .filter(|table| names.is_empty() || names.contains(&table.collection))
-            .filter_map(|table| self.find(&table.feed));
-        feeds.for_each(|id| written[id] = true);
-        Ok(self.pipeline.writing(written).needed)
-    }
-
-    /// Which collections depend on no derivation in another language.
-    fn runnable(&mut self) -> Vec<bool> {
-        for Collection { definition, derive, .. } in &self.collections {
-            let Some(derive) = derive else { continue };
-            let upstream =
-                derive.transforms.iter().find_map(|transform| self.blocked.get(&transform.source));
-            if let Some(why) = derive.unsupported.as_ref().or(upstream) {
-                self.blocked.insert(definition.name.clone(), why.clone());
-            }
-        }
-        self.collections
-            .iter()
-            .map(|each| !self.blocked.contains_key(&each.definition.name))
-            .collect()
-    }
-
-    /// Drops the derivations that are not `needed`. Sources stay, so that their input is known.
-    fn keep(&mut self, needed: &[bool]) {
-        let kept: Vec<bool> = self
-            .collections
-            .iter()
-            .zip(needed)
-            .map(|(collection, needed)| *needed || collection.derive.is_none())
-            .collect();
-        let (mut specs, mut details) = (kept.iter(), kept.iter());
-        self.pipeline.collections.retain(|_| specs.next() == Some(&true));
-        self.collections.retain(|_| details.next() == Some(&true));
-        for transform in self
-            .pipeline
-            .collections
-            .iter_mut()
-            .flat_map(|c| &mut c.derivation)
-            .flat_map(|d| &mut d.transforms)
-        {
-            transform.source = kept[..transform.source].iter().filter(|kept| **kept).count();
-        }
-        self.mark_needed_clocks();
-        let (tasks, collections) = (&mut self.pipeline.tasks, &self.pipeline.collections);
-        let runnable = tasks.materializations.iter_mut().filter(|task| task.endpoint.is_ok());
-        for tables in runnable.map(|task| &mut task.bindings).chain([&mut tasks.default_tables]) {
-            tables
-                .retain(|table| collections.iter().any(|collection| collection.name == table.feed));
         }
     }
 }

@@ -1,7 +1,6 @@
 //! Finds the field that each parameter names, and how it is bound.
 
-use flowc_runtime::json::Pointer;
-use flowc_runtime::schema::Format;
+use flowc_runtime::json::{Format, Pointer};
 use flowc_runtime::spec::{self, Coercion, CollectionId, Parameter, RowShape};
 
 use super::collection::{Definition, OP, PUBLISHED_AT, TRUNCATED, field_name};

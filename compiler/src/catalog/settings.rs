@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use flowc_runtime::task::Overrides;
+use flowc_runtime::spec::task::Overrides;
 use serde::Deserialize;
 use toml::Spanned;
 use url::Url;
 
 use super::files::Files;
 use super::task::Task;
+use super::{Catalog, Collection};
 use crate::diagnostic::{Diagnostic, Report, Span};
 
 #[derive(Default, Deserialize)]
@@ -108,5 +109,65 @@ impl Settings {
         self.derivations
             .get(derivation)
             .is_some_and(|settings| settings.history.iter().any(|name| name.get_ref() == transform))
+    }
+}
+
+impl Catalog {
+    /// Several catalogs may share the file, so a name that this one lacks is only a warning.
+    pub(super) fn check_settings(&self, settings: &Settings, report: &mut Report) {
+        let sections = [
+            ("source", settings.sources.keys().collect::<Vec<_>>()),
+            ("derivation", settings.derivations.keys().collect()),
+            ("capture", settings.captures.keys().collect()),
+            ("materialization", settings.materializations.keys().collect()),
+        ];
+        let collections = self.collections.iter().map(|each| {
+            (if each.derive.is_some() { "derivation" } else { "source" }, &each.definition.name)
+        });
+        let all: Vec<_> =
+            collections.chain(self.tasks.iter().map(|task| (task.role(), &task.name))).collect();
+        for (role, names) in sections {
+            let known: Vec<_> =
+                all.iter().filter(|(own, _)| *own == role).map(|(_, name)| *name).collect();
+            for name in names.into_iter().filter(|name| !known.contains(&name.get_ref())) {
+                let unused = Diagnostic::warning(format!("this catalog has no {role} `{name}`"))
+                    .at(&settings.span(name));
+                report.add(unused.suggest(name.get_ref(), &known));
+            }
+        }
+        for Collection { definition, derive, .. } in &self.collections {
+            let name = definition.name.as_str();
+            if let Some(part) = settings
+                .sources
+                .get(name)
+                .and_then(|source| source.key.first())
+                .filter(|_| !definition.remote)
+            {
+                report.add(
+                    Diagnostic::warning(format!(
+                        "the catalog defines `{name}`, so its own key is used"
+                    ))
+                    .at(&settings.span(part)),
+                );
+            }
+            let Some((derive, configured)) = derive.as_ref().zip(settings.derivations.get(name))
+            else {
+                continue;
+            };
+            let known: Vec<_> = derive
+                .transforms
+                .iter()
+                .map(|transform| &transform.name)
+                .chain(&derive.disabled)
+                .collect();
+            for transform in
+                configured.history.iter().filter(|transform| !known.contains(&transform.get_ref()))
+            {
+                let unknown =
+                    Diagnostic::warning(format!("`{name}` has no transform `{transform}`"))
+                        .at(&settings.span(transform));
+                report.add(unknown.suggest(transform.get_ref(), &known));
+            }
+        }
     }
 }

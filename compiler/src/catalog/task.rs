@@ -4,7 +4,7 @@ use base64::prelude::*;
 use flowc_connectors::Config;
 use flowc_runtime::error::Error;
 use flowc_runtime::schema::{Keyword, Schema};
-use flowc_runtime::task::{self, CapturedTable, Connector, Endpoint};
+use flowc_runtime::spec::task::{self, CapturedTable, Connector, Endpoint};
 use serde_json::Value;
 
 use super::Catalog;

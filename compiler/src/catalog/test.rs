@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use flowc_runtime::json::Pointer;
-use flowc_runtime::reduce::Strategy;
-use flowc_runtime::schema::{Keyword, Schema};
+use flowc_runtime::schema::{Keyword, Schema, Strategy};
 use serde_json::json;
 use url::Url;
 

@@ -1,10 +1,10 @@
 //! Carries out a command.
 
 mod arguments;
+mod binary;
 mod flowctl;
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
 use std::process::{Command as Process, ExitCode};
 
 use clap::{CommandFactory, Parser};
@@ -12,14 +12,13 @@ use flowc_runtime::error::{Error, Result, counted, tell};
 use flowc_runtime::flags::{Format, InputFlags, LiveFlags, OutputFlags, RunFlags};
 use flowc_runtime::interpreter::{Model, carry_out, interpret_as};
 use flowc_runtime::run::Run;
-use flowc_runtime::task::Connector;
 
-use crate::build::{self, Crate};
 use crate::catalog::{self, Catalog, Options};
 use crate::diagnostic::{Diagnostic, Report, renderer_for};
 use crate::plan::{Plan, Unstable};
-use crate::{discover, drift, emit, explain, lower, scaffold, traps, trial, verify};
+use crate::{discover, drift, explain, lower, scaffold, traps, trial, verify};
 use arguments::{CatalogFlags, CheckFormat, Cli, Command, Engine, SkillsCommand};
+use binary::{binary_for, deliver, generate, hand_over};
 
 /// The `flowc` command.
 pub fn main() -> ExitCode {
@@ -206,9 +205,9 @@ impl Session {
         } else if native_only {
             self.lower(&catalog, true)?;
         }
-        let run =
-            Run::new(catalog.pipeline, flags, Model::default(), Some(&flowc_connectors::Network))?;
-        carry_out(&run, Box::new(std::io::stdout())).map(|()| ExitCode::SUCCESS)
+        let run = Run::new(catalog.pipeline, flags, Model::default())?;
+        carry_out(&run, Box::new(std::io::stdout()), flowc_connectors::NETWORK)
+            .map(|()| ExitCode::SUCCESS)
     }
 
     fn drift(&mut self, mut flags: CatalogFlags, input: InputFlags) -> Result<()> {
@@ -255,7 +254,7 @@ impl Session {
     fn load_for(&mut self, flags: &CatalogFlags, input: &InputFlags) -> Result<Catalog> {
         let catalog = self.load(flags, &input.names)?;
         input.demand_data();
-        flowc_runtime::input::Files::new(&catalog.pipeline, input)?;
+        flowc_runtime::origin::Files::new(&catalog.pipeline, input)?;
         Ok(catalog)
     }
 
@@ -305,60 +304,8 @@ impl Session {
     }
 }
 
-/// The crate has only the network connectors that a run with `flags` can use.
-fn generate(catalog: &Catalog, plan: &Plan, flags: &LiveFlags) -> Crate {
-    let tasks = &catalog.pipeline.tasks;
-    let captures = tasks
-        .captures
-        .iter()
-        .filter(|task| flags.live && !task.bindings.is_empty())
-        .map(|task| &task.endpoint);
-    let destinations = tasks
-        .materializations
-        .iter()
-        .filter(|task| flags.materializes() && !task.bindings.is_empty())
-        .map(|task| &task.endpoint);
-    let features =
-        captures.chain(destinations).flatten().filter_map(|endpoint| match endpoint.connector {
-            Connector::ClickHouse => Some("clickhouse"),
-            Connector::Postgres => Some("postgres"),
-            Connector::Snowflake => Some("snowflake"),
-            Connector::Sqlite => None,
-        });
-    Crate::of_pipeline(emit::emit(&catalog.pipeline, plan), &features.collect())
-}
-
-fn binary_for(catalog: &Catalog, plan: &Plan, flags: &LiveFlags) -> Result<PathBuf> {
-    generate(catalog, plan, flags).build(&flowc_runtime::cache::folder()?)
-}
-
-/// Puts the crate or its binary where it was asked for, and gives that place.
-fn deliver(generated: &Crate, output: Option<PathBuf>, emit: Option<PathBuf>) -> Result<PathBuf> {
-    if let Some(folder) = emit {
-        return generated.emit(&folder).map(|()| folder);
-    }
-    let binary = generated.build(&flowc_runtime::cache::folder()?)?;
-    let Some(path) = output else { return Ok(binary) };
-    build::install(&binary, &path)
-        .map_err(|cause| Error::io(format!("write `{}`", path.display()), &cause))?;
-    Ok(path)
-}
-
 fn status(is_good: bool) -> ExitCode {
     if is_good { ExitCode::SUCCESS } else { ExitCode::FAILURE }
-}
-
-/// Lets the pipeline take this process's place, so that signals reach it directly.
-fn hand_over(binary: &Path, flags: &RunFlags) -> Result<ExitCode> {
-    let mut process = Process::new(binary);
-    process.args(flags.to_arguments());
-    #[cfg(unix)]
-    let ended: std::io::Result<std::process::ExitStatus> =
-        Err(std::os::unix::process::CommandExt::exec(&mut process));
-    #[cfg(not(unix))]
-    let ended = process.status();
-    let ended = ended.map_err(|cause| Error::io(format!("run `{}`", binary.display()), &cause))?;
-    Ok(status(ended.success()))
 }
 
 fn verify_catalog(catalog: &Catalog, plan: &Plan, input: InputFlags) -> Result<()> {

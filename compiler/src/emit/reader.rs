@@ -1,7 +1,6 @@
 //! Readers and checks as Rust: straight-line code that expects each member in sorted order.
 
-use flowc_runtime::json::text;
-use flowc_runtime::schema::Types;
+use flowc_runtime::json::{Types, text};
 use proc_macro2::{Ident, TokenStream};
 use quote::{format_ident, quote};
 

@@ -2,7 +2,7 @@
 
 use std::ops::{BitOr, Sub};
 
-use flowc_runtime::schema::Types;
+use flowc_runtime::json::Types;
 use flowc_runtime::spec::Coercion;
 use flowc_runtime::sql::Affinity;
 

@@ -9,7 +9,7 @@ mod facts;
 mod visit;
 mod write;
 
-use flowc_runtime::schema::{Format, Types};
+use flowc_runtime::json::{Format, Types};
 use flowc_runtime::spec::{Coercion, CollectionId};
 use flowc_runtime::sql::{Affinity, Aggregate, Collation, Rules, SortKey, Value};
 

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use flowc_runtime::json;
-use flowc_runtime::schema::{Format, Keyword, NodeId, Schema, Types};
+use flowc_runtime::json::{Format, Types};
+use flowc_runtime::schema::{Keyword, NodeId, Schema};
 
 use crate::ir::Facts;
 use crate::plan::Check;

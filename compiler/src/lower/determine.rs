@@ -1,6 +1,6 @@
 //! Works out what a key determines: which values are the same in any two rows that agree on it.
 
-use flowc_runtime::schema::{Format, Types};
+use flowc_runtime::json::{Format, Types};
 use flowc_runtime::spec::Coercion;
 use flowc_runtime::sql::Affinity;
 

@@ -23,14 +23,13 @@ mod template;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use flowc_runtime::spec::{CollectionId, Pipeline};
+use flowc_runtime::spec::{CollectionId, Pipeline, Transform};
 use flowc_runtime::sql::Context;
 
 use crate::bind::Bound;
 use crate::catalog::{Catalog, TransformDefinition};
 use crate::ir::{Columns, Need};
 use crate::plan::{DerivationPlan, Layout, Op, Plan, Unstable};
-use flowc_runtime::spec::Transform;
 use planner::Planner;
 
 /// What the readers of a collection need of it.

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use flowc_runtime::schema::{Schema, Types};
+use flowc_runtime::json::Types;
+use flowc_runtime::schema::Schema;
 
 use super::check::asserts;
 use super::determine::Known;

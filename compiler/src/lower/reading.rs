@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use flowc_runtime::json::Pointer;
-use flowc_runtime::schema::Types;
+use flowc_runtime::json::{Pointer, Types};
 use flowc_runtime::spec::{self, Coercion, Field, Kind, Parameter, Selector};
 use flowc_runtime::sql::{Rules, Value};
 

@@ -6,8 +6,8 @@
 use std::collections::BTreeSet;
 
 use flowc_runtime::dataflow::DocumentReducer;
-use flowc_runtime::reduce::Strategy;
-use flowc_runtime::schema::{Keyword, Schema, Types};
+use flowc_runtime::json::Types;
+use flowc_runtime::schema::{Keyword, Schema, Strategy};
 
 use super::order::open_order;
 use super::planner::Planner;

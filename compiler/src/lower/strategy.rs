@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use flowc_runtime::json::Pointer;
-use flowc_runtime::reduce::Strategy;
-use flowc_runtime::schema::{Keyword, NodeId, Schema, Shape, Types};
+use flowc_runtime::json::{Pointer, Types};
+use flowc_runtime::schema::{Keyword, NodeId, Schema, Shape, Strategy};
 use serde_json::{Value, json};
 
 use crate::catalog::BuiltSchema;

@@ -191,7 +191,7 @@ impl Planner<'_> {
                 self.plan.columns[column].need == Some(Need::Member("_meta".into()))
                     && self.owner(column).is_some_and(is_live)
                     && self.plan.columns[column].facts.is_some_and(|facts| {
-                        !facts.types.overlaps(flowc_runtime::schema::Types::STRING)
+                        !facts.types.overlaps(flowc_runtime::json::Types::STRING)
                     })
             }),
         };

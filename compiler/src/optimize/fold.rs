@@ -2,8 +2,7 @@
 
 use std::cmp::Ordering;
 
-use flowc_runtime::json::Pointer;
-use flowc_runtime::schema::{Format, Types};
+use flowc_runtime::json::{Format, Pointer, Types};
 use flowc_runtime::spec::Coercion;
 use flowc_runtime::sql::{self, Affinity, Context, Value, document};
 

@@ -1,8 +1,7 @@
 //! Traps in what is published: booleans, sums of NULL, extremes of names, and nested documents.
 
-use flowc_runtime::json::Pointer;
-use flowc_runtime::reduce::Strategy;
-use flowc_runtime::schema::{Schema, Shape, Types};
+use flowc_runtime::json::{Pointer, Types};
+use flowc_runtime::schema::{Schema, Shape, Strategy};
 use flowc_runtime::spec::{Kind, Parameter, RowShape};
 
 use super::Use;

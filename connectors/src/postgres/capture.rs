@@ -3,9 +3,10 @@
 use std::time::{Duration, Instant};
 
 use flowc_runtime::error::{Error, Result, tell};
-use flowc_runtime::live::{Attempt, Capturer, Failure, Link};
+use flowc_runtime::live::{Capturer, Link};
 use flowc_runtime::spec::Kind;
-use flowc_runtime::task::{self, CapturedTable};
+use flowc_runtime::spec::task::{self, CapturedTable};
+use flowc_runtime::watch::{Attempt, Failure};
 use pgwire_replication::{Lsn, ReplicationClient};
 use serde::Deserialize;
 use serde_json::json;

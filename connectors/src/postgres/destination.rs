@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
-use flowc_runtime::live::Attempt;
 use flowc_runtime::materialize::{Database, MARK, Row, list};
-use flowc_runtime::task::{Column, ColumnKind, Table};
+use flowc_runtime::spec::task::{Column, ColumnKind, Table};
+use flowc_runtime::watch::Attempt;
 use tokio_postgres::types::{ToSql, Type};
 
 use super::connection::Connection;

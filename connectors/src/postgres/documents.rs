@@ -7,8 +7,8 @@ use flowc_runtime::json::{self, text};
 use flowc_runtime::live::Transaction;
 use flowc_runtime::publish::annotate;
 use flowc_runtime::schema::Schema;
+use flowc_runtime::spec::task::CapturedTable;
 use flowc_runtime::spec::{CollectionId, Pipeline};
-use flowc_runtime::task::CapturedTable;
 use serde::Serialize;
 use serde_json::{Value, json};
 

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 
 use flowc_runtime::error::Error;
-use flowc_runtime::live::{Attempt, Link};
+use flowc_runtime::live::Link;
+use flowc_runtime::watch::Attempt;
 use pgwire_replication::Lsn;
 use serde::{Deserialize, Serialize};
 use serde_json::json;

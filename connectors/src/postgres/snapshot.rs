@@ -2,8 +2,9 @@
 
 use flowc_runtime::clock::{self, Clock};
 use flowc_runtime::error::Error;
-use flowc_runtime::live::{Attempt, Link, Transaction};
-use flowc_runtime::task::CapturedTable;
+use flowc_runtime::live::{Link, Transaction};
+use flowc_runtime::spec::task::CapturedTable;
+use flowc_runtime::watch::Attempt;
 use futures_util::TryStreamExt;
 use pgwire_replication::ReplicationClient;
 use tokio_postgres::SimpleQueryMessage;

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use flowc_runtime::clock::Clock;
 use flowc_runtime::error::{Error, Result, tell};
-use flowc_runtime::live::{Attempt, Failure, Link, Transaction};
+use flowc_runtime::live::{Link, Transaction};
+use flowc_runtime::spec::task::CapturedTable;
 use flowc_runtime::spec::{Collection, Kind};
-use flowc_runtime::task::CapturedTable;
+use flowc_runtime::watch::{Attempt, Failure};
 use pg_walstream::{
     ColumnInfo, LogicalReplicationMessage as Message, LogicalReplicationParser, TupleData,
 };

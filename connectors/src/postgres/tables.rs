@@ -1,9 +1,9 @@
 //! What the system catalog says of the source's tables.
 
 use flowc_runtime::error::{Error, Result};
-use flowc_runtime::live::Attempt;
+use flowc_runtime::spec::task::CapturedTable;
 use flowc_runtime::spec::{Collection, Kind};
-use flowc_runtime::task::CapturedTable;
+use flowc_runtime::watch::Attempt;
 use serde::Deserialize;
 
 use super::connection::Connection;

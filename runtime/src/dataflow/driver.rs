@@ -16,9 +16,13 @@ use super::sink::Sink;
 use super::table::Sources;
 use super::turns::{Seen, Turn, Turns};
 use super::{Compiled, Flow, Time};
+use crate::chunk::{Chunk, Ending, Step};
 use crate::error::{Error, Result};
-use crate::input::{Chunk, Discards, Ending, Feed, Origin, Rejected, Step};
-use crate::output::{Output, lock};
+use crate::feed::Feed;
+use crate::input::{Discards, Rejected};
+use crate::mutex::lock;
+use crate::origin::Origin;
+use crate::output::Output;
 use crate::run::Run;
 
 /// How many chunks for each worker may be read ahead of the slowest. This bounds the memory in transit.

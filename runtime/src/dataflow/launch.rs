@@ -15,11 +15,13 @@ use super::cluster::{Cluster, claim_outputs};
 use super::driver::{Driver, Shared};
 use super::turns::Turns;
 use super::{Flow, Source};
+use crate::connectors::Connectors;
 use crate::error::{Error, Result};
+use crate::feed::Feed;
 use crate::flags::RunFlags;
-use crate::input::{Discards, Feed};
-use crate::live::Connectors;
-use crate::output::{Output, lock};
+use crate::input::Discards;
+use crate::mutex::lock;
+use crate::output::Output;
 use crate::run::{Model, Run};
 
 /// All that the compiler generates for a catalog.
@@ -51,7 +53,7 @@ struct Arguments {
 /// The `main` of a pipeline's binary, given its command line.
 pub fn main(
     compiled: Compiled,
-    connectors: Option<&'static dyn Connectors>,
+    connectors: Connectors,
     arguments: impl Iterator<Item = OsString>,
 ) -> ExitCode {
     let Arguments { mut flags, source } = Arguments::parse_from(arguments);
@@ -61,15 +63,11 @@ pub fn main(
 }
 
 /// Returns once the output is complete. One process does not wait for its workers to free their state.
-fn execute(
-    compiled: Compiled,
-    connectors: Option<&'static dyn Connectors>,
-    flags: RunFlags,
-) -> Result<()> {
+fn execute(compiled: Compiled, connectors: Connectors, flags: RunFlags) -> Result<()> {
     let pipeline = serde_json::from_str(compiled.spec).map_err(internal)?;
     let cores = || std::thread::available_parallelism().map_or(1, usize::from);
     let workers = flags.input.workers.map_or_else(cores, usize::from);
-    let run = Run::new(pipeline, flags, Model::default(), connectors)?;
+    let run = Run::new(pipeline, flags, Model::default())?;
     let cluster = Cluster::new(&run.flags.cluster)?;
     let sockets = match &cluster {
         Some(cluster) => cluster.connect(compiled.fingerprint, &run.flags, workers)?,
@@ -77,9 +75,9 @@ fn execute(
     };
     let (process, processes) = (cluster.as_ref().map_or(0, |own| own.process), sockets.len());
     let shared = Arc::new(Shared {
-        turns: Turns::new(Feed::open(&run)?, process, processes),
+        turns: Turns::new(Feed::open(&run, connectors)?, process, processes),
         discards: Mutex::new(Discards::open(&run)?),
-        output: Output::open(&run, Box::new(std::io::stdout()))?,
+        output: Output::open(&run, Box::new(std::io::stdout()), connectors)?,
         rejected: Mutex::default(),
         workers,
         run,

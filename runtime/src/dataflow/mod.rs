@@ -46,6 +46,7 @@ use std::sync::Arc;
 use timely::dataflow::operators::{Concatenate, Probe};
 use timely::dataflow::{ProbeHandle, Scope};
 
+pub use crate::connectors::Connectors;
 pub use group::{DocumentReducer, Reduce, Reducer};
 pub use launch::{Compiled, main};
 pub use layout::{Captured, Source, Use};
@@ -57,7 +58,7 @@ pub use program::{Emitted, Keep, Program, Site};
 pub use row::Row;
 pub use sqlite::Partitioning;
 
-use crate::input::Ending;
+use crate::chunk::Ending;
 use crate::run::Run;
 use crate::spec::CollectionId;
 use batch::Batch;
@@ -151,7 +152,8 @@ pub mod prelude {
 
     pub use super::*;
     pub use crate::json::Scanner;
-    pub use crate::schema::{Format, Schema, Types};
+    pub use crate::json::{Format, Types};
+    pub use crate::schema::Schema;
     pub use crate::spec::Coercion;
     pub use crate::sql::document::{self, Part};
     pub use crate::sql::{

@@ -14,10 +14,12 @@ use super::cells::{pack, pack_beside};
 use super::layout::{Captured, Layout, Source};
 use super::{Merge, row};
 use crate::change::{Admitted, Effect, Refusal};
-use crate::clock::Clock;
+use crate::chunk::Chunk;
+use crate::clock::{Clock, Stamp};
 use crate::error::Error;
-use crate::input::{Chunk, Origin, Parsed, Rejected, Stamp, parse_line};
+use crate::input::{Parsed, Rejected, parse_line};
 use crate::json::{self, Scanner};
+use crate::origin::Origin;
 use crate::run::Run;
 use crate::sql::Value;
 use crate::{arrival, key};
@@ -120,7 +122,7 @@ impl Reader {
         };
         if !self.run.selection.needed[self.layouts[source].source.id] {
             return Scanner::new(document)
-                .value(crate::schema::Types::ANY)
+                .value(crate::json::Types::ANY)
                 .filter(|all| all.len() == document.len())
                 .map(drop);
         }

@@ -84,7 +84,10 @@ impl Sources {
         Sources { tables, run, faults, waiting, applied, warns, scratch: Vec::new() }
     }
 
-    fn observe(&mut self, &(_, source, origin, clock): &(u64, usize, crate::input::Origin, Clock)) {
+    fn observe(
+        &mut self,
+        &(_, source, origin, clock): &(u64, usize, crate::origin::Origin, Clock),
+    ) {
         if let Some(warning) = self.tables[source].clocks.observe(clock).filter(|_| self.warns) {
             self.run
                 .remark(format_args!("warning: {}: {warning}", self.run.files.describe(origin)));

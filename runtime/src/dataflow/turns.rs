@@ -8,9 +8,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use serde::{Deserialize, Serialize};
 
 use super::row::hash;
+use crate::chunk::{Chunk, Step};
 use crate::error::Error;
-use crate::input::{Chunk, Feed, Step};
-use crate::output::lock;
+use crate::feed::Feed;
+use crate::mutex::lock;
 
 pub struct Turns {
     state: Mutex<State>,

@@ -8,10 +8,10 @@ use std::path::Path;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::Origin;
 use super::decode::{decode, decompress};
 use super::line::cause_of;
 use crate::error::{Error, Result};
+use crate::origin::Origin;
 use crate::progress::Replay;
 
 const MAX_RECORD_MIB: usize = 64;
@@ -49,9 +49,10 @@ impl RecordFile {
         is_fixture: bool,
         progress: Option<&Replay>,
     ) -> Result<Self> {
-        let name = super::name(path);
-        let size = path.metadata().ok().filter(|_| !super::is_pipe(path)).map(|file| file.len());
-        let bytes = match (super::is_stdin(path), progress) {
+        let name = crate::origin::name(path);
+        let size =
+            path.metadata().ok().filter(|_| !crate::origin::is_pipe(path)).map(|file| file.len());
+        let bytes = match (crate::origin::is_stdin(path), progress) {
             (true, _) => decompress(path, io::stdin()),
             (false, Some(progress)) => {
                 File::open(path).and_then(|file| decompress(path, progress.watch(file, size)))

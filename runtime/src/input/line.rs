@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::Origin;
 use crate::change::{self, Admitted, Refusal};
+use crate::origin::Origin;
 use crate::run::Run;
 use crate::spec::CollectionId;
 

@@ -8,9 +8,10 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::file::RecordFile;
-use super::{Chunk, Ending, Origin, Stamp, Step};
-use crate::clock::{self, Clock};
+use crate::chunk::{Chunk, Ending, Step};
+use crate::clock::{self, Clock, Stamp};
 use crate::error::Result;
+use crate::origin::Origin;
 use crate::run::Run;
 use crate::state::{Note, Prefix, State};
 
@@ -69,12 +70,12 @@ impl MergedFiles {
             let open = |progress| RecordFile::open(path, index, collection.is_none(), progress);
             let mut file = open(Some(&run.progress))?;
             let mut prefix = None;
-            if let Some(state) = state.filter(|_| !super::is_pipe(path)) {
+            if let Some(state) = state.filter(|_| !crate::origin::is_pipe(path)) {
                 let (mut ahead, name) =
                     (open(None)?, collection.map(|id| run.collection(id).name.clone()));
                 // A fault in the file is reported when the run itself gets there.
                 let committed =
-                    Prefix::committed(state, index, super::name(path), name, |prefix| {
+                    Prefix::committed(state, index, crate::origin::name(path), name, |prefix| {
                         text.clear();
                         ahead
                             .next(&mut text)

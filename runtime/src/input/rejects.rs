@@ -5,9 +5,9 @@ use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
-use super::Origin;
 use crate::change::Refusal;
 use crate::error::{Error, Result, counted, excerpt};
+use crate::origin::Origin;
 use crate::run::Run;
 
 /// A line that `--rejects` takes.

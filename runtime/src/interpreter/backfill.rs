@@ -13,7 +13,7 @@ use crate::lambda::Database;
 use crate::reduce::Reduction;
 use crate::run::{Identity, Run};
 use crate::spec::{CollectionId, Transform};
-use crate::{arrival, json, python};
+use crate::{arrival, calls, json};
 
 /// Where a read comes among all of a derivation's.
 pub type Position<Arrival = Vec<u8>> =
@@ -39,12 +39,12 @@ impl<'c> Read<'c> {
         (Reverse(transform.priority), !transform.loader, time, self.arrival.into(), self.transform)
     }
 
-    fn for_python(&self, transforms: &[Transform]) -> python::Read {
+    fn for_python(&self, transforms: &[Transform]) -> calls::Read {
         let document = match self.document {
             Document::Text(text) => text.into(),
             Document::Tree(tree) => json::to_text(tree).into(),
         };
-        python::Read {
+        calls::Read {
             transform: self.transform,
             document,
             identity: self.identity.clone(),
@@ -71,7 +71,7 @@ pub fn backfill(
     id: CollectionId,
     contents: &[Contents],
     floor: Option<Clock>,
-    told: &mut python::Table<Position>,
+    told: &mut calls::Table<Position>,
 ) -> Result<HashMap<Key, Row>> {
     let (collection, derivation) = (run.collection(id), run.derivation(id));
     let reads = ordered_reads(run, id, contents, floor)?;

@@ -17,14 +17,18 @@ use contents::{Changed, Contents};
 use log_results::LogResults;
 use source::Source;
 
+use crate::calls;
 use crate::change::Refusal;
+use crate::chunk::{Chunk, Ending, Step};
 use crate::clock::Clock;
+use crate::connectors::Connectors;
 use crate::error::{Error, Result, counted};
+use crate::feed::Feed;
 use crate::flags::RunFlags;
-use crate::input::{Chunk, Discards, Ending, Feed, Parsed, Step, parse_line};
+use crate::input::{Discards, Parsed, parse_line};
 use crate::log::LogDerivation;
-use crate::output::{Output, Stream, lock};
-use crate::python;
+use crate::mutex::lock;
+use crate::output::{Output, Stream};
 use crate::run::Run;
 pub use crate::run::{Model, Skipped};
 use crate::spec::{CollectionId, Kind, Pipeline};
@@ -41,15 +45,15 @@ pub fn interpret_as(
     model: Model,
     standard: Stream,
 ) -> Result<Vec<Skipped>> {
-    let run = Run::new(pipeline, flags, model, None)?;
-    carry_out(&run, standard)?;
+    let run = Run::new(pipeline, flags, model)?;
+    carry_out(&run, standard, Connectors::NONE)?;
     Ok(std::mem::take(&mut lock(&run.skipped)))
 }
 
-pub fn carry_out(run: &Arc<Run>, standard: Stream) -> Result<()> {
-    let mut feed = Feed::open(run)?;
+pub fn carry_out(run: &Arc<Run>, standard: Stream, connectors: Connectors) -> Result<()> {
+    let mut feed = Feed::open(run, connectors)?;
     let mut discards = Discards::open(run)?;
-    let output = Output::open(run, standard)?;
+    let output = Output::open(run, standard, connectors)?;
     let replayed = Interpreter::new(run)
         .and_then(|mut engine| engine.replay(&mut feed, &mut discards, &output));
     replayed.and_then(|()| output.finish(&mut feed, &discards)).inspect_err(|_| {
@@ -61,7 +65,7 @@ pub fn carry_out(run: &Arc<Run>, standard: Stream) -> Result<()> {
 enum Producer {
     Source(Source),
     /// With whether its rows are out of date.
-    Table(python::Table<backfill::Position>, bool),
+    Table(calls::Table<backfill::Position>, bool),
     Log(Box<(LogDerivation, LogResults)>),
 }
 
@@ -84,7 +88,7 @@ impl<'r> Interpreter<'r> {
         for (id, collection) in run.needed() {
             producers[id] = Some(match (&collection.derivation, collection.kind) {
                 (None, _) => Producer::Source(Source::default()),
-                (Some(_), Kind::Table) => Producer::Table(python::Table::new(id), false),
+                (Some(_), Kind::Table) => Producer::Table(calls::Table::new(id), false),
                 (Some(_), Kind::Log) => {
                     Producer::Log(Box::new((LogDerivation::new(run, id)?, LogResults::default())))
                 }

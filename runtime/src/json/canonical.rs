@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use super::Types;
 use super::scan::{MAX_DEPTH, Scanner};
 use super::text;
-use crate::schema::Types;
 
 /// Appends the canonical form of the value that starts `text`, and gives what follows it, less
 /// leading white space. `None` means malformed, or nested too deeply to be sure.

@@ -6,14 +6,19 @@
 
 mod block;
 mod canonical;
+mod format;
 pub mod order;
 mod pointer;
 mod scan;
 pub mod text;
+mod types;
 
 pub use canonical::canonicalize;
+pub use format::Format;
+pub(crate) use format::decimal;
 pub use pointer::Pointer;
 pub use scan::{Object, Scanner};
+pub use types::Types;
 
 /// Appends the canonical text of `value`.
 pub fn write(out: &mut Vec<u8>, value: &(impl serde::Serialize + ?Sized)) {

@@ -8,7 +8,7 @@ use std::cmp::Ordering;
 
 use super::block::{Block, plain_prefix};
 use super::text;
-use crate::schema::{Format, Types};
+use super::{Format, Types};
 
 /// Below `serde_json`'s limit of 128, so that it alone decides what is too deep.
 pub(super) const MAX_DEPTH: usize = 100;

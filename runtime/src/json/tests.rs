@@ -4,7 +4,7 @@ use rand::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::schema::{Format, Types};
+use super::{Format, Types};
 
 const SCALARS: &[&str] = &[
     "null",

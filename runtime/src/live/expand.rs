@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use serde_json::{Map, Value};
 
 use super::link::Instruction;
+use crate::clock::Stamp;
 use crate::error::{Error, Result};
-use crate::input::Stamp;
 use crate::json::{self, text};
-use crate::reduce::Strategy;
+use crate::schema::Strategy;
 use crate::spec::{CollectionId, Kind, Pipeline};
 use crate::state::{LiveRows, State};
 

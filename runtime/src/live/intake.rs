@@ -13,14 +13,15 @@ use tempfile::SpooledTempFile;
 
 use super::expand::Expander;
 use super::link::{Content, Link, Message};
-use crate::clock::{self, Clock};
+use crate::choice;
+use crate::chunk::{Chunk, Ending, Step};
+use crate::clock::{self, Clock, Stamp};
 use crate::error::{Error, Result, tell};
-use crate::input::{Chunk, Ending, Stamp, Step};
-use crate::output::lock;
+use crate::mutex::lock;
 use crate::run::Run;
-use crate::spec::{Kind, Pipeline};
+use crate::spec::Kind;
+use crate::spec::task::Capture;
 use crate::state::{Note, State};
-use crate::task::Capture;
 
 /// How many transactions may wait before the captures do.
 const WAITING: usize = 256;
@@ -55,40 +56,15 @@ pub struct Intake {
     last_tick: Option<Instant>,
 }
 
-/// The captures that the run cannot do without, and those others that flowc can run.
-pub fn chosen<'p>(pipeline: &'p Pipeline, needed: &[bool]) -> Result<Vec<&'p Capture>> {
-    let is_needed = |name: &str| pipeline.find(name).is_none_or(|id| needed[id]);
-    let mut wanted = Vec::new();
-    for capture in pipeline.tasks.captures.iter().filter(|capture| !capture.bindings.is_empty()) {
-        match &capture.endpoint {
-            Ok(_) => wanted.push(capture),
-            Err(error) if capture.bindings.iter().any(|table| is_needed(&table.collection)) => {
-                return Err(error.clone());
-            }
-            Err(_) => {}
-        }
-    }
-    if wanted.is_empty() {
-        pipeline
-            .tasks
-            .captures
-            .iter()
-            .try_for_each(|capture| capture.endpoint.clone().map(drop))?;
-        return Err(Error::new(
-            "--live has nothing to follow: the catalog has no PostgreSQL capture with a binding",
-        )
-        .hint("add one, with `flowc discover`; or replay files with --materialize"));
-    }
-    Ok(wanted)
-}
-
 impl Intake {
     /// Finds what would keep the captures from starting, without connecting.
-    pub fn check(run: &Run) -> Result<Vec<(String, Box<dyn super::Capturer>)>> {
+    pub fn check(
+        run: &Run,
+        open: super::OpenCapture,
+    ) -> Result<Vec<(String, Box<dyn super::Capturer>)>> {
         let catalog = run.flags.live.catalog.as_deref();
-        let prepare =
-            |task: &Capture| Ok((task.name.clone(), run.connectors()?.capture(task, catalog)?));
-        let chosen = chosen(&run.pipeline, &run.selection.needed)?;
+        let prepare = |task: &Capture| Ok((task.name.clone(), open(task, catalog)?));
+        let chosen = choice::captures(&run.pipeline, &run.selection.needed)?;
         for (_, source) in run.needed().filter(|(_, each)| each.derivation.is_none()) {
             if chosen
                 .iter()

@@ -3,7 +3,7 @@
 //! A capture hands over whole transactions only, so a lost connection leaves nothing to take back.
 
 use std::io::{self, BufReader, BufWriter, Seek, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Mutex};
@@ -13,15 +13,19 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tempfile::SpooledTempFile;
 
-use super::Attempt;
 use crate::clock::Clock;
 use crate::error::{Error, Result};
-use crate::output::lock;
+use crate::mutex::lock;
 use crate::run::Run;
+use crate::spec::task::Capture;
 use crate::spec::{CollectionId, Pipeline};
+use crate::watch::Attempt;
 
 /// A larger transaction waits on disk.
 const HELD_BYTES: usize = 256 << 10;
+
+/// Reads the secrets of a capture, from the environment or from the catalog at a path, and does not connect.
+pub type OpenCapture = fn(&Capture, Option<&Path>) -> Result<Box<dyn Capturer>>;
 
 pub trait Capturer: Send {
     /// Connects, and sends transactions until the link closes. After a passing failure it is

@@ -7,7 +7,7 @@ use crate::clock::{self, Clock};
 use crate::error::{Error, Result, excerpt};
 use crate::json::{self, Pointer, text};
 use crate::spec::Collection;
-use crate::task::{Column, ColumnKind, Content, Table};
+use crate::spec::task::{Column, ColumnKind, Content, Table};
 
 pub struct Row<'c> {
     /// One for each column. A boolean is `true` or `false`, and a time is RFC 3339.

@@ -2,7 +2,7 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::input::Ending;
+use crate::chunk::Ending;
 use crate::spec::CollectionId;
 
 #[derive(Clone, Copy)]

@@ -10,8 +10,8 @@ use serde_json::json;
 
 use super::{Database, Row};
 use crate::error::Error;
-use crate::live::Attempt;
-use crate::task::{Column, ColumnKind, Content, Table};
+use crate::spec::task::{Column, ColumnKind, Content, Table};
+use crate::watch::Attempt;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Checkpoint {

@@ -1,10 +1,12 @@
 //! What a kind of destination has to provide.
 
+use std::path::Path;
 use std::time::Duration;
 
 use super::Row;
-use crate::live::Attempt;
-use crate::task::{Column, Table};
+use crate::error::Result;
+use crate::spec::task::{Column, Materialization, Table};
+use crate::watch::Attempt;
 
 /// The comment by which flowc knows a table that it created.
 pub const MARK: &str = "Kept by flowc";
@@ -13,6 +15,9 @@ pub const VERSION: &str = "flowc_version";
 
 /// Makes a connection, and another whenever one is lost.
 pub type Dialer = Box<dyn FnMut() -> Attempt<Box<dyn Database>> + Send>;
+
+/// Reads the secrets of a destination, from the environment or from the catalog at a path, and does not connect.
+pub type OpenDestination = fn(&Materialization, Option<&Path>) -> Result<Dialer>;
 
 pub fn list(items: impl IntoIterator<Item = String>) -> String {
     items.into_iter().collect::<Vec<_>>().join(", ")

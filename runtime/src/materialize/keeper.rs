@@ -9,9 +9,9 @@ use super::update::{Alteration, Kept, Update};
 use super::{Database, Dialer};
 use crate::clock;
 use crate::error::{Error, Result};
-use crate::live::Attempt;
 use crate::run::Run;
-use crate::task::Materialization;
+use crate::spec::task::Materialization;
+use crate::watch::Attempt;
 
 pub struct Keeper {
     run: Arc<Run>,

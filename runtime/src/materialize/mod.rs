@@ -18,67 +18,19 @@ use std::time::{Duration, Instant};
 
 pub use cells::Row;
 pub(crate) use changes::Changes;
-pub use database::{Database, Dialer, MARK, VERSION, list};
+pub use database::{Database, Dialer, MARK, OpenDestination, VERSION, list};
 
+use crate::chunk::Ending;
 use crate::error::{Error, Result};
-use crate::flags::RunFlags;
-use crate::input::Ending;
-use crate::output::lock;
+use crate::mutex::lock;
 use crate::run::Run;
-use crate::spec::{CollectionId, Pipeline};
-use crate::task::{Connector, Endpoint, Materialization, Overrides};
+use crate::spec::CollectionId;
+use crate::spec::task::Connector;
 use changes::Commit;
 use keeper::Keeper;
 
 /// How much may wait for one destination.
 const QUEUE_BYTES: usize = 32 << 20;
-
-/// The destinations of a run, each with only the tables that it writes.
-pub(crate) fn chosen(pipeline: &Pipeline, flags: &RunFlags) -> Result<Vec<Materialization>> {
-    let (live, names) = (&flags.live, &flags.input.names);
-    let mut chosen =
-        if live.materializes() { pipeline.tasks.materializations.clone() } else { Vec::new() };
-    let mut spare_file = live.to.clone();
-    for task in &mut chosen {
-        task.bindings.retain(|table| names.is_empty() || names.contains(&table.collection));
-        if let Ok(Endpoint {
-            connector: Connector::Sqlite,
-            overrides: Overrides { file: file @ None, .. },
-            ..
-        }) = &mut task.endpoint
-        {
-            let beside_state = live
-                .state
-                .as_ref()
-                .map(|folder| folder.join(format!("{}.sqlite", task.name.replace('/', "_"))));
-            *file = spare_file.take_if(|_| !task.bindings.is_empty()).or(beside_state);
-        }
-    }
-    chosen.retain(|task| !task.bindings.is_empty());
-    if let Some(file) = spare_file {
-        let mut bindings = pipeline.tasks.default_tables.clone();
-        bindings.retain(|table| names.is_empty() || names.contains(&table.collection));
-        let (name, overrides) =
-            (file.display().to_string(), Overrides { file: Some(file), ..Overrides::default() });
-        chosen.push(Materialization {
-            name,
-            endpoint: Ok(Endpoint {
-                connector: Connector::Sqlite,
-                config: Default::default(),
-                overrides,
-            }),
-            bindings,
-        });
-    }
-    if live.materialize && chosen.is_empty() {
-        return Err(Error::new(
-            "--materialize has nowhere to write: no materialization binds these collections",
-        )
-        .hint("add one to the catalog, or give --to FILE.db"));
-    }
-    chosen.iter().try_for_each(|task| task.endpoint.clone().map(drop))?;
-    Ok(chosen)
-}
 
 struct Queue {
     sender: Sender<Arc<Commit>>,
@@ -95,7 +47,7 @@ pub(crate) struct Delivery {
 
 impl Delivery {
     /// Returns once every destination has been reached, and has no table that is in the way.
-    pub fn start(run: &Arc<Run>) -> Result<Delivery> {
+    pub fn start(run: &Arc<Run>, open: OpenDestination) -> Result<Delivery> {
         let mut queues = Vec::new();
         for task in &run.destinations {
             let endpoint = task.endpoint.clone()?;
@@ -107,7 +59,7 @@ impl Delivery {
                     return Err(Error::new(format!("`{}` has no file to write", task.name))
                         .hint("give --to FILE.db, or --state DIR"));
                 }
-                _ => run.connectors()?.destination(task, run.flags.live.catalog.as_deref())?,
+                _ => open(task, run.flags.live.catalog.as_deref())?,
             };
             let keeper = Keeper::open(run.clone(), task, dialer)?;
             run.watch.tally().destinations.entry(task.name.clone()).or_default();

@@ -7,8 +7,8 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, params_from_iter};
 
 use super::{Database, Dialer, MARK, Row, list};
 use crate::error::Error;
-use crate::live::{Attempt, Failure};
-use crate::task::{Column, ColumnKind, Table};
+use crate::spec::task::{Column, ColumnKind, Table};
+use crate::watch::{Attempt, Failure};
 
 struct Sqlite(Connection);
 

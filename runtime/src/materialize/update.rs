@@ -9,9 +9,9 @@ use super::changes::{Change, Commit};
 use super::checkpoint::{Checkpoint, Layout};
 use super::{Database, VERSION, cells};
 use crate::error::Error;
-use crate::live::Attempt;
+use crate::spec::task::{Column, Content, Table};
 use crate::spec::{Collection, CollectionId};
-use crate::task::{Column, Content, Table};
+use crate::watch::Attempt;
 
 /// The most that is handed to a database at once.
 const BATCH_ROWS: usize = 20_000;

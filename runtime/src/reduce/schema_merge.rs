@@ -2,8 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::json::order;
-use crate::schema::{self, Location, Shape, Standalone, Types, Violation};
+use crate::json::{Types, order};
+use crate::schema::{self, Location, Shape, Standalone, Violation};
 
 const GENERATION: &str = "x-collection-generation-id";
 

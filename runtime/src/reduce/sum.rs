@@ -7,7 +7,8 @@ use bigdecimal::{BigDecimal, ToPrimitive, Zero};
 use serde_json::Value;
 
 use super::apply::wrong_type;
-use crate::schema::{Violation, decimal};
+use crate::json::decimal;
+use crate::schema::Violation;
 
 #[derive(Clone, Debug, Default)]
 pub struct ExactSum {

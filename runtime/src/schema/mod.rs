@@ -1,10 +1,9 @@
 //! JSON Schema as Estuary reads it: every format asserted, and `reduce` and `redact` annotations.
 
 mod build;
-mod format;
 mod redact;
 mod shape;
-mod types;
+mod strategy;
 mod validate;
 
 use std::collections::BTreeMap;
@@ -13,14 +12,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value};
 
 pub use build::{BuildError, Documents, Location, Standalone, build};
-pub use format::Format;
-pub(crate) use format::decimal;
 pub use redact::Redaction;
 pub use shape::{Property, Shape};
-pub use types::Types;
+pub use strategy::{ItemKey, Strategy};
 pub use validate::{Annotations, Violation};
 
-use crate::reduce::Strategy;
+use crate::json::{Format, Types};
 
 pub type NodeId = usize;
 

@@ -9,7 +9,7 @@ use serde_json::{Number, Value};
 
 use super::{Format, Keyword, NodeId, Schema, Types};
 use crate::json::{Pointer, order};
-use crate::reduce::Strategy;
+use crate::schema::Strategy;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Shape {

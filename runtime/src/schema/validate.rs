@@ -8,7 +8,7 @@ use serde_json::{Map, Number, Value};
 use super::{Keyword, NodeId, Redaction, Schema, Types, member_nodes};
 use crate::error::excerpt;
 use crate::json::{self, Pointer, order};
-use crate::reduce::Strategy;
+use crate::schema::Strategy;
 
 /// Where a document fails its schema, and why.
 #[derive(Debug, PartialEq)]

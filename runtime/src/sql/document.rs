@@ -8,8 +8,8 @@ use super::convert::{integer_text, number_in, plain_decimal};
 use super::json::{any_element, quote};
 use super::{Context, Failure, Outcome, Value};
 use crate::json::order::small_integer;
-use crate::json::{self, Pointer, Scanner, text};
-use crate::schema::{Schema, Types};
+use crate::json::{self, Pointer, Scanner, Types, text};
+use crate::schema::Schema;
 use crate::spec::{Coercion, CollectionId};
 use crate::{arrival, clock, lambda};
 

@@ -6,8 +6,7 @@ use super::context::{placeholders, with_subtype};
 use super::convert::{number_in, to_text};
 use super::json_path::{self, Path};
 use super::{Context, Outcome, Value};
-use crate::json::{self as bytes, Scanner, text};
-use crate::schema::Types;
+use crate::json::{self as bytes, Scanner, Types, text};
 
 /// An argument that is a JSON document, without white space. `None` leaves it to SQLite, which
 /// also reads JSON5 and JSONB, and reports what is malformed.

@@ -10,8 +10,7 @@ use std::io::{self, Write};
 
 use serde::{Deserialize, Serialize};
 
-use crate::clock::Clock;
-use crate::input::Stamp;
+use crate::clock::{Clock, Stamp};
 
 /// Large enough to compress well, and small enough to hold many.
 const BLOCK_BYTES: usize = 1 << 20;

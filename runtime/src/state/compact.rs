@@ -10,9 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::block::{BlockReader, BlockWriter, Mark, Record, collection_of, document_of};
 use super::rows::LiveRows;
 use crate::error::Error;
-use crate::json::{Pointer, text};
-use crate::reduce::Strategy;
-use crate::schema::{Shape, Types};
+use crate::json::{Pointer, Types, text};
+use crate::schema::{Shape, Strategy};
 use crate::spec::{Collection, Kind, Pipeline};
 
 /// The rules by which a table's documents were folded. They cannot be unfolded for others.

@@ -23,8 +23,10 @@ pub use restore::Restore;
 pub use results::expire_answers;
 pub use rows::LiveRows;
 
+use crate::chunk::Ending;
+use crate::clock::Stamp;
 use crate::error::{Error, Result};
-use crate::input::{Ending, Origin, Stamp};
+use crate::origin::Origin;
 use crate::run::Run;
 use crate::spec::Collection;
 use block::{BlockReader, BlockWriter, Mark, Record};

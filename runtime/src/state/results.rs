@@ -2,7 +2,7 @@
 
 use super::State;
 use crate::error::Result;
-use crate::output::lock;
+use crate::mutex::lock;
 use crate::python::Module;
 use crate::run::Run;
 use crate::spec::CollectionId;

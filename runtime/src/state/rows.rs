@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::change::Effect;
 use crate::clock;
-use crate::input::Stamp;
+use crate::clock::Stamp;
 use crate::json;
 use crate::reduce::Reduction;
 use crate::spec::Collection;

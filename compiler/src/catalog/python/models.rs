@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flowc_runtime::schema::{NodeId, Shape, Types};
+use flowc_runtime::json::Types;
+use flowc_runtime::schema::{NodeId, Shape};
 use serde_json::{Value, json};
 
 use super::names::{identifier, pascal_case};

@@ -1,56 +1,28 @@
 //! Writes results to standard output, to a folder and to destinations, from any number of threads.
 
+mod target;
+
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{IsTerminal, Write};
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::io::IsTerminal;
+use std::sync::{Arc, Mutex};
 
-use tempfile::TempPath;
+pub use target::Stream;
+use target::{Target, create, file_of};
 
+use crate::chunk::Ending;
+use crate::connectors::Connectors;
 use crate::error::{Error, Result};
+use crate::feed::Feed;
 use crate::flags::Format;
-use crate::input::{Discards, Ending, Feed};
+use crate::input::Discards;
 use crate::json::{order, text};
 use crate::materialize::{Changes, Delivery};
+use crate::mutex::lock;
 use crate::run::Run;
 use crate::spec::{CollectionId, Pipeline};
 use crate::tabulate::tabulate;
 
 pub const BUFFER_BYTES: usize = 128 << 10;
-
-pub type Stream = Box<dyn Write + Send>;
-
-/// A poisoned lock means a panic, which already ends the process.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-struct Target {
-    stream: Stream,
-    name: String,
-    /// A file is written beside the one that it replaces, until the first commit is whole.
-    replaces: Option<(TempPath, PathBuf)>,
-    written: u64,
-    /// A progress bar would be drawn among the lines.
-    is_terminal: bool,
-}
-
-impl Target {
-    fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        if std::mem::take(&mut self.is_terminal) {
-            crate::progress::clear();
-        }
-        self.written += bytes.len() as u64;
-        self.stream
-            .write_all(bytes)
-            .map_err(|cause| Error::io(format!("write {}", self.name), &cause))
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        self.stream.flush().map_err(|cause| Error::io(format!("write {}", self.name), &cause))
-    }
-}
 
 /// Where one collection's lines go, and what surrounds each document.
 #[derive(Default)]
@@ -82,7 +54,7 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn open(run: &Arc<Run>, standard: Stream) -> Result<Output> {
+    pub fn open(run: &Arc<Run>, standard: Stream, connectors: Connectors) -> Result<Output> {
         let flags = &run.flags.output;
         let mut targets = Vec::new();
         if flags.out.is_none() {
@@ -121,7 +93,7 @@ impl Output {
         Ok(Output {
             tables: (flags.format == Format::Table).then_some(shown),
             run: run.clone(),
-            delivery: Delivery::start(run)?,
+            delivery: Delivery::start(run, connectors.destination)?,
             targets: targets.into_iter().map(Mutex::new).collect(),
             routes,
             held: flags.is_sorted().then(Mutex::default),
@@ -229,33 +201,6 @@ impl Output {
         self.run.watch.stop();
         drop(self.delivery.finish());
     }
-}
-
-/// A name is never a way out of the folder: a part made of dots has them percent-encoded.
-fn file_of(folder: &Path, collection: &str) -> PathBuf {
-    let name = format!("{collection}.jsonl");
-    let parts = name.split('/').map(|part| {
-        if part.bytes().all(|byte| byte == b'.') { part.replace('.', "%2E") } else { part.into() }
-    });
-    parts.fold(folder.to_owned(), |path, part| path.join(part))
-}
-
-/// If it `goes_on` from an earlier run, the file is added to.
-fn create(path: PathBuf, goes_on: bool) -> Result<Target> {
-    let name = format!("`{}`", path.display());
-    let open = || -> std::io::Result<_> {
-        let folder = path.parent().unwrap_or(Path::new("."));
-        fs::create_dir_all(folder)?;
-        if goes_on {
-            return Ok((File::options().create(true).append(true).open(&path)?, None));
-        }
-
-        let (file, temporary) =
-            tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?.into_parts();
-        Ok((file, Some((temporary, path.clone()))))
-    };
-    let (file, replaces) = open().map_err(|cause| Error::io(format!("write {name}"), &cause))?;
-    Ok(Target { stream: Box::new(file), name, replaces, written: 0, is_terminal: false })
 }
 
 /// One thread's share of the output. It hands over whole lines only.

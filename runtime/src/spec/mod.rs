@@ -3,6 +3,8 @@
 //! The interpreter runs this directly. A compiled pipeline carries it for names, schemas and the
 //! text of the lambdas.
 
+pub mod task;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -10,7 +12,7 @@ use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::json::{Pointer, order};
 use crate::schema::Schema;
-use crate::task::Tasks;
+use task::Tasks;
 
 pub type CollectionId = usize;
 

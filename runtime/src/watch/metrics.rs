@@ -7,7 +7,7 @@ use std::time::Duration;
 use indicatif::{DecimalBytes, HumanCount};
 use tiny_http::{Header, Response, Server};
 
-use super::watch::{Tally, Watch};
+use super::{Tally, Watch};
 use crate::error::{Error, Result, tell};
 
 /// Redraws the line on a terminal, and elsewhere writes one a minute while something happens.
@@ -19,7 +19,7 @@ pub fn show_status(watch: Arc<Watch>) {
         while !watch.rest(period) {
             let line = status(&mut watch.tally());
             match on_terminal {
-                true => crate::progress::set_message(&line),
+                true => crate::terminal::set_message(&line),
                 false if line != shown => tell(&line),
                 false => {}
             }

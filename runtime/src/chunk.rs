@@ -4,23 +4,14 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::Origin;
-use crate::clock::Clock;
-
-/// When a document counts as published.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Stamp {
-    /// At the time in its UUID.
-    #[default]
-    Own,
-    Given(Option<Clock>),
-}
+use crate::clock::{Clock, Stamp};
+use crate::origin::Origin;
 
 /// Consecutive lines of one commit.
 #[derive(Default)]
 pub struct Chunk {
-    pub(super) text: Vec<u8>,
-    pub(super) lines: Vec<(Range<usize>, Origin, Stamp)>,
+    pub(crate) text: Vec<u8>,
+    pub(crate) lines: Vec<(Range<usize>, Origin, Stamp)>,
     pub commit: u64,
     /// How many lines of the commit came before these.
     pub offset: u64,

@@ -7,11 +7,12 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use super::{Answer, Call};
+use super::Call;
 use crate::clock::Clock;
 use crate::error::Result;
 use crate::json;
-use crate::output::lock;
+use crate::mutex::lock;
+use crate::python::Answer;
 use crate::run::{Identity, Run};
 use crate::spec::CollectionId;
 

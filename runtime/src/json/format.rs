@@ -52,7 +52,7 @@ impl Format {
     #[inline]
     pub fn accepts(self, text: &[u8]) -> bool {
         match self {
-            Format::Uuid => is_uuid(text),
+            Format::Uuid => crate::clock::is_uuid(text),
             Format::DateTime => crate::clock::parse_rfc3339(text).is_some(),
             Format::Number if is_plain_decimal(text) => true,
             _ => std::str::from_utf8(text).is_ok_and(|text| self.accepts_uncommon(text)),
@@ -137,17 +137,6 @@ fn is_plain_decimal(text: &[u8]) -> bool {
             [b'.', fraction @ ..] => fraction.iter().all(u8::is_ascii_digit),
             _ => false,
         }
-}
-
-#[inline]
-fn is_uuid(text: &[u8]) -> bool {
-    const SHAPE: &[u8; 36] = b"00000000-0000-0000-0000-000000000000";
-    let Ok(text) = <&[u8; 36]>::try_from(text) else { return false };
-    // No early exit, so that the loop is vectorised.
-    text.iter().zip(SHAPE).fold(true, |valid, (&byte, &shape)| {
-        let hex = (byte.wrapping_sub(b'0') < 10) | ((byte | 0x20).wrapping_sub(b'a') < 6);
-        valid & ((shape == b'-') & (byte == b'-') | (shape != b'-') & hex)
-    })
 }
 
 /// An address, or a network such as PostgreSQL's `cidr` holds.

@@ -1,5 +1,8 @@
 //! What the threads of a run tell each other: how far each has got, and when to stop.
 
+mod metrics;
+mod retry;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -7,14 +10,16 @@ use std::time::{Duration, Instant};
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 
+pub use retry::{Attempt, Failure};
+
 use crate::clock::{self, Clock, TICKS_PER_SECOND};
 use crate::error::{Error, Result};
 use crate::flags::LiveFlags;
-use crate::output::lock;
+use crate::mutex::lock;
 
 pub struct Watch {
     /// The run goes on until it is stopped.
-    pub(super) is_endless: bool,
+    is_endless: bool,
     stop: Arc<AtomicBool>,
     fault: Mutex<Option<Error>>,
     tally: Mutex<Tally>,
@@ -69,7 +74,7 @@ impl Watch {
             tally: Mutex::default(),
         });
         if let Some(address) = &flags.metrics {
-            super::metrics::serve(watch.clone(), address)?;
+            metrics::serve(watch.clone(), address)?;
         }
         if flags.live {
             for signal in [SIGINT, SIGTERM] {
@@ -78,7 +83,7 @@ impl Watch {
                     .and_then(|_| signal_hook::flag::register(signal, watch.stop.clone()))
                     .map_err(|cause| Error::io("handle signals", &cause))?;
             }
-            super::metrics::show_status(watch.clone());
+            metrics::show_status(watch.clone());
         }
         Ok(watch)
     }
@@ -87,7 +92,7 @@ impl Watch {
         lock(&self.tally)
     }
 
-    pub(super) fn count_retry(&self) {
+    fn count_retry(&self) {
         self.tally().retries += 1;
     }
 
@@ -100,7 +105,7 @@ impl Watch {
     }
 
     /// Sleeps, unless the run is stopping. Says whether it is.
-    pub(super) fn rest(&self, pause: Duration) -> bool {
+    fn rest(&self, pause: Duration) -> bool {
         let started = Instant::now();
         while started.elapsed() < pause && !self.is_stopping() {
             std::thread::sleep(Duration::from_millis(20));

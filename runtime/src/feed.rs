@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use tempfile::TempDir;
 
-use super::merge::MergedFiles;
-use super::{Chunk, Ending, Origin, Step};
+use crate::chunk::{Chunk, Ending, Step};
+use crate::connectors::Connectors;
 use crate::error::{Error, Result};
+use crate::input::MergedFiles;
 use crate::live::{Capturer, Intake};
+use crate::origin::Origin;
 use crate::run::Run;
 use crate::state::{Restore, State, expire_answers};
 
@@ -41,9 +43,9 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub fn open(run: &Arc<Run>) -> Result<Feed> {
+    pub fn open(run: &Arc<Run>, connectors: Connectors) -> Result<Feed> {
         let flags = &run.flags.live;
-        let capturers = flags.live.then(|| Intake::check(run)).transpose()?;
+        let capturers = flags.live.then(|| Intake::check(run, connectors.capture)).transpose()?;
         let scratch =
             (flags.live && flags.state.is_none()).then(|| TempDir::with_prefix("flowc-state-"));
         let scratch =

@@ -1,0 +1,70 @@
+//! Makes a catalog's binary, and puts it in place or starts it.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command as Process, ExitCode};
+
+use flowc_runtime::error::{Error, Result};
+use flowc_runtime::flags::{LiveFlags, RunFlags};
+use flowc_runtime::spec::task::Connector;
+
+use super::status;
+use crate::build::{self, Crate};
+use crate::catalog::Catalog;
+use crate::emit;
+use crate::plan::Plan;
+
+/// The crate has only the network connectors that a run with `flags` can use.
+pub fn generate(catalog: &Catalog, plan: &Plan, flags: &LiveFlags) -> Crate {
+    let tasks = &catalog.pipeline.tasks;
+    let captures = tasks
+        .captures
+        .iter()
+        .filter(|task| flags.live && !task.bindings.is_empty())
+        .map(|task| &task.endpoint);
+    let destinations = tasks
+        .materializations
+        .iter()
+        .filter(|task| flags.materializes() && !task.bindings.is_empty())
+        .map(|task| &task.endpoint);
+    let features =
+        captures.chain(destinations).flatten().filter_map(|endpoint| match endpoint.connector {
+            Connector::ClickHouse => Some("clickhouse"),
+            Connector::Postgres => Some("postgres"),
+            Connector::Snowflake => Some("snowflake"),
+            Connector::Sqlite => None,
+        });
+    Crate::of_pipeline(emit::emit(&catalog.pipeline, plan), &features.collect())
+}
+
+pub fn binary_for(catalog: &Catalog, plan: &Plan, flags: &LiveFlags) -> Result<PathBuf> {
+    generate(catalog, plan, flags).build(&flowc_runtime::cache::folder()?)
+}
+
+/// Puts the crate or its binary where it was asked for, and gives that place.
+pub fn deliver(
+    generated: &Crate,
+    output: Option<PathBuf>,
+    emit: Option<PathBuf>,
+) -> Result<PathBuf> {
+    if let Some(folder) = emit {
+        return generated.emit(&folder).map(|()| folder);
+    }
+    let binary = generated.build(&flowc_runtime::cache::folder()?)?;
+    let Some(path) = output else { return Ok(binary) };
+    build::install(&binary, &path)
+        .map_err(|cause| Error::io(format!("write `{}`", path.display()), &cause))?;
+    Ok(path)
+}
+
+/// Lets the pipeline take this process's place, so that signals reach it directly.
+pub fn hand_over(binary: &Path, flags: &RunFlags) -> Result<ExitCode> {
+    let mut process = Process::new(binary);
+    process.args(flags.to_arguments());
+    #[cfg(unix)]
+    let ended: std::io::Result<std::process::ExitStatus> =
+        Err(std::os::unix::process::CommandExt::exec(&mut process));
+    #[cfg(not(unix))]
+    let ended = process.status();
+    let ended = ended.map_err(|cause| Error::io(format!("run `{}`", binary.display()), &cause))?;
+    Ok(status(ended.success()))
+}

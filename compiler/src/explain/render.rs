@@ -1,0 +1,108 @@
+//! Writes an explanation as text, or as a Mermaid diagram.
+
+use std::fmt::Write;
+
+use super::{Collection, Explanation, Operator};
+
+impl Operator {
+    fn title(&self) -> String {
+        self.reads
+            .as_ref()
+            .map_or(self.operator.clone(), |collection| format!("{} {collection}", self.operator))
+    }
+}
+
+impl Explanation {
+    pub fn write_text(&self, out: &mut String) -> std::fmt::Result {
+        for (index, collection) in self.collections.iter().enumerate() {
+            let Collection { name, role, kind, reason, .. } = collection;
+            writeln!(
+                out,
+                "{}{role} {name}\n  a {kind}, because {reason}",
+                if index > 0 { "\n" } else { "" }
+            )?;
+            collection
+                .recognised
+                .iter()
+                .try_for_each(|note| writeln!(out, "  recognised: {note}"))?;
+            if let Some(fallback) = &collection.fallback {
+                writeln!(out, "  runs on the SQLite operator, because {}", fallback.reason)?;
+                if let (Some(transform), Some(location), Some(statement)) =
+                    (&fallback.transform, &fallback.location, &fallback.statement)
+                {
+                    writeln!(out, "    in `{transform}`, at {location}:")?;
+                    statement.lines().try_for_each(|line| writeln!(out, "      {line}"))?;
+                }
+                fallback
+                    .rewrite
+                    .iter()
+                    .try_for_each(|rewrite| writeln!(out, "    to compile it: {rewrite}"))?;
+            }
+            for operator in &collection.operators {
+                let inputs: String =
+                    operator.inputs.iter().map(|input| format!(" #{input}")).collect();
+                writeln!(out, "  #{} {}{inputs}", operator.id, operator.title())?;
+                operator.details.iter().try_for_each(|detail| writeln!(out, "       {detail}"))?;
+                operator
+                    .state
+                    .iter()
+                    .try_for_each(|state| writeln!(out, "       state: {state}"))?;
+            }
+            if collection.operators.iter().all(|operator| operator.state.is_none()) {
+                writeln!(out, "  state: none")?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn write_mermaid(&self, out: &mut String) -> std::fmt::Result {
+        // An entity code is the only way to keep any character from meaning something to Mermaid.
+        let label = |text: &str| -> String {
+            text.chars()
+                .map(|c| {
+                    if c.is_alphanumeric() || " /-_.,:".contains(c) {
+                        c.to_string()
+                    } else {
+                        format!("#{};", u32::from(c))
+                    }
+                })
+                .collect()
+        };
+        writeln!(out, "flowchart TD")?;
+        for (index, collection) in self.collections.iter().enumerate() {
+            writeln!(
+                out,
+                "  subgraph c{index}[\"{}: {}\"]",
+                label(&collection.name),
+                collection.kind
+            )?;
+            for operator in &collection.operators {
+                let state = operator
+                    .state
+                    .as_ref()
+                    .map(|state| format!("<br>state: {}", label(state)))
+                    .unwrap_or_default();
+                writeln!(
+                    out,
+                    "    c{index}_{}[\"{}{state}\"]",
+                    operator.id,
+                    label(&operator.title())
+                )?;
+                operator.inputs.iter().try_for_each(|input| {
+                    writeln!(out, "    c{index}_{input} --> c{index}_{}", operator.id)
+                })?;
+            }
+            writeln!(out, "  end")?;
+            for operator in &collection.operators {
+                if let Some(source) = self
+                    .collections
+                    .iter()
+                    .position(|other| Some(&other.name) == operator.reads.as_ref())
+                {
+                    writeln!(out, "  c{source} --> c{index}_{}", operator.id)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
