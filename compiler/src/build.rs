@@ -82,7 +82,7 @@ impl Crate {
     fn fingerprint(&self) -> String {
         let add = |hash: Sha256, (name, text)| hash.chain_update(format!("{name}\0{text}\0"));
         let hash = self.0.iter().fold(Sha256::new(), add).finalize();
-        hash[..12].iter().map(|byte| format!("{byte:02x}")).collect()
+        hex::encode(&hash[..12])
     }
 
     /// The crate whose binary runs the emitted `module`, with these features of the connectors.

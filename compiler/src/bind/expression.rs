@@ -166,11 +166,8 @@ impl Binder<'_> {
         let literal = match value {
             ast::Value::Null => Some(Scalar::NULL),
             ast::Value::SingleQuotedString(text) => Some(Value::Text(text.as_bytes()).into()),
-            ast::Value::HexStringLiteral(hex) => {
-                let bytes = (0..hex.len())
-                    .step_by(2)
-                    .map(|at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok());
-                bytes.collect::<Option<_>>().map(|bytes| Scalar::Literal(Literal::Blob(bytes)))
+            ast::Value::HexStringLiteral(digits) => {
+                hex::decode(digits).ok().map(|bytes| Scalar::Literal(Literal::Blob(bytes)))
             }
             ast::Value::Number(text, _) => match text.to_ascii_lowercase().strip_prefix("0x") {
                 Some(hex) => u64::from_str_radix(hex, 16)

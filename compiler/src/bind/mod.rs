@@ -6,6 +6,8 @@
 mod call;
 mod expression;
 mod from;
+mod group;
+mod order;
 mod query;
 mod scope;
 mod write;

@@ -1,13 +1,12 @@
 //! Binds SELECT and VALUES.
 
-use std::collections::BTreeMap;
-
-use flowc_runtime::sql::{Affinity, Aggregate, SortKey};
+use flowc_runtime::sql::{Affinity, SortKey};
 use sqlparser::ast::{self, Expr, GroupByExpr, LimitClause, OrderByExpr, SelectItem, SetExpr};
 
+use super::order::{Order, bare, sorted};
 use super::scope::{Named, Scope};
 use super::{Binder, Subtype, Typed, name_of};
-use crate::ir::{AggregateCall, Lowered, Query, Scalar, Step, Unsupported, unsupported};
+use crate::ir::{Lowered, Query, Scalar, Step, Unsupported, unsupported};
 
 /// Each use of a common table expression copies it, so a chain of them can grow without bound.
 const MAX_QUERIES: usize = 500;
@@ -24,21 +23,6 @@ impl Relation {
             steps: self.steps,
             outputs: self.outputs.into_iter().map(|output| output.typed.scalar).collect(),
         }
-    }
-}
-
-type Order = Vec<(Scalar, SortKey)>;
-
-fn sorted(input: Vec<Step>, keys: Order) -> Vec<Step> {
-    if keys.is_empty() { input } else { vec![Step::Sort { input, keys }] }
-}
-
-/// The expression within any parentheses and COLLATE.
-fn bare(expr: &Expr) -> &Expr {
-    if let Expr::Nested(inner) | Expr::Collate { expr: inner, .. } = expr {
-        bare(inner)
-    } else {
-        expr
     }
 }
 
@@ -177,76 +161,6 @@ impl Binder<'_> {
         Ok(Relation { steps: sorted(steps, keys), outputs, is_compound: true })
     }
 
-    /// A term of ORDER BY or GROUP BY, which may be the number of a result column.
-    fn term(&mut self, expr: &Expr, outputs: &[Named], prefer_alias: bool) -> Lowered<Typed> {
-        let output = match bare(expr) {
-            _ if outputs.is_empty() => None,
-            Expr::Value(value) if let ast::Value::Number(text, _) = &value.value => {
-                let number = text
-                    .parse::<usize>()
-                    .ok()
-                    .and_then(|number| outputs.get(number.checked_sub(1)?));
-                Some(
-                    number
-                        .ok_or_else(|| {
-                            Unsupported::new(format!("it orders or groups by the constant {text}"))
-                        })?
-                        .typed
-                        .clone(),
-                )
-            }
-            Expr::UnaryOp { expr, .. } if matches!(bare(expr), Expr::Value(value) if matches!(value.value, ast::Value::Number(..))) =>
-            {
-                return unsupported("it orders or groups by a signed number");
-            }
-            Expr::CompoundIdentifier(parts) if prefer_alias && parts.len() == 1 => self
-                .scope()
-                .aliases
-                .iter()
-                .find(|(alias, _)| parts[0].value.eq_ignore_ascii_case(alias))
-                .map(|(_, typed)| typed.clone()),
-            _ => None,
-        };
-        let Some(output) = output else { return self.expression(expr) };
-        let mut outermost = expr;
-        while let Expr::Nested(inner) = outermost {
-            outermost = inner;
-        }
-        let named = if let Expr::Collate { collation, .. } = outermost {
-            flowc_runtime::sql::Collation::named(&name_of(collation)?)
-        } else {
-            None
-        };
-        Ok(Typed {
-            collation: named.map(|collation| (collation, true)).or(output.collation),
-            ..output
-        })
-    }
-
-    pub(super) fn order_terms(
-        &mut self,
-        terms: &[OrderByExpr],
-        outputs: &[Named],
-    ) -> Lowered<Order> {
-        let key = |term: &OrderByExpr| {
-            let typed = self.term(&term.expr, outputs, true)?;
-            if typed.scalar.is_volatile()
-                && !outputs.is_empty()
-                && outputs.iter().any(|output| output.typed.scalar == typed.scalar)
-            {
-                return unsupported("it orders by a result that changes each time it is evaluated");
-            }
-            let descending = term.options.sort == Some(ast::OrderBySort::Desc);
-            let order = SortKey {
-                collation: typed.collation(),
-                descending,
-                nulls_first: term.options.nulls_first.unwrap_or(!descending),
-            };
-            Ok((typed.scalar, order))
-        };
-        terms.iter().map(key).collect()
-    }
-
     /// Binds result columns, and makes their aliases known.
     pub(super) fn projection(&mut self, items: &[SelectItem]) -> Lowered<Vec<Named>> {
         let (mut outputs, mut aliases) = (Vec::new(), Vec::new());
@@ -375,78 +289,5 @@ impl Binder<'_> {
             }
         }
         changed
-    }
-
-    /// Aggregates `input`, and rewrites `results` to use the columns of the groups.
-    fn group(
-        &mut self,
-        input: Vec<Step>,
-        scope: Scope,
-        groups: Vec<Typed>,
-        descending: &[bool],
-        mut results: Vec<&mut Scalar>,
-    ) -> Lowered<Step> {
-        let keys = groups.into_iter().enumerate().map(|(index, group)| {
-            let descending = descending.get(index) == Some(&true);
-            (
-                self.columns.add("group"),
-                group.scalar.clone(),
-                SortKey { collation: group.collation(), descending, nulls_first: !descending },
-            )
-        });
-        let keys: Vec<_> = keys.collect();
-        let mut by_size: Vec<_> =
-            keys.iter().filter(|(_, key, _)| !key.free().is_disjoint(&scope.local)).collect();
-        by_size.sort_by_key(|(_, key, _)| std::cmp::Reverse(key.size()));
-        for (column, key, _) in by_size {
-            results.iter_mut().for_each(|result| {
-                result.rewrite(&mut |part| {
-                    if part == key {
-                        *part = (*column).into()
-                    }
-                })
-            });
-        }
-
-        let (mut calls, orders): (Vec<AggregateCall>, Vec<Order>) =
-            scope.aggregates.into_iter().unzip();
-        let is_extreme =
-            |call: &AggregateCall| matches!(call.function, Aggregate::Min(_) | Aggregate::Max(_));
-        let has_extreme = calls.iter().any(is_extreme);
-        let order = orders.iter().find(|order| !order.is_empty()).cloned().unwrap_or_default();
-        let ordered = calls.iter().zip(&orders).filter(|(call, _)| {
-            matches!(
-                call.function,
-                Aggregate::GroupConcat | Aggregate::JsonArray | Aggregate::JsonObject
-            )
-        });
-        if ordered.into_iter().any(|(_, own)| *own != order) {
-            return unsupported("its aggregates are in different orders");
-        }
-        let mut bare = BTreeMap::new();
-        for column in results
-            .iter()
-            .flat_map(|result| result.free())
-            .filter(|column| scope.local.contains(column))
-        {
-            if has_extreme || !order.is_empty() {
-                return Err(Unsupported::new("a column beside `min`, `max` or an ordered aggregate is neither grouped nor aggregated")
-                    .rewrite("to get the row with the extreme value, use ORDER BY with LIMIT 1"));
-            }
-            bare.entry(column).or_insert_with(|| {
-                let name = self.columns[column].name.clone();
-                let first = self.columns.add(&name);
-                calls.push(AggregateCall {
-                    column: first,
-                    function: Aggregate::First,
-                    arguments: vec![column.into()],
-                    distinct: None,
-                    filter: Scalar::TRUE,
-                });
-                Scalar::Column(first)
-            });
-        }
-        results.into_iter().for_each(|result| result.rewrite(&mut crate::ir::substitute(&bare)));
-        Ok(Step::Aggregate { input: sorted(input, order), keys, calls })
     }
 }

@@ -71,7 +71,7 @@ impl Columns {
             }
             Scalar::Literal(Literal::Json(text)) => String::from_utf8_lossy(text).into_owned(),
             Scalar::Literal(Literal::Blob(blob)) => {
-                format!("x'{}'", blob.iter().map(|byte| format!("{byte:02x}")).collect::<String>())
+                format!("x'{}'", hex::encode(blob))
             }
             Scalar::Column(column) => self[*column].name.escape_debug().to_string(),
             Scalar::Subquery(query) => format!("({})", self.show_query(query)),

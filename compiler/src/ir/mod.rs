@@ -6,6 +6,7 @@
 
 mod display;
 mod facts;
+mod unsupported;
 mod visit;
 mod write;
 
@@ -14,6 +15,7 @@ use flowc_runtime::spec::{Coercion, CollectionId};
 use flowc_runtime::sql::{Affinity, Aggregate, Collation, Rules, SortKey, Value};
 
 pub use facts::Classes;
+pub use unsupported::{Lowered, Unsupported, unsupported};
 pub use visit::{ColumnSet, defined, substitute};
 pub use write::{Present, Write};
 
@@ -385,35 +387,4 @@ pub struct AggregateCall {
     pub arguments: Vec<Scalar>,
     pub distinct: Option<Collation>,
     pub filter: Scalar,
-}
-
-/// Why a derivation cannot be lowered.
-#[derive(Clone, Debug)]
-pub struct Unsupported {
-    pub reason: String,
-    pub rewrite: Option<&'static str>,
-    /// The transform and the statement.
-    pub at: Option<(usize, usize)>,
-}
-
-impl Unsupported {
-    pub fn new(reason: impl Into<String>) -> Self {
-        Unsupported { reason: reason.into(), rewrite: None, at: None }
-    }
-
-    #[must_use]
-    pub fn rewrite(self, rewrite: &'static str) -> Self {
-        Unsupported { rewrite: Some(rewrite), ..self }
-    }
-
-    #[must_use]
-    pub fn at(self, transform: usize, statement: usize) -> Self {
-        Unsupported { at: self.at.or(Some((transform, statement))), ..self }
-    }
-}
-
-pub type Lowered<T> = Result<T, Unsupported>;
-
-pub fn unsupported<T>(reason: impl Into<String>) -> Lowered<T> {
-    Err(Unsupported::new(reason))
 }

@@ -1,24 +1,27 @@
 //! Rewrites that keep a query's meaning. Each is a module, and none needs to be repeated.
 
+mod filters;
 mod fold;
+mod inline;
+mod lists;
 mod prune;
 mod share;
-mod steps;
 
 use flowc_runtime::sql::Context;
 
+pub use filters::conjuncts;
 pub use fold::fold;
+pub use lists::{Surroundings, each_list};
 pub use prune::prune;
 pub use share::{is_worth_moving, name_of, share};
-pub use steps::{Surroundings, conjuncts, each_list};
 
 use crate::ir::{Query, Scalar};
 
 /// Inlines cheap columns, folds constants and moves each filter as early as it can go.
 pub fn simplify(query: &mut Query, constants: &Context) {
-    steps::inline(query);
+    inline::inline(query);
     query.rewrite(&mut |scalar| fold(scalar, constants));
-    steps::place_filters(query);
+    filters::place_filters(query);
 }
 
 pub fn folded(mut scalar: Scalar, constants: &Context) -> Scalar {

@@ -3,8 +3,10 @@
 use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
+use super::cells::pack;
 use super::prefetch::{prefetch, prefetch_after};
 use super::row::{Document, Row, hash};
+use crate::sql::Value;
 
 /// Before each row: the length of its cells, the number of its document, and its difference.
 const HEADER: usize = 16;
@@ -72,6 +74,12 @@ impl Batch {
         self.bytes[start - HEADER..][..4].copy_from_slice(&length.to_le_bytes());
         self.len += 1;
         self.retractions += usize::from(diff < 0);
+    }
+
+    /// Adds a row whose cells are no part of its document.
+    #[inline]
+    pub fn push_cells(&mut self, diff: isize, document: Document, cells: &[Value<'_>]) {
+        self.push_with(diff, Some(document), |out| cells.iter().for_each(|cell| pack(out, *cell)));
     }
 
     #[inline]

@@ -3,14 +3,15 @@
 //! An input row is a key, a position, and one cell for each [`Reducer`]. An output row is the key
 //! and the reducers' results.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::batch::Batch;
 use super::cells::{Cells, pack};
 use super::faults::{Faults, Stage};
+use super::fold::Fold;
 use super::keyed::{Keyed, Prefetch};
-use super::ledger::SqlSum;
+use super::sum::{SqlSum, Sum};
+
 use super::operator::{BATCH, Outputs, Route, Stateful};
 use super::ordered::POSITION;
 use super::pick::{Pick, invert};
@@ -18,11 +19,9 @@ use super::prefetch::prefetch;
 use super::row::OwnedRow;
 use super::{Flow, Program, Row, Rows, Site};
 use crate::error::Result;
-use crate::json::{self, order};
+use crate::json::order;
 use crate::publish::cannot_reduce;
-use crate::reduce::{ExactSum, Reduction};
 use crate::run::Run;
-use crate::schema::Violation;
 use crate::spec::{Collection, CollectionId};
 use crate::sql::{Collation, Context, Value};
 
@@ -69,91 +68,6 @@ enum State {
     Sum(Sum),
     Add(SqlSum),
     Fold(Box<Fold>),
-}
-
-#[derive(Default)]
-struct Sum {
-    exact: ExactSum,
-    terms: isize,
-    /// Strings such as "NaN", which cannot be added.
-    unusable: isize,
-    /// The bytewise sum of the terms whose spelling adding would change. Once a single term is
-    /// left, this is its text.
-    spelling: Vec<u8>,
-}
-
-impl Sum {
-    #[inline]
-    fn update(&mut self, term: &[u8], diff: isize) {
-        self.terms += diff;
-        if let Some(integer) = order::small_integer(term) {
-            return self.exact.add_integer(integer.into(), diff);
-        }
-        if self.exact.add_json(&json::to_value(term), diff).is_err() {
-            self.unusable += diff;
-        }
-        self.spelling.resize(self.spelling.len().max(term.len()), 0);
-        for (total, byte) in self.spelling.iter_mut().zip(term) {
-            *total = total.wrapping_add(byte.wrapping_mul(diff as u8));
-        }
-    }
-
-    fn result<'a>(&'a self, cx: &'a Context) -> Result<Value<'a>, Violation> {
-        let lone = self.spelling.split(|byte| *byte == 0).next().unwrap_or_default();
-        Ok(match self.terms {
-            0 => Value::Null,
-            1 if !lone.is_empty() => Value::Json(lone),
-            _ if self.unusable > 0 => {
-                return Err(Violation::new("has a term that is not a number, but `sum` needs one"));
-            }
-            _ => {
-                let total = self.exact.to_json()?;
-                Value::Json(cx.build(|out| json::write(out, &total)))
-            }
-        })
-    }
-}
-
-/// A position and a document.
-type Placed = (Vec<u8>, Arc<[u8]>);
-
-/// Documents in order. One that sorts last is reduced into the result so far; any other change
-/// starts the reduction again.
-#[derive(Default)]
-struct Fold {
-    folded: BTreeMap<Placed, isize>,
-    pending: Vec<(Placed, isize)>,
-    reduction: Option<Reduction>,
-}
-
-impl Fold {
-    fn result(&mut self, collection: &Collection, append_only: bool) -> Result<Option<Arc<[u8]>>> {
-        differential_dataflow::consolidation::consolidate(&mut self.pending);
-        let last = self.folded.keys().next_back();
-        let extends = self.pending.iter().all(|(entry, diff)| *diff > 0 && Some(entry) > last);
-        let mut documents: Vec<_> =
-            self.pending.iter().map(|((_, document), _)| document.clone()).collect();
-        for (entry, diff) in std::mem::take(&mut self.pending).into_iter().filter(|_| !append_only)
-        {
-            match diff > 0 {
-                true => self.folded.insert(entry, diff),
-                false => self.folded.remove(&entry),
-            };
-        }
-        if !extends {
-            self.reduction = None;
-            documents = self.folded.keys().map(|(_, document)| document.clone()).collect();
-        }
-        for document in documents {
-            match &mut self.reduction {
-                Some(reduction) => collection.reduce(reduction, &json::to_value(&document))?,
-                None => self.reduction = Some(Reduction::new(&*document)),
-            }
-        }
-        let result =
-            self.reduction.as_ref().map(|reduction| collection.result(reduction)).transpose()?;
-        Ok(result.flatten().map(Arc::from))
-    }
 }
 
 struct Group {
@@ -240,9 +154,7 @@ impl Groups {
             }
         }
         match (&mut group.states[self.spec.cells.len()..], row.shared) {
-            ([State::Fold(fold)], Some(document)) => {
-                fold.pending.push(((position.to_vec(), document.clone()), diff))
-            }
+            ([State::Fold(fold)], Some(document)) => fold.update(position, document, diff),
             ([State::Pick(pick)], Some(_)) => {
                 pick.update(position, Row { packed: &[], ..row }, diff, self.append_only)
             }

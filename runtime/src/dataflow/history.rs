@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::batch::{Batch, net};
-use super::cells::pack;
 use super::operator::{Outputs, Route, Stateful};
 use super::row::CLOCK;
 use super::{Flow, Row, Rows};
@@ -46,11 +45,7 @@ impl Stateful for History {
             let own = rows[1].and_then(|row| row.cell(CLOCK).integer());
             self.latest_clock = self.latest_clock.max(own);
             let clock = own.or(self.latest_clock).map_or(Value::Null, Value::Integer);
-            out.to(0).push_with(1, Some(line.into()), |out| {
-                [Value::Json(key), Value::Blob(&arrival), clock]
-                    .into_iter()
-                    .for_each(|cell| pack(out, cell))
-            });
+            out.to(0).push_cells(1, line.into(), &[Value::Json(key), Value::Blob(&arrival), clock]);
         }
         self.pending.clear();
         false

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::cells::{Cells, pack};
-use super::timing::count;
-use crate::reduce::ExactSum;
+use super::counts::count;
+use super::sum::SqlSum;
 use crate::sql::{Aggregate, Context, Failure, Outcome, Value, summand};
 
 /// What a read is told of the rows that it finds.
@@ -16,50 +16,6 @@ pub enum Gather {
     Totals(&'static [Aggregate]),
     /// One cell that lists the rows, up to a limit, in the order of their first values.
     List(Option<usize>),
-}
-
-/// SQL's sum, from which a term can be taken back.
-#[derive(Default)]
-pub struct SqlSum {
-    exact: ExactSum,
-    terms: isize,
-    /// How many terms are plus infinity, and how many minus.
-    infinities: [isize; 2],
-}
-
-impl SqlSum {
-    #[inline]
-    pub fn update(&mut self, term: Value<'_>, diff: isize) {
-        match term {
-            Value::Integer(integer) => self.exact.add_integer(integer.into(), diff),
-            Value::Real(real) if real.is_finite() => self.exact.add_float(real, diff),
-            Value::Real(infinite) => self.infinities[usize::from(infinite < 0.0)] += diff,
-            _ => return,
-        }
-        self.terms += diff;
-    }
-
-    fn to_real(&self, divisor: isize) -> Value<'static> {
-        match self.infinities.map(|count| count > 0) {
-            [true, true] => Value::Null,
-            [true, false] => Value::Real(f64::INFINITY),
-            [false, true] => Value::Real(f64::NEG_INFINITY),
-            [false, false] => Value::Real(self.exact.to_float() / divisor as f64),
-        }
-    }
-
-    /// The total as an integer if every term is one, or else `Err` of it as a float.
-    #[inline]
-    fn to_integer(&self) -> Result<i128, Value<'static>> {
-        self.exact.to_integer().filter(|_| self.infinities == [0, 0]).ok_or_else(|| self.to_real(1))
-    }
-
-    /// The total as `+` gives it, which turns to a float rather than overflow.
-    pub fn added(&self) -> Value<'static> {
-        self.to_integer()
-            .and_then(|total| total.try_into().map_err(|_| self.to_real(1)))
-            .map_or_else(|real| real, Value::Integer)
-    }
 }
 
 enum Total {

@@ -6,7 +6,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::batch::{Batch, net};
-use super::cells::pack;
 use super::faults::{Faults, Stage};
 use super::operator::{Outputs, Route, Stateful};
 use super::program::identity;
@@ -68,9 +67,7 @@ impl Stateful for Operator {
                         Value::Blob(&read.arrival),
                         read.time.map_or(Value::Null, Value::Integer),
                     ];
-                    out.to(0).push_with(diff, Some(document.clone()), |out| {
-                        cells.into_iter().for_each(|cell| pack(out, cell))
-                    });
+                    out.to(0).push_cells(diff, document.clone(), &cells);
                 }
             });
         updated.unwrap_or_else(|error| self.faults.add(Stage::Derivation(self.id), error, 1));

@@ -1,27 +1,21 @@
-//! The SQLite operator: runs a derivation's own lambdas, inside the dataflow.
+//! The SQLite operator: runs a table derivation's own lambdas, inside the dataflow.
 //!
-//! For a table derivation the reads are divided into partitions that share no rows of any table.
+//! The reads are divided into partitions that share no rows of any table.
 //! New reads that sort last continue from the database as it is. Any other change empties the
 //! partition, replays it, and emits the difference in what it publishes.
 
-use std::cell::Cell;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use super::batch::{Batch, net};
-use super::cells::pack;
 use super::faults::{Faults, Stage};
 use super::keyed::Keyed;
 use super::operator::{Outputs, Route, Stateful};
 use super::ordered::Ordered;
 use super::program::identity;
-use super::row::{ARRIVAL, CLOCK, IDENTITY};
 use super::{Flow, Row, Rows};
-use crate::chunk::Ending;
 use crate::error::{Error, Result};
 use crate::lambda::Database;
-use crate::log::{Entry, LogDerivation};
-use crate::run::{Identity, Run};
+use crate::run::Run;
 use crate::spec::CollectionId;
 use crate::sql::Value;
 use crate::{arrival, json};
@@ -70,9 +64,7 @@ impl Replayer {
                 arrival::of_publication(position, published.statement, published.row),
             );
             let cells = [Value::Json(&key), Value::Blob(&position), arrival, time];
-            rows.push_with(1, Some(json::to_text(&document).into()), |out| {
-                cells.into_iter().for_each(|cell| pack(out, cell))
-            });
+            rows.push_cells(1, json::to_text(&document).into(), &cells);
         }
         Ok(rows)
     }
@@ -134,63 +126,6 @@ impl Stateful for TableOperator {
     }
 }
 
-struct LogOperator {
-    run: Arc<Run>,
-    id: CollectionId,
-    /// For each input, the transform that reads it.
-    transforms: Vec<usize>,
-    derivation: Option<LogDerivation>,
-    offered: Vec<(usize, Entry)>,
-    ending: Rc<Cell<Ending>>,
-    faults: Faults,
-}
-
-impl LogOperator {
-    fn advance(&mut self) -> Result<Vec<Entry>> {
-        let derivation = match &mut self.derivation {
-            None if self.offered.is_empty() => return Ok(Vec::new()),
-            None => self.derivation.insert(LogDerivation::new(&self.run, self.id)?),
-            Some(derivation) => derivation,
-        };
-        derivation.advance(&self.run, std::mem::take(&mut self.offered), self.ending.get().now)
-    }
-}
-
-impl Stateful for LogOperator {
-    fn absorb(&mut self, port: usize, batch: Arc<Batch>, _: &mut Outputs) {
-        for (row, _) in batch.iter() {
-            let entry = Entry {
-                document: Rc::new(json::to_value(row.text().unwrap_or(b"{}"))),
-                identity: identity(row.cell(IDENTITY)),
-                line: None,
-                arrival: row.cell(ARRIVAL).bytes().unwrap_or_default().to_vec(),
-                clock: row.cell(CLOCK).integer(),
-            };
-            self.offered.push((self.transforms[port], entry));
-        }
-    }
-
-    fn flush(&mut self, out: &mut Outputs) -> bool {
-        let published = self.advance().unwrap_or_else(|error| {
-            self.faults.add(Stage::Derivation(self.id), error, 1);
-            Vec::new()
-        });
-
-        for Entry { document, identity, arrival, clock, .. } in published {
-            let Identity::Key(key) = identity else { continue };
-            let cells = [
-                Value::Json(&key),
-                Value::Blob(&arrival),
-                clock.map_or(Value::Null, Value::Integer),
-            ];
-            out.to(0).push_with(1, Some(json::to_text(&document).into()), |out| {
-                cells.into_iter().for_each(|cell| pack(out, cell))
-            });
-        }
-        false
-    }
-}
-
 impl<'s> Flow<'s> {
     /// What the lambdas of table derivation `id` publish: a key, a position, and the arrival and
     /// time of the read. There is an input for each transform. State: every read, what it
@@ -207,35 +142,6 @@ impl<'s> Flow<'s> {
             inputs,
             Route::ByKey,
             TableOperator { partitions: Keyed::default(), replayer, faults: self.faults.clone() },
-        )
-    }
-
-    /// What the SQL or the Python of log derivation `id` publishes: a key, an arrival and a clock. There is an
-    /// input for each transform that reads another collection. State: the lambdas' tables, and the
-    /// delayed reads.
-    pub fn lambda_log(&self, id: CollectionId, inputs: &[&Rows<'s>]) -> Rows<'s> {
-        let transforms = self
-            .run
-            .collection(id)
-            .transforms()
-            .iter()
-            .enumerate()
-            .filter(|(_, transform)| transform.source != id);
-        let operator = LogOperator {
-            run: self.run.clone(),
-            id,
-            transforms: transforms.map(|(index, _)| index).collect(),
-            derivation: None,
-            offered: Vec::new(),
-            ending: self.ending.clone(),
-            faults: self.faults.clone(),
-        };
-        let nothing = self.concat(&[]);
-        self.stateful_rows(
-            "Sqlite",
-            &[inputs, &[&nothing]].concat(),
-            Route::ToFirstWorker,
-            operator,
         )
     }
 }

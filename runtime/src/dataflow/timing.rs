@@ -9,6 +9,7 @@ use std::sync::Arc;
 use differential_dataflow::consolidation::consolidate;
 
 use super::batch::Batch;
+use super::counts::count;
 use super::faults::{Faults, Stage};
 use super::operator::{Outputs, Route, Stateful};
 use super::program::identity;
@@ -20,16 +21,6 @@ use crate::run::Run;
 use crate::schedule::{Read, Schedule};
 use crate::spec::CollectionId;
 use crate::sql::Value;
-
-/// Changes a count, and forgets it at zero.
-pub fn count<K: Ord>(counts: &mut BTreeMap<K, isize>, key: K, diff: isize) {
-    match counts.entry(key) {
-        std::collections::btree_map::Entry::Occupied(entry) if *entry.get() + diff == 0 => {
-            drop(entry.remove_entry())
-        }
-        entry => *entry.or_default() += diff,
-    }
-}
 
 /// Lets a delayed transform's rows through once their time has come, and takes them back if the
 /// derivation's now falls. Input 0 is those rows, and the others are all that it reads.

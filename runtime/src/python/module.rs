@@ -95,7 +95,7 @@ impl Module {
     pub fn version(&self) -> String {
         let version =
             hash(&[self.python.module.as_bytes(), self.python.requirements.join("\n").as_bytes()]);
-        version[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+        hex::encode(&version[..16])
     }
 
     fn content(&self, (transform, document): Call) -> Question {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use super::limits::{MAX_DEPTH, endless_node, is_too_large, too_large};
 use super::{Keyword, NodeId, Pattern, Schema, Types};
 use crate::json::Pointer;
 
@@ -107,61 +108,13 @@ pub fn build(
     builder.node(root.clone(), value);
     let Builder { nodes, locations, mut errors, .. } = builder;
     let schema = Schema { nodes };
-    let mut visits = vec![Visit::New; locations.len()];
-    if let Some(node) = (0..locations.len()).find_map(|node| find_loop(&schema, node, &mut visits))
-    {
+    if let Some(node) = endless_node(&schema) {
         let message = "this schema applies itself to the same value without end".to_owned();
         errors.push(BuildError { at: locations[node].clone(), message });
-    } else if errors.is_empty()
-        && spend(&schema, Schema::ROOT, &mut Vec::new(), MAX_EXPANDED).is_none()
-    {
+    } else if errors.is_empty() && is_too_large(&schema) {
         errors.push(BuildError { at: root.clone(), message: too_large() });
     }
     if errors.is_empty() { Ok((schema, locations)) } else { Err(errors) }
-}
-
-const MAX_DEPTH: usize = 256;
-const MAX_EXPANDED: usize = 100_000;
-
-fn too_large() -> String {
-    format!(
-        "with its references followed, it is past the limit of {MAX_EXPANDED} parts or {MAX_DEPTH} levels"
-    )
-}
-
-/// What is left of `budget` once every path from `node` has been walked, as inferring a shape does.
-fn spend(schema: &Schema, node: NodeId, open: &mut Vec<NodeId>, budget: usize) -> Option<usize> {
-    let left = budget.checked_sub(1).filter(|_| open.len() < MAX_DEPTH)?;
-    if open.contains(&node) {
-        return Some(left);
-    }
-    open.push(node);
-    let mut applied =
-        schema.nodes[node].iter().flat_map(|each| [each.in_place(), each.children()].concat());
-    let left = applied.try_fold(left, |left, next| spend(schema, next, open, left));
-    open.pop();
-    left
-}
-
-#[derive(Clone, Copy)]
-enum Visit {
-    New,
-    Open,
-    Done,
-}
-
-fn find_loop(schema: &Schema, node: NodeId, visits: &mut [Visit]) -> Option<NodeId> {
-    match visits[node] {
-        Visit::Open => Some(node),
-        Visit::Done => None,
-        Visit::New => {
-            visits[node] = Visit::Open;
-            let mut applied = schema.nodes[node].iter().flat_map(Keyword::in_place);
-            let found = applied.find_map(|next| find_loop(schema, next, visits));
-            visits[node] = Visit::Done;
-            found
-        }
-    }
 }
 
 struct Builder<'d> {

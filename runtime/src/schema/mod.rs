@@ -1,10 +1,12 @@
 //! JSON Schema as Estuary reads it: every format asserted, and `reduce` and `redact` annotations.
 
 mod build;
+mod limits;
 mod redact;
 mod shape;
 mod strategy;
 mod validate;
+mod violation;
 
 use std::collections::BTreeMap;
 
@@ -15,7 +17,8 @@ pub use build::{BuildError, Documents, Location, Standalone, build};
 pub use redact::Redaction;
 pub use shape::{Property, Shape};
 pub use strategy::{ItemKey, Strategy};
-pub use validate::{Annotations, Violation};
+pub use validate::Annotations;
+pub use violation::Violation;
 
 use crate::json::{Format, Types};
 

@@ -50,6 +50,5 @@ fn digest(value: &Value, salt: &[u8]) -> Value {
         Value::Array(_) | Value::Object(_) => json::to_text(value),
     };
     let hash = Sha256::new().chain_update(salt).chain_update(bytes).finalize();
-    let hex: String = hash.iter().map(|byte| format!("{byte:02x}")).collect();
-    Value::String(format!("sha256:{hex}"))
+    Value::String(format!("sha256:{}", hex::encode(hash)))
 }

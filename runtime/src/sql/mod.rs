@@ -4,6 +4,7 @@
 //! an odd input is slower but never different.
 
 mod aggregate;
+mod compare;
 mod context;
 mod convert;
 pub mod document;
@@ -17,6 +18,7 @@ mod rows;
 use serde::{Deserialize, Serialize};
 
 pub use aggregate::{Accumulator, Aggregate, summand};
+pub use compare::{Rules, greatest, least, null_if};
 pub use context::Context;
 pub use convert::{cast, is_false, is_true, store, truth};
 pub use json::{json_each, json_table};

@@ -75,7 +75,7 @@ impl Prefix {
     }
 
     fn digest(&self) -> String {
-        self.hash.clone().finalize().iter().map(|byte| format!("{byte:02x}")).collect()
+        hex::encode(self.hash.clone().finalize())
     }
 
     /// What to store with a commit, if more has been read since the last.

@@ -5,13 +5,10 @@ use flowc_runtime::sql::{Aggregate, Collation, SortKey, Value};
 
 use super::Model;
 use super::access::{Access, Scan};
-use super::matching::{Conditions, filters};
-use super::model::{assigned, is_never_null};
-use crate::catalog::{Rowid, Table};
-use crate::ir::{
-    Classes, ColumnId, ColumnSet, Comparison, Function, Literal, Present, Query, Scalar, Step,
-    defined,
-};
+use super::matching::filters;
+use super::model::assigned;
+use crate::catalog::Rowid;
+use crate::ir::{ColumnId, ColumnSet, Comparison, Function, Literal, Query, Scalar, Step, defined};
 use crate::lower::planner::Planner;
 use crate::lower::stream::{Lookup, Stream};
 use crate::optimize::{self, Surroundings};
@@ -337,107 +334,5 @@ impl Planner<'_> {
         let gather =
             Gather::List { limit: limit.and_then(|limit| usize::try_from(limit).ok()), columns };
         self.look_up(access, &scan, &inner, gather, &payload, vec![list])
-    }
-
-    /// The classes that a column of a table can have, or NULL for a row that is not there.
-    fn stored_classes(&self, table: usize, column: usize) -> Classes {
-        let values: Vec<Option<&Scalar>> = match &self.models[table] {
-            Some(Model::Mirror(mirror)) => vec![mirror.values.get(column)],
-            Some(Model::Versions(versions)) => {
-                let rows = versions.writes.iter().flat_map(|own| {
-                    let set = if let Present::Set { values, .. } = &own.write.present {
-                        Some(values)
-                    } else {
-                        None
-                    };
-                    own.write.insert.iter().chain(set).map(|row| row.get(column)).filter(|value| {
-                        value.is_none_or(|value| value.column() != Some(own.write.old[column]))
-                    })
-                });
-                rows.collect()
-            }
-            _ => Vec::new(),
-        };
-        values
-            .into_iter()
-            .fold(Classes::NULL, |all, value| all | value.map_or(Classes::BLOB, Scalar::classes))
-            - Classes::JSON
-    }
-
-    /// Whether a column of a table's key is never NULL.
-    fn is_never_null(&self, table: usize, column: usize) -> bool {
-        match &self.models[table] {
-            Some(Model::Mirror(mirror)) => {
-                is_never_null(&mirror.values[column], mirror.guards.iter())
-            }
-            Some(Model::Versions(versions)) => versions.writes.iter().all(|own| {
-                own.write
-                    .insert
-                    .as_ref()
-                    .is_none_or(|row| is_never_null(&row[column], filters(&own.steps)))
-            }),
-            _ => false,
-        }
-    }
-
-    /// What sorts as the rowid does, if SQLite is certain to scan in that order: the scan is the
-    /// only loop, and every index either has all its columns pinned or is of no use.
-    fn rowid_order(
-        &self,
-        table: &Table,
-        scan: &Scan,
-        enclosing: &Surroundings,
-        written_at: ColumnId,
-    ) -> Option<Scalar> {
-        let Conditions { inner, others, matched, equalities, .. } = &scan.conditions;
-        let mentions = |conditions: &[Scalar], column: usize| {
-            conditions.iter().any(|condition| condition.free().contains(&scan.columns[column]))
-        };
-        let sorts_by = |column: usize| {
-            enclosing.sort.iter().any(|(key, _)| key.free().contains(&scan.columns[column]))
-        };
-        let is_constrained = |column: usize| {
-            [inner, others, matched].iter().any(|conditions| mentions(conditions, column))
-                || sorts_by(column)
-        };
-        let is_pinned = |index: &Vec<Option<usize>>| {
-            index
-                .iter()
-                .all(|column| column.is_some_and(|column| scan.conditions.pinned(column).is_some()))
-        };
-        // An index that holds every column in use may be read instead of the table.
-        let has_all = |index: &Vec<Option<usize>>| {
-            (0..table.columns.len()).all(|column| {
-                index.contains(&Some(column))
-                    || table.rowid == Rowid::Column(column)
-                    || !enclosing.used.contains(&scan.columns[column])
-            })
-        };
-        let is_useless = |index: &Vec<Option<usize>>| {
-            index.iter().all(Option::is_some)
-                && index[0].is_some_and(|first| !is_constrained(first))
-                && !has_all(index)
-        };
-        let has_alternatives = inner.iter().chain(others).any(|condition| {
-            condition
-                .has(|part| matches!(part, Scalar::Call(Function::Or, _) | Scalar::Subquery(_)))
-        });
-        let is_correlated = equalities
-            .iter()
-            .flat_map(|equality| equality.outer.free())
-            .chain(others.iter().flat_map(Scalar::free))
-            .any(|column| self.owner(column).is_none() && !scan.columns.contains(&column));
-        if !enclosing.is_only_loop
-            || has_alternatives
-            || is_correlated
-            || !table.indexes.iter().all(|index| is_pinned(index) || is_useless(index))
-        {
-            return None;
-        }
-        match (table.rowid, &self.models[scan.table]) {
-            (Rowid::Column(column), _) => Some(scan.columns[column].into()),
-            (Rowid::Hidden, Some(Model::Mirror(_))) => Some(written_at.into()),
-            _ => None,
-        }
     }
 }

@@ -4,10 +4,12 @@
 //! tables becomes a stream of joins and lookups, followed by steps that touch no table.
 
 mod access;
+mod contents;
 mod lookup;
 mod matching;
 mod model;
 mod partition;
+mod scan_order;
 mod symmetric;
 mod totals;
 mod versions;

@@ -1,0 +1,85 @@
+//! Turns a SELECT's groups and aggregate calls into one step.
+
+use std::collections::BTreeMap;
+
+use flowc_runtime::sql::{Aggregate, SortKey};
+
+use super::order::{Order, sorted};
+use super::scope::Scope;
+use super::{Binder, Typed};
+use crate::ir::{AggregateCall, Lowered, Scalar, Step, Unsupported, unsupported};
+
+impl Binder<'_> {
+    /// Aggregates `input`, and rewrites `results` to use the columns of the groups.
+    pub(super) fn group(
+        &mut self,
+        input: Vec<Step>,
+        scope: Scope,
+        groups: Vec<Typed>,
+        descending: &[bool],
+        mut results: Vec<&mut Scalar>,
+    ) -> Lowered<Step> {
+        let keys = groups.into_iter().enumerate().map(|(index, group)| {
+            let descending = descending.get(index) == Some(&true);
+            (
+                self.columns.add("group"),
+                group.scalar.clone(),
+                SortKey { collation: group.collation(), descending, nulls_first: !descending },
+            )
+        });
+        let keys: Vec<_> = keys.collect();
+        let mut by_size: Vec<_> =
+            keys.iter().filter(|(_, key, _)| !key.free().is_disjoint(&scope.local)).collect();
+        by_size.sort_by_key(|(_, key, _)| std::cmp::Reverse(key.size()));
+        for (column, key, _) in by_size {
+            results.iter_mut().for_each(|result| {
+                result.rewrite(&mut |part| {
+                    if part == key {
+                        *part = (*column).into()
+                    }
+                })
+            });
+        }
+
+        let (mut calls, orders): (Vec<AggregateCall>, Vec<Order>) =
+            scope.aggregates.into_iter().unzip();
+        let is_extreme =
+            |call: &AggregateCall| matches!(call.function, Aggregate::Min(_) | Aggregate::Max(_));
+        let has_extreme = calls.iter().any(is_extreme);
+        let order = orders.iter().find(|order| !order.is_empty()).cloned().unwrap_or_default();
+        let ordered = calls.iter().zip(&orders).filter(|(call, _)| {
+            matches!(
+                call.function,
+                Aggregate::GroupConcat | Aggregate::JsonArray | Aggregate::JsonObject
+            )
+        });
+        if ordered.into_iter().any(|(_, own)| *own != order) {
+            return unsupported("its aggregates are in different orders");
+        }
+        let mut bare = BTreeMap::new();
+        for column in results
+            .iter()
+            .flat_map(|result| result.free())
+            .filter(|column| scope.local.contains(column))
+        {
+            if has_extreme || !order.is_empty() {
+                return Err(Unsupported::new("a column beside `min`, `max` or an ordered aggregate is neither grouped nor aggregated")
+                    .rewrite("to get the row with the extreme value, use ORDER BY with LIMIT 1"));
+            }
+            bare.entry(column).or_insert_with(|| {
+                let name = self.columns[column].name.clone();
+                let first = self.columns.add(&name);
+                calls.push(AggregateCall {
+                    column: first,
+                    function: Aggregate::First,
+                    arguments: vec![column.into()],
+                    distinct: None,
+                    filter: Scalar::TRUE,
+                });
+                Scalar::Column(first)
+            });
+        }
+        results.into_iter().for_each(|result| result.rewrite(&mut crate::ir::substitute(&bare)));
+        Ok(Step::Aggregate { input: sorted(input, order), keys, calls })
+    }
+}
