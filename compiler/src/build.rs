@@ -134,6 +134,11 @@ impl Crate {
     fn write(&self, folder: &Path) -> io::Result<()> {
         for (name, text) in &self.0 {
             let path = folder.join(name);
+            if let Some(former) = other_spelling(name).map(|other| folder.join(other))
+                && former.exists()
+            {
+                fs::remove_file(former)?;
+            }
             if fs::read(&path).ok().as_deref() != Some(text.as_bytes()) {
                 fs::create_dir_all(path.parent().unwrap_or(folder))?;
                 fs::write(path, text)?;
@@ -175,6 +180,15 @@ impl Crate {
             tell(format_args!("built the pipeline in {:.1} s", started.elapsed().as_secs_f64()));
         }
         Ok(binary)
+    }
+}
+
+/// The other file that could hold the same module. Another release of flowc may have left it, and
+/// rustc refuses to choose between the two.
+fn other_spelling(name: &str) -> Option<String> {
+    match name.strip_suffix("/mod.rs") {
+        Some(module) => Some(format!("{module}.rs")),
+        None => Some(format!("{}/mod.rs", name.strip_suffix(".rs")?)),
     }
 }
 
