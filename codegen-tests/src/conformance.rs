@@ -7,63 +7,78 @@ use std::ops::Range;
 use flowc::testing::Compilation;
 use flowc_runtime::flags::InputFlags;
 
-use crate::shapes::{Sample, random_catalog};
-use crate::stream::random_stream;
+use crate::shapes::{Expectation, Sample, random_catalog};
+use crate::stream::{odd_stream, random_stream};
 use crate::{Suite, catalogs, on_workers};
+
+/// The most runs, in a hundred, that both engines may stop. Such a run is compared only that far.
+const MAX_STOPPED_PERCENT: usize = 10;
+const MIN_LOWERED_PERCENT: usize = 90;
+
+#[derive(Clone, Copy, Default)]
+struct Counts {
+    catalogs: usize,
+    lowered: usize,
+    runs: usize,
+    /// Runs that both engines stopped, at the same fault.
+    stopped: usize,
+    commits: usize,
+}
 
 #[derive(Default)]
 pub struct Tally {
-    pub catalogs: usize,
-    commits: usize,
-    /// Runs that both engines stopped, at the same commit.
-    stopped: usize,
-    /// For each shape and whether it is a near miss: how many there were, and how many were lowered.
-    shapes: BTreeMap<(&'static str, bool), (usize, usize)>,
+    /// By shape, and whether it is a near miss.
+    shapes: BTreeMap<(&'static str, bool), Counts>,
     reasons: BTreeMap<String, usize>,
     pub failures: Vec<String>,
 }
 
 impl Tally {
-    /// Of the catalogs that are not near misses: how many there were, and how many were lowered.
-    fn regular(&self) -> (usize, usize) {
-        self.shapes
-            .iter()
-            .filter(|((_, near_miss), _)| !near_miss)
-            .fold((0, 0), |all, (_, own)| (all.0 + own.0, all.1 + own.1))
+    fn total(&self, near_misses: bool) -> Counts {
+        let own = self.shapes.iter().filter(|((_, near_miss), _)| *near_miss == near_misses);
+        own.fold(Counts::default(), |all, (_, own)| Counts {
+            catalogs: all.catalogs + own.catalogs,
+            lowered: all.lowered + own.lowered,
+            runs: all.runs + own.runs,
+            stopped: all.stopped + own.stopped,
+            commits: all.commits + own.commits,
+        })
     }
 
+    /// Nothing differs, and enough was compared for that to mean something.
     pub fn is_good(&self) -> bool {
-        let (regular, lowered) = self.regular();
-        self.failures.is_empty() && lowered * 10 >= regular * 9
+        let [regular, near_misses] = [false, true].map(|near_misses| self.total(near_misses));
+        let went_on = |counts: Counts| {
+            counts.runs > 0 && counts.stopped * 100 <= counts.runs * MAX_STOPPED_PERCENT
+        };
+        self.failures.is_empty()
+            && went_on(regular)
+            && went_on(near_misses)
+            && regular.lowered * 100 >= regular.catalogs * MIN_LOWERED_PERCENT
+    }
+}
+
+impl fmt::Display for Counts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Counts { catalogs, lowered, runs, stopped, commits } = self;
+        write!(
+            f,
+            "{lowered:>4} of {catalogs:>4} lowered, {stopped:>3} of {runs:>4} runs stopped, {commits} commits"
+        )
     }
 }
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.failures.iter().try_for_each(|failure| writeln!(f, "{failure}\n"))?;
-        for ((shape, near_miss), (all, lowered)) in &self.shapes {
-            writeln!(
-                f,
-                "{shape:<12} {:<10} {lowered:>4} of {all:>4} lowered",
-                if *near_miss { "near miss" } else { "" }
-            )?;
-        }
         self.reasons
             .iter()
             .try_for_each(|(reason, count)| writeln!(f, "{count} not lowered: {reason}"))?;
-        let (regular, lowered) = self.regular();
-        writeln!(
-            f,
-            "{} catalogs, {} commits, {} runs that both engines stopped, {} differences",
-            self.catalogs,
-            self.commits,
-            self.stopped,
-            self.failures.len()
-        )?;
-        write!(
-            f,
-            "{lowered} of the {regular} that are not near misses ran without the SQLite operator"
-        )
+        let totals = [false, true].map(|near_miss| (("all", near_miss), self.total(near_miss)));
+        for ((shape, near_miss), counts) in self.shapes.clone().into_iter().chain(totals) {
+            writeln!(f, "{shape:<12} {:<10} {counts}", if near_miss { "near miss" } else { "" })?;
+        }
+        write!(f, "{} failures", self.failures.len())
     }
 }
 
@@ -82,37 +97,64 @@ fn compile(sample: &Sample) -> Compilation {
         .unwrap_or_else(|diagnostics| panic!("{diagnostics}"))
 }
 
+impl Tally {
+    /// Counts a sample's plan, and checks that a near miss was not taken for its shape.
+    fn add_plan(&mut self, seed: u64, sample: &Sample, compilation: &Compilation) {
+        let fallback = compilation.fallbacks().into_iter().find_map(|(_, reason)| reason);
+        let counts = self.shapes.entry((sample.shape, sample.near_miss)).or_default();
+        counts.catalogs += 1;
+        counts.lowered += usize::from(fallback.is_none());
+        if let Some(reason) = fallback.filter(|_| !sample.near_miss) {
+            *self.reasons.entry(format!("{}: {reason}", sample.shape)).or_default() += 1;
+        }
+        let is_met = match sample.expectation {
+            Expectation::Nothing => true,
+            Expectation::NotRecognised(words) => !compilation.explain().contains(words),
+            Expectation::OnSqlite => fallback.is_some(),
+        };
+        self.failures.extend((!is_met).then(|| {
+            format!("seed {seed}: its plan should be {:?}\n{}", sample.expectation, sample.catalog)
+        }));
+    }
+}
+
 pub fn run(seeds: Range<u64>, tally: &mut Tally) {
     let samples: Vec<_> = seeds.clone().map(random_catalog).collect();
-    let suite = Suite::build(samples.iter().map(compile).collect());
+    let plan = |(seed, sample): (u64, &Sample)| {
+        let compilation = compile(sample);
+        tally.add_plan(seed, sample, &compilation);
+        if sample.rejects { compilation.rejecting() } else { compilation }
+    };
+    let suite = Suite::build(seeds.clone().zip(&samples).map(plan).collect());
+    let rejects = tempfile::NamedTempFile::new().expect("a temporary file");
     for (index, (seed, sample)) in seeds.zip(&samples).enumerate() {
-        let fallback =
-            suite.compilations[index].fallbacks().into_iter().find_map(|(_, reason)| reason);
-        let counts = tally.shapes.entry((sample.shape, sample.near_miss)).or_default();
-        *counts = (counts.0 + 1, counts.1 + usize::from(fallback.is_none()));
-        if let Some(reason) = fallback.filter(|_| !sample.near_miss) {
-            *tally.reasons.entry(format!("{}: {reason}", sample.shape)).or_default() += 1;
-        }
-        tally.catalogs += 1;
         for (round, workers) in [(0, 1), (1, 3)] {
             let now = (seed % 5 == 0)
                 .then(|| flowc_runtime::clock::parse_rfc3339(b"2026-02-03T00:00:00Z"))
                 .flatten();
             let verify = |fixture: &str| {
-                suite.verify(index, fixture, InputFlags { now, ..on_workers(workers) })
+                let rejects = sample.rejects.then(|| rejects.path().to_owned());
+                suite.verify(index, fixture, InputFlags { now, rejects, ..on_workers(workers) })
             };
-            let stream = random_stream(2 * seed + round, 140);
+            let stream = match &sample.odd_values[..] {
+                [] => random_stream(2 * seed + round, 140),
+                fields => odd_stream(2 * seed + round, 80, fields),
+            };
             match verify(&stream) {
                 Ok(verdict) => {
-                    tally.commits += verdict.commits;
-                    tally.stopped += usize::from(verdict.stopped.is_some());
+                    let counts = tally.shapes.entry((sample.shape, sample.near_miss)).or_default();
+                    counts.runs += 1;
+                    counts.commits += verdict.commits;
+                    counts.stopped += usize::from(verdict.stopped.is_some());
                 }
                 Err(error) => {
                     let small = shrink(&stream, |fixture| verify(fixture).is_err());
                     let error = verify(&small).err().unwrap_or(error);
                     tally.failures.push(format!(
-                        "seed {seed}, {workers} workers: {error}\n{}\n{}\n{small}",
-                        sample.catalog, sample.settings
+                        "seed {seed}, {workers} workers{}: {error}\n{}\n{}\n{small}",
+                        if sample.rejects { ", --rejects" } else { "" },
+                        sample.catalog,
+                        sample.settings
                     ));
                     break;
                 }
@@ -134,4 +176,26 @@ pub fn shrink(stream: &str, fails: impl Fn(&str) -> bool) -> String {
         }
     }
     lines.join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tally_is_good_only_if_enough_was_compared() {
+        let fine = Counts { catalogs: 50, lowered: 50, runs: 100, stopped: 10, commits: 900 };
+        let is_good = |regular, near_misses| {
+            Tally {
+                shapes: [(("join", false), regular), (("join", true), near_misses)].into(),
+                ..Tally::default()
+            }
+            .is_good()
+        };
+        assert!(is_good(fine, Counts { lowered: 0, ..fine }));
+        assert!(!is_good(Counts { lowered: 44, ..fine }, fine));
+        assert!(!is_good(Counts { stopped: 11, ..fine }, fine));
+        assert!(!is_good(fine, Counts { stopped: 11, ..fine }));
+        assert!(!is_good(fine, Counts::default()));
+    }
 }

@@ -16,8 +16,11 @@ fn main() -> ExitCode {
     };
     let mut tally = Tally::default();
     for start in (first..first + count).step_by(BATCH as usize) {
-        run(start..(start + BATCH).min(first + count), &mut tally);
-        eprintln!("{} catalogs compared, {} differ", tally.catalogs, tally.failures.len());
+        let end = (start + BATCH).min(first + count);
+        let shown = tally.failures.len();
+        run(start..end, &mut tally);
+        tally.failures[shown..].iter().for_each(|failure| eprintln!("{failure}\n"));
+        eprintln!("{} catalogs compared, {} failures", end - first, tally.failures.len());
     }
     println!("{tally}");
     if tally.is_good() { ExitCode::SUCCESS } else { ExitCode::FAILURE }

@@ -19,6 +19,25 @@ pub fn random_stream(seed: u64, events: usize) -> String {
     lines.join("\n")
 }
 
+/// Changes to `t/odd`, whose fields take these values. `None` is absence.
+pub fn odd_stream(seed: u64, events: usize, fields: &[(&str, Vec<Option<Value>>)]) -> String {
+    let mut stream = Stream { rng: StdRng::seed_from_u64(seed), hour: 0, serial: 0 };
+    let mut line = |_| {
+        let present: Map<_, _> = fields
+            .iter()
+            .filter_map(|(name, values)| Some((name.to_string(), stream.pick(values)?)))
+            .collect();
+        let id = stream.one_of(json!([1, 2, 2.0, 3, 4, 5, 6, 7]));
+        let document = stream.change("id", id, present.into(), json!({}));
+        format!(
+            "[\"t/odd\",{}]{}",
+            stream.spell(&document),
+            stream.pick(&["", "", "\n{\"commit\":true}"])
+        )
+    };
+    (0..events).map(&mut line).collect::<Vec<_>>().join("\n")
+}
+
 struct Stream {
     rng: StdRng,
     hour: i64,
@@ -53,7 +72,7 @@ impl Stream {
                     .collect();
                 let parts: Vec<_> = (0..self.rng.random_range(0..4)).map(|_| json!({"sku": self.pick(&["p", "q"]), "count": self.rng.random_range(1..4)})).collect();
                 let optional = json!({
-                    "owner": self.one_of(json!([owner, owner, owner, owner, null])),
+                    "owner": self.one_of(json!([owner, owner, owner, f64::from(owner), null])),
                     "x": self.one_of(json!([0, 1, 1.0, 2.5, 0.1, -0.0, 1e16, -1e16])),
                     "price": self.one_of(json!(["1.50", "0.10", "7", "007", "-2.250", "1e2"])),
                     "label": self.one_of(json!(["red", "Red", "blue", "", "[1, 2]", "tab\t", null])),

@@ -1,11 +1,11 @@
-//! A short run of random stateful catalogs. `cargo xtask conformance` makes a long one.
+//! A short run of random catalogs. `cargo xtask conformance` makes a long one.
 
 use codegen_tests::conformance::{Tally, run, shrink};
 
 #[test]
 fn random_catalogs_agree_with_the_interpreter_and_most_are_lowered() {
     let mut tally = Tally::default();
-    run(0..160, &mut tally);
+    run(0..195, &mut tally);
     assert!(tally.is_good(), "{tally}");
 }
 

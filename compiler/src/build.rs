@@ -85,8 +85,13 @@ impl Crate {
         hex::encode(&hash[..12])
     }
 
-    /// The crate whose binary runs the emitted `module`, with these features of the connectors.
-    pub fn of_pipeline(module: Files, features: &BTreeSet<&str>) -> Crate {
+    /// The crate whose binary runs the emitted `module`, or with `--rejects` the `rejecting` one if there
+    /// is one. It has these features of the connectors.
+    pub fn of_pipeline(
+        module: Files,
+        rejecting: Option<Files>,
+        features: &BTreeSet<&str>,
+    ) -> Crate {
         let (mut pipeline, mut connectors) = (Crate::empty(), quote!(dataflow::Connectors::NONE));
         if !features.is_empty() {
             pipeline.add_dependency(
@@ -102,10 +107,22 @@ impl Crate {
             connectors = quote!(flowc_connectors::NETWORK);
         }
         pipeline.add_module("pipeline", module);
+        let (declaration, second) = match rejecting {
+            Some(module) => {
+                pipeline.add_module("rejecting", module);
+                (
+                    quote!(
+                        mod rejecting;
+                    ),
+                    quote!(rejecting),
+                )
+            }
+            None => (quote!(), quote!(pipeline)),
+        };
         let main = quote! {
-            mod pipeline;
+            mod pipeline; #declaration
             fn main() -> std::process::ExitCode {
-                dataflow::main(pipeline::COMPILED, #connectors, std::env::args_os())
+                dataflow::main([pipeline::COMPILED, #second::COMPILED], #connectors, std::env::args_os())
             }
         };
         pipeline.0.insert("src/main.rs".into(), emit::main_file(&main));

@@ -8,7 +8,7 @@ use flowc_runtime::json::{self, Pointer};
 use flowc_runtime::spec::{CollectionId, Kind, Pipeline};
 use serde_json::Value;
 
-use crate::plan::{Plan, Unstable};
+use crate::plan::{Members, Plan};
 
 /// How far a float sum in SQL may be from SQLite's.
 const TOLERANCE: f64 = 1e-9;
@@ -50,6 +50,12 @@ pub fn differences<'v>(
     }
 }
 
+/// Of rows that hold 0 and -0.0, an extreme or a group may show either.
+fn are_zeros_of_two_signs(values: [Option<&Value>; 2]) -> bool {
+    let [Some(a), Some(b)] = values.map(|value| value?.as_f64()) else { return false };
+    a == 0.0 && b == 0.0 && a.is_sign_negative() != b.is_sign_negative()
+}
+
 fn is_close(a: Option<f64>, b: Option<f64>) -> bool {
     a.zip(b).is_some_and(|(a, b)| (a - b).abs() <= TOLERANCE * a.abs().max(b.abs()).max(1.0))
 }
@@ -83,7 +89,7 @@ impl<R: BufRead> Replay<R> {
             if line == r#"{"commit":true}"# {
                 return Ok(Some(touched));
             }
-            let parsed = serde_json::from_str::<(String, Value)>(&line)
+            let parsed = json::parse_entry(line.as_bytes())
                 .ok()
                 .and_then(|(name, document)| Some((pipeline.find(&name)?, document)));
             let (id, mut document) = parsed.ok_or_else(|| {
@@ -141,21 +147,27 @@ pub fn compare(
             else {
                 continue;
             };
-            let Unstable::Fields(skipped) = &derivation.unstable else { continue };
+            let Members::Named(skipped) = &derivation.unstable else { continue };
             let texts = [&compiled, &interpreted].map(|run| run.rows.get(row));
             compared += 1;
             if texts[0] == texts[1] {
                 continue;
             }
             let [ours, theirs] = texts.map(|text| text.map(|text| json::to_value(text)));
-            let found = differences(
-                [ours.as_ref(), theirs.as_ref()],
-                &Pointer::default(),
-                derivation.rounds,
-            );
-            if let Some(Difference { at, values }) = found
-                .into_iter()
-                .find(|d| d.at.0.first().is_none_or(|name| !skipped.contains(name)))
+            let has_tables = pipeline.collections[row.0]
+                .derivation
+                .as_ref()
+                .is_some_and(|own| !own.migrations.is_empty());
+            let is_excused = |Difference { at, values }: &Difference| {
+                let is_rounded = |name: &str| {
+                    derivation.rounded.contains(name) && differences(*values, at, true).is_empty()
+                };
+                at.0.first().is_some_and(|name| skipped.contains(name) || is_rounded(name))
+                    || has_tables && are_zeros_of_two_signs(*values)
+            };
+            let found = differences([ours.as_ref(), theirs.as_ref()], &Pointer::default(), false);
+            if let Some(Difference { at, values }) =
+                found.into_iter().find(|each| !is_excused(each))
             {
                 let field = if at.0.is_empty() { String::new() } else { format!(", field `{at}`") };
                 let place = pipeline.collections[row.0].at_key(&row.1);

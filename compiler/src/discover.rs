@@ -75,5 +75,8 @@ fn collection_name(capture: &str, schema: &str, table: &str) -> String {
 }
 
 fn yaml(value: &Value) -> Result<String> {
-    serde_yaml::to_string(value).map_err(|cause| Error::new(format!("cannot write YAML: {cause}")))
+    // A JSON number serializes as its digits only to JSON, which is also YAML.
+    serde_yaml::from_str::<serde_yaml::Value>(&value.to_string())
+        .and_then(|value| serde_yaml::to_string(&value))
+        .map_err(|cause| Error::new(format!("cannot write YAML: {cause}")))
 }

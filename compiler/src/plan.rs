@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use flowc_runtime::dataflow::{DocumentReducer, Keep};
+use flowc_runtime::flags::InputFlags;
 use flowc_runtime::json::{Format, Types};
 use flowc_runtime::spec::CollectionId;
 use flowc_runtime::sql::{Aggregate, Collation};
@@ -13,6 +14,7 @@ use crate::ir::{ColumnId, ColumnSet, Columns, Need, Query, Unsupported};
 
 #[derive(Default)]
 pub struct Plan {
+    pub on_failure: OnFailure,
     pub columns: Columns,
     /// What `Function::Passes` refers to, each with the name of its field.
     pub checks: Vec<(String, Check)>,
@@ -79,16 +81,52 @@ pub struct DerivationPlan {
     pub early: Vec<(usize, usize)>,
     /// Why its lambdas could not be lowered.
     pub fallback: Option<Unsupported>,
-    pub unstable: Unstable,
-    /// It adds floats in another order than SQLite would.
-    pub rounds: bool,
+    /// What may differ from one run to the next.
+    pub unstable: Members,
+    /// It publishes less than SQLite does, or on behalf of another read, so it may fail at another.
+    pub regroups_reads: bool,
+    /// What holds a sum of floats, which are added in another order than SQLite's.
+    pub rounded: Members,
 }
 
-/// What may differ from one run to the next.
+/// Some of the top-level members of a derivation's documents.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Unstable {
-    Fields(BTreeSet<String>),
-    Everything,
+pub enum Members {
+    Named(BTreeSet<String>),
+    All,
+}
+
+impl Members {
+    pub const NONE: Members = Members::Named(BTreeSet::new());
+
+    pub fn contains(&self, name: &str) -> bool {
+        match self {
+            Members::Named(names) => names.contains(name),
+            Members::All => true,
+        }
+    }
+
+    pub fn add(&mut self, more: Members) {
+        match (self, more) {
+            (Members::Named(names), Members::Named(more)) => names.extend(more),
+            (all, _) => *all = Members::All,
+        }
+    }
+}
+
+/// What a pipeline does when a lambda fails, or a result is invalid.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum OnFailure {
+    #[default]
+    Stop,
+    /// As `--rejects` asks.
+    SetAside,
+}
+
+impl OnFailure {
+    pub fn of(input: &InputFlags) -> OnFailure {
+        if input.rejects.is_some() { OnFailure::SetAside } else { OnFailure::Stop }
+    }
 }
 
 pub struct Node {
@@ -181,6 +219,19 @@ pub enum Op {
     PythonTable,
     /// A log derivation's lambdas on SQLite, or its module. State: theirs, and the delayed reads.
     LambdaLog,
+    /// The rows on which the program does not fail. The others are set aside. State: none.
+    Screen {
+        site: Site,
+        program: Program,
+    },
+    /// The failures of the nodes from here to `Faults` do not stop the run.
+    Attempt,
+    /// A row for each failure since the first input, which is an `Attempt`. State: none.
+    Faults,
+    /// The first input while the second has rows, or else while it has none. State: the first input.
+    Valve {
+        opens_on_faults: bool,
+    },
     /// One output of a node that has several.
     Part(usize),
     /// Makes the input known to other derivations, as this one's live rows or as its documents.
@@ -252,6 +303,7 @@ impl Op {
             | Op::Regroup(program)
             | Op::Map { program, .. }
             | Op::MapOnce { program, .. }
+            | Op::Screen { program, .. }
             | Op::MapAndReduce { program, .. }
             | Op::Write { program, .. } => vec![program],
             _ => Vec::new(),
@@ -264,6 +316,7 @@ impl Op {
             | Op::Regroup(program)
             | Op::Map { program, .. }
             | Op::MapOnce { program, .. }
+            | Op::Screen { program, .. }
             | Op::MapAndReduce { program, .. }
             | Op::Write { program, .. } => Some(program),
             _ => None,

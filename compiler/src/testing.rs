@@ -10,7 +10,7 @@ use quote::{format_ident, quote};
 use crate::build::Crate;
 use crate::catalog::{self, Catalog, Options};
 use crate::diagnostic::Report;
-use crate::plan::Plan;
+use crate::plan::{OnFailure, Plan};
 pub use crate::verify::Verdict;
 use crate::{emit, explain, lower, verify};
 
@@ -27,8 +27,14 @@ impl Compilation {
         let catalog =
             catalog::load(path, &Options { as_written, ..Options::default() }, &mut report)
                 .ok_or_else(|| report.drain(&annotate_snippets::Renderer::plain()))?;
-        let plan = lower::lower(&catalog);
+        let plan = lower::lower(&catalog, OnFailure::Stop);
         Ok(Compilation { catalog, plan, report })
+    }
+
+    /// The same catalog, as it is planned for `--rejects`.
+    #[must_use]
+    pub fn rejecting(self) -> Compilation {
+        Compilation { plan: lower::lower(&self.catalog, OnFailure::SetAside), ..self }
     }
 
     pub fn explain(&self) -> String {
@@ -65,7 +71,7 @@ impl Compilation {
             command.arg(index.to_string());
             command
         };
-        verify::verify(&self.catalog.pipeline, &self.plan, command, input)
+        verify::verify(&self.catalog.pipeline, &self.plan, command, input, true)
     }
 }
 
@@ -87,7 +93,7 @@ pub fn build_together<'c>(
         #(mod #modules;)*
         fn main() -> std::process::ExitCode {
             let index: usize = std::env::args().nth(1).and_then(|index| index.parse().ok()).expect("a pipeline's number");
-            dataflow::main([#(#modules::COMPILED),*][index], dataflow::Connectors::NONE, std::env::args_os().skip(1))
+            dataflow::main([[#(#modules::COMPILED),*][index]; 2], dataflow::Connectors::NONE, std::env::args_os().skip(1))
         }
     };
     together.0.insert("src/main.rs".into(), emit::main_file(&main));

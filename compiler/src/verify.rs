@@ -1,9 +1,10 @@
 //! Runs a compiled pipeline and the interpreter on the same input, and compares them.
 
-use std::fs::File;
+use std::collections::BTreeSet;
+use std::fs::{self, File};
 use std::io::{self, BufReader};
-use std::path::Path;
-use std::process::{Command, Stdio};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
 
 use flowc_runtime::error::{Error, Result};
 use flowc_runtime::flags::{InputFlags, LiveFlags, OutputFlags, RunFlags};
@@ -11,7 +12,7 @@ use flowc_runtime::interpreter::interpret;
 use flowc_runtime::spec::Pipeline;
 
 use crate::compare::compare;
-use crate::plan::Plan;
+use crate::plan::{Members, Plan};
 
 pub struct Verdict {
     pub commits: usize,
@@ -50,55 +51,56 @@ pub fn verify(
     plan: &Plan,
     binary: impl Fn() -> Command,
     mut input: InputFlags,
+    quiet: bool,
 ) -> Result<Verdict> {
     let scratch = tempfile::tempdir().map_err(scratch_error)?;
     make_rereadable(&mut input, scratch.path())?;
+    let differ = |how: String| {
+        Error::new(format!("the two engines differ: {how}"))
+            .hint("this is a bug in flowc; `--engine sqlite` is the reference")
+    };
     let mut verdict = Verdict { commits: 0, rows: 0, stopped: None };
     for changes in [true, false] {
-        let flags = RunFlags {
-            input: input.clone(),
+        let file = |name: &str| scratch.path().join(format!("{name}-{changes}"));
+        let flags = |rejects: PathBuf| RunFlags {
+            input: InputFlags {
+                rejects: input.rejects.as_ref().and(Some(rejects)),
+                ..input.clone()
+            },
             output: OutputFlags { changes, ..OutputFlags::default() },
             // A module may answer differently each time, which is no fault of either engine.
             live: LiveFlags {
                 answers: Some(scratch.path().join("answers")),
+                faults: Some(file("faults")),
                 ..LiveFlags::default()
             },
             quiet: true,
             ..RunFlags::default()
         };
-        let paths = ["compiled", "interpreted"].map(|name| scratch.path().join(name));
+        let paths = ["compiled", "interpreted"].map(file);
         let [ours, theirs] = paths.each_ref().map(|path| File::create(path).map_err(scratch_error));
-        let compiled =
-            binary().args(flags.to_arguments()).stdout(ours?).stderr(Stdio::piped()).output();
+        let asked = input.rejects.clone().filter(|_| changes);
+        let rejects = [file("our-rejects"), asked.clone().unwrap_or_else(|| file("their-rejects"))];
+        let compiled = binary()
+            .args(flags(rejects[0].clone()).to_arguments())
+            .stdout(ours?)
+            .stderr(Stdio::piped())
+            .output();
         let compiled = compiled.map_err(|cause| Error::io("run the pipeline", &cause))?;
         let interpreted = interpret(
             pipeline.clone(),
-            RunFlags { quiet: input.rejects.is_none() || !changes, ..flags },
+            RunFlags { quiet: quiet || asked.is_none(), ..flags(rejects[1].clone()) },
             Box::new(theirs?),
         );
-
-        let said = String::from_utf8_lossy(&compiled.stderr);
-        let differ = |how: String| {
-            Error::new(format!("the two engines differ: {how}"))
-                .hint("this is a bug in flowc; `--engine sqlite` is the reference")
-        };
-        match (compiled.status.code(), &interpreted) {
-            (Some(0), Ok(())) => {}
-            (Some(1), Err(_)) if !said.contains("internal error") => {}
-            (Some(0), Err(error)) => {
-                return Err(differ(format!("only SQLite stopped, with: {error}")));
-            }
-            _ => {
-                return Err(differ(format!(
-                    "only the compiled pipeline stopped, with: {}",
-                    said.trim_end()
-                )));
-            }
-        }
+        compare_endings(pipeline, plan, &compiled, &file("faults"), &interpreted)
+            .map_err(differ)?;
         let [ours, theirs] =
             paths.map(|path| File::open(path).map(BufReader::new).map_err(scratch_error));
         let (commits, rows) = compare(pipeline, plan, changes, [ours?, theirs?])
             .map_err(|error| differ(error.to_string()))?;
+        if asked.is_some_and(|path| path.is_file()) && interpreted.is_ok() {
+            compare_rejects(&rejects).map_err(differ)?;
+        }
         verdict = Verdict {
             commits: verdict.commits + commits,
             rows: verdict.rows + rows,
@@ -106,4 +108,121 @@ pub fn verify(
         };
     }
     Ok(verdict)
+}
+
+/// A commit can have several faults. SQLite's has to be among those that the binary listed in `faults`.
+fn compare_endings(
+    pipeline: &Pipeline,
+    plan: &Plan,
+    compiled: &Output,
+    faults: &Path,
+    interpreted: &Result<()>,
+) -> Result<(), String> {
+    let said = Error::from_output(&String::from_utf8_lossy(&compiled.stderr));
+    let theirs = match (compiled.status.code(), interpreted) {
+        (Some(0), Ok(())) => return Ok(()),
+        (Some(0), Err(error)) => return Err(format!("only SQLite stopped, with: {error}")),
+        (Some(1), Err(error)) => error.to_string(),
+        _ => return Err(format!("only the compiled pipeline stopped, with: {said}")),
+    };
+    let listed: Vec<Error> = fs::read(faults)
+        .ok()
+        .and_then(|list| serde_json::from_slice(&list).ok())
+        .unwrap_or_default();
+    let regrouped = plan.derivations.iter().filter(|derivation| derivation.regroups_reads);
+    let regrouped: Vec<_> =
+        regrouped.map(|derivation| pipeline.collections[derivation.id].name.as_str()).collect();
+    if listed
+        .iter()
+        .chain([&said])
+        .any(|ours| is_same_fault(&ours.to_string(), &theirs, &regrouped))
+    {
+        return Ok(());
+    }
+    Err(format!("the compiled pipeline stopped with: {said}\nbut SQLite stopped with: {theirs}"))
+}
+
+/// A fault is a place and a cause. One of the `regrouped` derivations may blame another of its reads.
+fn is_same_fault(ours: &str, theirs: &str, regrouped: &[&str]) -> bool {
+    let [ours, theirs] = [ours, theirs].map(|fault| fault.split_once(": ").unwrap_or((fault, "")));
+    let is_within = |name: &&str| {
+        [ours.0, theirs.0].iter().all(|place| place.starts_with(&format!("`{name}`, ")))
+    };
+    ours.1 == theirs.1 && (ours.0 == theirs.0 || regrouped.iter().any(is_within))
+}
+
+fn compare_rejects(paths: &[PathBuf; 2]) -> Result<(), String> {
+    let texts = paths.each_ref().map(|path| fs::read_to_string(path).unwrap_or_default());
+    let [ours, theirs] = texts.each_ref().map(|text| text.lines().collect::<BTreeSet<_>>());
+    match ours.symmetric_difference(&theirs).next() {
+        Some(line) if ours.contains(line) => {
+            Err(format!("only the compiled pipeline rejected {line}"))
+        }
+        Some(line) => Err(format!("only SQLite rejected {line}")),
+        None => Ok(()),
+    }
+}
+
+/// What agreeing does not show, a line for each.
+pub fn caveats(pipeline: &Pipeline, plan: &Plan) -> Vec<String> {
+    let mut lines = Vec::new();
+    for derivation in &plan.derivations {
+        let collection = &pipeline.collections[derivation.id];
+        let name = &collection.name;
+        let list = |members: &Members| match members {
+            Members::All => vec![format!("all of `{name}`")],
+            Members::Named(names) => {
+                names.iter().map(|member| format!("`/{member}` of `{name}`")).collect()
+            }
+        };
+        lines.extend(
+            derivation
+                .fallback
+                .as_ref()
+                .map(|why| format!("`{name}` ran on SQLite on both sides, because {}", why.reason)),
+        );
+        lines.extend(
+            collection
+                .python()
+                .map(|_| format!("`{name}` had the same answers from its module on both sides")),
+        );
+        lines.extend(
+            list(&derivation.unstable).iter().map(|what| {
+                format!("skipped {what}, which depends on random() or the current time")
+            }),
+        );
+        let rounded = Some(list(&derivation.rounded).join(", ")).filter(|list| !list.is_empty());
+        lines.extend(rounded.map(|what| {
+            format!("compared any floats in {what} to 9 digits, since they come from sums")
+        }));
+    }
+    lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_same_fault;
+
+    #[test]
+    fn a_fault_is_its_place_and_its_cause() {
+        let fault = |key: u8, cause: &str| {
+            format!("`t/out`, transform `a`, reading `t/in` key [{key}]: {cause}")
+        };
+        assert!(is_same_fault(&fault(1, "malformed JSON"), &fault(1, "malformed JSON"), &[]));
+        assert!(!is_same_fault(
+            &fault(1, "malformed JSON"),
+            &fault(1, "integer overflow"),
+            &["t/out"]
+        ));
+        assert!(!is_same_fault(
+            &fault(1, "malformed JSON"),
+            &fault(2, "malformed JSON"),
+            &["t/other"]
+        ));
+        assert!(is_same_fault(
+            &fault(1, "malformed JSON"),
+            &fault(2, "malformed JSON"),
+            &["t/out"]
+        ));
+    }
 }

@@ -73,20 +73,23 @@ fn escaped(text: &str, quote: char) -> String {
 fn write_cell(out: &mut Vec<u8>, kind: ColumnKind, cell: Option<&str>) {
     match (kind, cell) {
         (ColumnKind::Boolean, Some(truth)) => out.extend_from_slice(truth.as_bytes()),
-        (ColumnKind::Date, Some(date)) => json::write(out, date.clamp("1900-01-01", "2299-12-31")),
+        (ColumnKind::Date, Some(date)) => json::write(out, stored_date(date)),
         (ColumnKind::DateTime, Some(time)) => {
-            const RANGE: [i64; 2] = [
-                -2_208_988_800 * clock::TICKS_PER_SECOND,
-                10_413_792_000 * clock::TICKS_PER_SECOND - 10,
-            ];
-            json::write(
-                out,
-                &clock::parse_rfc3339(time.as_bytes())
-                    .map(|time| clock::to_rfc3339(time.clamp(RANGE[0], RANGE[1]))),
-            );
+            json::write(out, &stored_time(time).map(clock::to_rfc3339))
         }
         _ => json::write(out, &cell),
     }
+}
+
+fn stored_date(date: &str) -> &str {
+    date.clamp("1900-01-01", "2299-12-31")
+}
+
+/// The time within ClickHouse's years, cut to a microsecond.
+fn stored_time(time: &str) -> Option<clock::Clock> {
+    let [first, end] =
+        [-2_208_988_800, 10_413_792_000].map(|seconds| seconds * clock::TICKS_PER_SECOND);
+    clock::parse_rfc3339(time.as_bytes()).map(|time| time.clamp(first, end - 1).div_euclid(10) * 10)
 }
 
 impl ClickHouse {
@@ -143,6 +146,14 @@ impl Database for ClickHouse {
             _ => "String",
         };
         if column.is_nullable { format!("Nullable({plain})") } else { plain.into() }
+    }
+
+    fn shared_form(&self, kind: ColumnKind, cell: &str) -> Option<String> {
+        match kind {
+            ColumnKind::Date => Some(stored_date(cell).into()),
+            ColumnKind::DateTime => stored_time(cell).map(|time| time.to_string()),
+            _ => flowc_runtime::materialize::shared_form(kind, cell),
+        }
     }
 
     fn execute(&mut self, sql: &str) -> Attempt<()> {

@@ -8,6 +8,7 @@ mod config;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 mod secret;
+mod settings;
 #[cfg(feature = "snowflake")]
 mod snowflake;
 
@@ -24,6 +25,7 @@ use flowc_runtime::watch::{Attempt, Failure};
 
 pub use config::Config;
 use secret::Login;
+pub use settings::{Ignored, Settings};
 
 /// How long a server may take to let flowc in.
 const CONNECT_TIME: Duration = Duration::from_secs(15);

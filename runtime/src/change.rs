@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::clock::{self, Clock, Stamp};
 use crate::error::{Error, excerpt};
-use crate::json::text;
+use crate::json::{number, text};
 use crate::reduce::Reduction;
 use crate::schema::{Schema, Violation};
 use crate::spec::{Collection, Kind};
@@ -64,8 +64,17 @@ pub fn is_acknowledgement(document: &Value) -> bool {
 }
 
 impl Collection {
-    /// Checks a document of this source.
-    pub fn admit(&self, document: &Value) -> Result<Admitted, Refusal> {
+    /// Turns `500.0` into `500` wherever this source allows no fraction.
+    pub fn settle_integers(&self, document: &mut Value) {
+        if number::any(document, &number::is_whole_float) {
+            self.shape().settle_integers(document);
+        }
+    }
+
+    /// Checks a document of this source, after settling its integers.
+    pub fn admit(&self, document: &mut Value) -> Result<Admitted, Refusal> {
+        self.settle_integers(document);
+        let document = &*document;
         let invalid = |violation| {
             Refusal::Invalid(format!("invalid document for `{}`: {violation}", self.name))
         };
@@ -88,6 +97,9 @@ impl Collection {
             self.read_schema.validate(document).map_err(invalid)?;
             self.clock_field(document).map_err(invalid)?
         };
+        if self.kind == Kind::Table {
+            self.refuse_long_key(document).map_err(invalid)?;
+        }
         let published_at = self.needs_clock.then(|| clock::published_at(document)).flatten();
         Ok(Admitted { effect, own_clock: field, published_at })
     }
@@ -104,6 +116,19 @@ impl Collection {
         let before = &document["_meta"]["before"];
         self.key.iter().all(|part| part.field.pointer.get(before).is_some()).then_some(())?;
         Some(self.key_of(before)).filter(|key| *key != self.key_of(document))
+    }
+
+    /// SQL and most destinations would round such a key, and so take two rows for one.
+    fn refuse_long_key(&self, document: &Value) -> Result<(), Violation> {
+        let mut parts = self.key.iter().map(|part| (&part.field.pointer, part.field.get(document)));
+        let long = parts.find(|(_, value)| value.as_number().is_some_and(number::is_long));
+        long.map_or(Ok(()), |(at, value)| {
+            let reason = format!(
+                "is {}, which has more digits than 64 bits hold, so as a key it must be a string",
+                excerpt(value)
+            );
+            Err(Violation { at: at.clone(), reason })
+        })
     }
 
     fn validate_key(&self, document: &Value) -> Result<(), Violation> {

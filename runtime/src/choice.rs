@@ -67,6 +67,7 @@ pub fn destinations(pipeline: &Pipeline, flags: &RunFlags) -> Result<Vec<Materia
                 overrides,
             }),
             bindings,
+            warnings: Vec::new(),
         });
     }
     if live.materialize && chosen.is_empty() {

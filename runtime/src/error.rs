@@ -54,9 +54,23 @@ impl Error {
         }
     }
 
+    /// Its message and its hint, as they are shown.
+    pub fn to_report(&self) -> String {
+        match self {
+            Error::Fault { hint: Some(hint), .. } => {
+                format!("{self}\n  help: {}", hint.replace('\n', "\n        "))
+            }
+            _ => self.to_string(),
+        }
+    }
+
     /// The error that another process [reported](Error::report), perhaps after warnings.
+    pub fn from_output(said: &str) -> Self {
+        Error::from_report(said.split_once("error: ").map_or(said, |(_, error)| error).trim_end())
+    }
+
+    /// The inverse of [`Error::to_report`].
     pub fn from_report(said: &str) -> Self {
-        let said = said.split_once("error: ").map_or(said, |(_, error)| error).trim_end();
         match said.split_once("\n  help: ") {
             Some((message, hint)) => Error::new(message).hint(hint.replace("\n        ", "\n")),
             None => Error::new(said),
@@ -68,11 +82,8 @@ impl Error {
         crate::terminal::clear();
         match self {
             Error::OutputClosed => ExitCode::SUCCESS,
-            Error::Fault { hint, .. } => {
-                tell(format_args!("error: {self}"));
-                if let Some(hint) = hint {
-                    tell(format_args!("  help: {}", hint.replace('\n', "\n        ")));
-                }
+            Error::Fault { .. } => {
+                tell(format_args!("error: {}", self.to_report()));
                 ExitCode::FAILURE
             }
         }

@@ -7,9 +7,9 @@ use tempfile::TempDir;
 use crate::chunk::{Chunk, Ending, Step};
 use crate::connectors::Connectors;
 use crate::error::{Error, Result};
-use crate::input::MergedFiles;
+use crate::input::{Discards, MergedFiles};
 use crate::live::{Capturer, Intake};
-use crate::origin::Origin;
+
 use crate::run::Run;
 use crate::state::{Restore, State, expire_answers};
 
@@ -36,6 +36,8 @@ pub struct Feed {
     fresh: Fresh,
     commit: u64,
     lines_in_commit: u64,
+    /// How many lines have been read from each file.
+    lines_of_files: Vec<u64>,
     /// What comes once the lines already read have been handed over.
     pending: Option<Result<Step>>,
     /// The last commit to have ended, and how many lines it had unless it came from the state.
@@ -75,6 +77,7 @@ impl Feed {
             scratch,
             commit: 0,
             lines_in_commit: 0,
+            lines_of_files: vec![0; run.files.given.len()],
             pending: None,
             ended: Default::default(),
         })
@@ -90,6 +93,12 @@ impl Feed {
         if !chunk.lines.is_empty() {
             self.lines_in_commit += chunk.lines.len() as u64;
             self.run.progress.count_lines(chunk.lines.len());
+            for (_, origin, _) in &chunk.lines {
+                self.lines_of_files
+                    .get_mut(origin.file())
+                    .into_iter()
+                    .for_each(|count| *count += 1);
+            }
             return Ok(Step::Chunk);
         }
         match self.pending.take().unwrap_or(Ok(Step::Chunk))? {
@@ -137,7 +146,11 @@ impl Feed {
     }
 
     /// Stores the commit that has just ended, in which the engine has found no fault.
-    pub fn accept(&mut self, rejected: Vec<Origin>) -> Result<()> {
+    pub fn accept(&mut self, discards: &mut Discards) -> Result<()> {
+        if !self.ended.0.more_is_stored {
+            discards.write_rejections(&self.run, self.ended.1.is_none())?;
+        }
+        let rejected = discards.take_recent();
         let (ending, Some(lines)) = self.ended else {
             let restored = self.state.as_mut().filter(|_| !self.ended.0.more_is_stored);
             return restored.map_or(Ok(()), |state| state.settle_answers(&self.run));
@@ -162,6 +175,10 @@ impl Feed {
         let mut tally = self.run.watch.tally();
         (tally.events, tally.commits) = (tally.events + lines, tally.commits + 1);
         Ok(())
+    }
+
+    pub fn lines_of_files(&self) -> &[u64] {
+        &self.lines_of_files
     }
 
     /// Notes that its output has been written, and handed to the destinations.

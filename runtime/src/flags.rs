@@ -21,7 +21,7 @@ pub struct InputFlags {
     #[arg(long, value_name = "N", conflicts_with = "fixture", value_parser = clap::value_parser!(u64).range(1..))]
     pub commit_every: Option<u64>,
 
-    /// Write unreadable and invalid lines here, with the reason, and go on
+    /// Write invalid lines, failing reads and invalid results here, with the reason, and go on
     #[arg(long, value_name = "FILE")]
     pub rejects: Option<PathBuf>,
 
@@ -128,6 +128,9 @@ pub struct LiveFlags {
     #[arg(long, value_name = "DIR")]
     pub state: Option<PathBuf>,
 
+    /// With --state, add every line of the input, even if it starts with lines already committed
+    #[arg(long, requires = "state")]
+    pub no_resume: bool,
     /// Run the catalog's captures and materializations until stopped
     #[arg(long, conflicts_with_all = ["fixture", "input", "now", "commit_every"])]
     pub live: bool,
@@ -148,7 +151,7 @@ pub struct LiveFlags {
     #[arg(long)]
     pub overwrite: bool,
 
-    /// If a capture's slot has been lost, read its tables again
+    /// Read the captured tables again, and correct and count the rows that differ
     #[arg(long, requires = "live")]
     pub recapture: bool,
 
@@ -160,6 +163,9 @@ pub struct LiveFlags {
     #[arg(long, value_name = "DIR", hide = true, conflicts_with = "state")]
     pub answers: Option<PathBuf>,
 
+    /// Where `flowc verify` has every fault of the last commit listed, and not only the first.
+    #[arg(long, value_name = "FILE", hide = true)]
+    pub faults: Option<PathBuf>,
     /// The catalog that has the connectors' settings and secrets.
     #[arg(skip)]
     pub catalog: Option<PathBuf>,
@@ -218,6 +224,8 @@ impl RunFlags {
             recapture,
             metrics,
             answers,
+            faults,
+            no_resume,
             catalog,
         } = &self.live;
         let joined = |prefix: String, value: &dyn AsRef<OsStr>| {
@@ -231,6 +239,7 @@ impl RunFlags {
             ("state", state),
             ("to", to),
             ("answers", answers),
+            ("faults", faults),
             ("source", catalog),
         ];
         let paths = paths
@@ -255,6 +264,7 @@ impl RunFlags {
             ("materialize", materialize),
             ("overwrite", overwrite),
             ("recapture", recapture),
+            ("no-resume", no_resume),
         ];
         let switches =
             switches.into_iter().filter(|(_, is_on)| **is_on).map(|(flag, _)| format!("--{flag}"));

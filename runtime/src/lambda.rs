@@ -4,11 +4,12 @@ use base64::prelude::*;
 
 use rusqlite::types::{Null, ValueRef};
 use rusqlite::{Connection, Statement as Prepared};
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::clock;
 use crate::error::{Error, Result};
-use crate::json;
+use crate::json::{self, MAX_DEPTH};
 use crate::sandbox::{Budget, open_database, past_limit, sql_error};
 use crate::spec::{Coercion, Derivation, Parameter, RowShape, Statement};
 
@@ -38,7 +39,14 @@ self_cell::self_cell!(
 );
 
 /// A derivation's database, with its statements prepared.
-pub struct Database(Migrated, Budget);
+pub struct Database {
+    migrated: Migrated,
+    budget: Budget,
+    /// A read that fails is undone.
+    undoes_failures: bool,
+    /// One transaction holds all the reads.
+    has_transaction: bool,
+}
 
 /// A document that a lambda gave, not yet validated.
 pub struct Published {
@@ -48,7 +56,13 @@ pub struct Published {
 }
 
 impl Database {
-    pub fn new(derivation: &Derivation) -> Result<Self> {
+    pub fn new(derivation: &Derivation, undoes_failures: bool) -> Result<Self> {
+        // Nothing here outlives the run, so one transaction serves for all of it. But `OR ROLLBACK`
+        // would undo all of that, so reads that may be undone are each a transaction, unless that
+        // would enforce a deferred foreign key.
+        let defers =
+            derivation.migrations.iter().any(|sql| sql.to_ascii_lowercase().contains("deferred"));
+        let has_transaction = !undoes_failures || defers;
         // The compiler has seen that the migrations end.
         let mut connection = open_database()?;
         derivation
@@ -58,8 +72,7 @@ impl Database {
             .map_err(sql_error)?;
         let budget = Budget::watch(&mut connection)?;
         let prepare = Migrated::try_new(connection, |connection| {
-            // Nothing here outlives the run, so one transaction serves for all of it.
-            connection.execute_batch("BEGIN")?;
+            has_transaction.then(|| connection.execute_batch("BEGIN")).transpose()?;
             let lambdas = derivation.transforms.iter().map(|transform| {
                 transform
                     .statements
@@ -69,26 +82,43 @@ impl Database {
             });
             lambdas.collect::<rusqlite::Result<_>>()
         });
-        Ok(Database(prepare.map_err(sql_error)?, budget))
+        Ok(Database {
+            migrated: prepare.map_err(sql_error)?,
+            budget,
+            undoes_failures,
+            has_transaction,
+        })
     }
 
-    /// Does `work`, and undoes its writes if it fails.
-    pub fn atomically<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        self.0.borrow_owner().execute_batch("SAVEPOINT one_document").map_err(sql_error)?;
+    /// Does `work` and gives its outcome. Fails only if that failed and could not be undone.
+    pub fn atomically<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<Result<T>> {
+        if !self.undoes_failures {
+            return Ok(work(self));
+        }
+        self.control("SAVEPOINT one_document")?;
         let outcome = work(self);
-        let ending = if outcome.is_ok() {
-            "RELEASE one_document"
-        } else {
-            "ROLLBACK TO one_document; RELEASE one_document"
-        };
-        let ended = self.0.borrow_owner().execute_batch(ending).map_err(sql_error);
-        outcome.and_then(|done| ended.map(|()| done))
+        match (&outcome, self.migrated.borrow_owner().is_autocommit()) {
+            (Err(error), true) if self.has_transaction => return Err(error.clone()),
+            (Err(_), true) => return Ok(outcome),
+            (Err(_), false) => self.control("ROLLBACK TO one_document")?,
+            (Ok(_), _) => {}
+        }
+        self.control("RELEASE one_document").map(|()| outcome)
+    }
+
+    fn control(&self, sql: &str) -> Result<()> {
+        self.budget.renew();
+        let statement = self.migrated.borrow_owner().prepare_cached(sql);
+        statement.and_then(|mut statement| statement.execute([])).map(drop).map_err(sql_error)
     }
 
     /// Runs a statement of flowc's own, which has one parameter.
     pub fn execute(&self, sql: &str, parameter: ValueRef) -> Result<()> {
-        self.1.renew();
-        self.0
+        self.budget.renew();
+        self.migrated
             .borrow_owner()
             .prepare_cached(sql)
             .and_then(|mut statement| statement.execute([parameter]))
@@ -103,16 +133,16 @@ impl Database {
         transform: usize,
         document: &Value,
     ) -> Result<Vec<Published>> {
-        self.1.renew();
+        self.budget.renew();
         let mut call = Call::default();
-        let outcome = self.0.with_dependent_mut(|_, lambdas| {
+        let outcome = self.migrated.with_dependent_mut(|_, lambdas| {
             let statements =
                 derivation.transforms[transform].statements.iter().zip(&mut lambdas[transform]);
             statements.enumerate().try_for_each(|(index, (statement, prepared))| {
                 call.execute(index, statement, prepared, document)
             })
         });
-        outcome.map(|()| call.published).map_err(|error| self.1.overrun().unwrap_or(error))
+        outcome.map(|()| call.published).map_err(|error| self.budget.overrun().unwrap_or(error))
     }
 }
 
@@ -136,17 +166,17 @@ impl Call {
         }
         let (first, mut rows) = (self.published.len(), prepared.raw_query());
         while let Some(row) = rows.next().map_err(sql_error)? {
-            let mut column = |place| {
+            let mut column = |place, depth| {
                 let value = row.get_ref(place).map_err(sql_error)?;
                 self.bytes += size_of::<Value>() + value.as_bytes().map_or(0, <[u8]>::len);
-                to_json(value)
+                to_json(value, depth)
             };
             let document = match &statement.shape {
-                RowShape::Document => column(0)?,
+                RowShape::Document => column(0, MAX_DEPTH)?,
                 RowShape::Properties(names) => {
                     let members = names.iter().enumerate();
                     members
-                        .map(|(place, name)| Ok((name.clone(), column(place)?)))
+                        .map(|(place, name)| Ok((name.clone(), column(place, MAX_DEPTH - 1)?)))
                         .collect::<Result<_>>()?
                 }
             };
@@ -179,7 +209,7 @@ fn bind(
     let bound = match value {
         Value::Null => prepared.raw_bind_parameter(index, Null),
         Value::Bool(truth) => prepared.raw_bind_parameter(index, truth),
-        Value::Number(number) if number.is_f64() => {
+        Value::Number(number) if json::number::integer(number).is_none() => {
             prepared.raw_bind_parameter(index, number.as_f64())
         }
         Value::Number(number) => {
@@ -216,8 +246,8 @@ pub fn too_large(integer: impl std::fmt::Display) -> String {
 
 pub const NOT_UTF8: &str = "the lambda gave text that is not UTF-8";
 
-/// The JSON that a column's value is published as.
-pub fn to_json(value: ValueRef) -> Result<Value> {
+/// The JSON that a column's value is published as. It may nest `depth` levels.
+pub fn to_json(value: ValueRef, depth: usize) -> Result<Value> {
     Ok(match value {
         ValueRef::Null => Value::Null,
         ValueRef::Integer(integer) => integer.into(),
@@ -226,9 +256,30 @@ pub fn to_json(value: ValueRef) -> Result<Value> {
         ValueRef::Blob(bytes) => BASE64_STANDARD.encode(bytes).into(),
         ValueRef::Text(bytes) => {
             let text = std::str::from_utf8(bytes).map_err(|_| Error::new(NOT_UTF8))?;
-            let nested = matches!(bytes, [b'{', .., b'}'] | [b'[', .., b']'])
-                .then(|| serde_json::from_str(text).ok());
+            let is_bracketed = matches!(bytes, [b'{', .., b'}'] | [b'[', .., b']']);
+            let nested = is_bracketed.then(|| nested_json(bytes, depth)).transpose()?;
             nested.flatten().unwrap_or_else(|| text.into())
         }
     })
+}
+
+/// The value of `text`, if it is JSON. Fails if it nests more than `depth` levels.
+pub fn nested_json(text: &[u8], depth: usize) -> Result<Option<Value>> {
+    let is_too_deep = match json::parse(text) {
+        Ok(value) if json::depth(&value) <= depth => return Ok(Some(value)),
+        Ok(_) => true,
+        // Skipping a value has no limit on its depth.
+        Err(error) => {
+            error.to_string().starts_with("recursion limit")
+                && serde_json::from_slice::<IgnoredAny>(text).is_ok()
+        }
+    };
+    let message =
+        format!("the published document is nested deeper than the limit of {MAX_DEPTH} levels");
+    if is_too_deep {
+        Err(Error::new(message)
+            .hint("publish the deep part as text, with a prefix so that it is not read as JSON"))
+    } else {
+        Ok(None)
+    }
 }

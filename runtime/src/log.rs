@@ -43,7 +43,7 @@ impl LogDerivation {
         let derivation = run.derivation(id);
         Ok(LogDerivation {
             id,
-            database: derivation.python.is_none().then(|| Database::new(derivation)).transpose()?,
+            database: derivation.python.is_none().then(|| run.database(id)).transpose()?,
             schedule: Schedule::new(&derivation.transforms),
         })
     }
@@ -133,24 +133,21 @@ fn read_in_sql(
     published: &mut Vec<Entry>,
 ) -> Result<()> {
     let (collection, source) = (run.collection(id), &read.document);
-    let lambda = |database: &mut Database| {
-        let accept = |Published { document, statement, row }| {
-            Ok(entry(collection, read, collection.accept(document)?, statement, row))
-        };
-        database
-            .run(run.derivation(id), read.transform, &source.document)?
-            .into_iter()
-            .map(accept)
-            .collect::<Result<Vec<_>>>()
+    let documents = match run.read(id, read.transform, database, &source.document)? {
+        Ok(documents) => documents,
+        Err(error) if run.model.skips_failures => {
+            let place = format!("transform `{}`", collection.transforms()[read.transform].name);
+            return run.tolerate::<()>(id, source.line, Err(error.at(place))).map(drop);
+        }
+        Err(error) => {
+            let document = (&source.identity, &json::to_text(&source.document)[..]);
+            run.set_aside(run.reject_read(id, read.transform, document, error)?, 1);
+            return Ok(());
+        }
     };
-    let outcome = match run.model.skips_failures {
-        true => database.atomically(lambda).map_err(|error| {
-            error.at(format!("transform `{}`", collection.transforms()[read.transform].name))
-        }),
-        false => lambda(database)
-            .map_err(|error| error.at(run.at_read(id, read.transform, &source.identity))),
-    };
-    published.extend(run.tolerate(id, source.line, outcome)?.into_iter().flatten());
+    let entry =
+        |Published { document, statement, row }| entry(collection, read, document, statement, row);
+    published.extend(documents.into_iter().map(entry));
     Ok(())
 }
 
@@ -175,7 +172,9 @@ fn read_in_python(
         reads.first().and_then(|read| read.document.line),
         run.call_python(id, &calls),
     )?;
-    for (read, (documents, _)) in reads.iter().zip(outcomes.unwrap_or_default()) {
+    for (read, (outcome, _)) in reads.iter().zip(outcomes.unwrap_or_default()) {
+        let documents =
+            outcome.map_err(|rejection| run.set_aside(rejection, 1)).unwrap_or_default();
         published.extend(
             documents
                 .into_iter()

@@ -4,9 +4,9 @@ use serde_json::Value;
 
 use crate::change;
 use crate::error::{Error, Result, excerpt};
-use crate::json::{self, Pointer};
+use crate::json::{self, Pointer, Types};
 use crate::reduce::Reduction;
-use crate::schema::{Annotations, Schema, Violation};
+use crate::schema::{Annotations, Schema, Shape, Violation};
 use crate::spec::{Collection, Kind};
 
 /// What Estuary puts at `/_meta/uuid` before it validates.
@@ -31,8 +31,15 @@ pub fn annotate<'s>(schema: &'s Schema, document: &Value) -> Result<Annotations<
 impl Collection {
     /// Checks a document that a lambda gave, and redacts it.
     pub fn accept(&self, document: Value) -> Result<Value> {
-        let annotations = annotate(self.write_schema(), &document)
-            .map_err(|violation| invalid("published", &violation))?;
+        let annotations = annotate(self.write_schema(), &document).map_err(|violation| {
+            let error = invalid("published", &violation);
+            let is_sql = self.python().is_none();
+            if is_sql && is_boolean_as_number(&violation, &document, self.write_schema()) {
+                error.hint(boolean_help("$field"))
+            } else {
+                error
+            }
+        })?;
         let Some(salt) = self.derivation.as_ref().and_then(|d| d.redact_salt.as_ref()) else {
             return Ok(document);
         };
@@ -83,6 +90,20 @@ impl Collection {
     pub fn at_key(&self, key: &[u8]) -> String {
         format!("`{}`, key {}", self.name, excerpt(String::from_utf8_lossy(key)))
     }
+}
+
+/// How to publish `condition` as a boolean.
+pub fn boolean_help(condition: &str) -> String {
+    format!(
+        "SQLite has no booleans: build the document with `json_object`, and give it `json(iif({condition}, 'true', 'false'))`"
+    )
+}
+
+fn is_boolean_as_number(violation: &Violation, document: &Value, schema: &Schema) -> bool {
+    violation.at.get(document).is_some_and(|value| *value == 0 || *value == 1)
+        && Shape::infer(schema)
+            .locate(&violation.at)
+            .is_some_and(|(shape, _)| shape.types.overlaps(Types::BOOLEAN))
 }
 
 fn invalid(stage: &str, violation: &Violation) -> Error {

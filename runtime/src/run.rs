@@ -1,7 +1,7 @@
 //! What both engines work out from the flags of a run.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
+
 use std::sync::{Arc, Mutex};
 
 use crate::choice;
@@ -11,15 +11,16 @@ use crate::flags::RunFlags;
 use crate::origin::{Files, Origin};
 use crate::progress::Replay;
 use crate::python::Module;
+use crate::rejection::Rejection;
 use crate::spec::task::Materialization;
 use crate::spec::{Collection, CollectionId, Derivation, Kind, Pipeline, Selection};
 use crate::watch::Watch;
 
 /// Which document a lambda was reading: a line of a log, or else a key.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Identity {
     Line(Origin),
-    Key(Rc<[u8]>),
+    Key(Arc<[u8]>),
 }
 
 /// How the interpreter departs from flowc's rules, to stand in for Estuary.
@@ -59,6 +60,8 @@ pub struct Run {
     pub model: Model,
     pub progress: Arc<Replay>,
     pub skipped: Mutex<Vec<Skipped>>,
+    /// The rejections that have been added or taken back since the last were reported.
+    pub(crate) rejections: Mutex<BTreeMap<Rejection, isize>>,
 }
 
 impl Run {
@@ -90,8 +93,10 @@ impl Run {
             || pipeline.depends_on_commits(&selection);
         let needed =
             pipeline.collections.iter().enumerate().filter(|(id, _)| selection.needed[*id]);
-        let modules = needed
-            .filter_map(|(id, each)| Some((id, Mutex::new(Module::new(each, each.python()?)))));
+        let sets_failures_aside = flags.input.rejects.is_some() && !model.skips_failures;
+        let modules = needed.filter_map(|(id, each)| {
+            Some((id, Mutex::new(Module::new(each, each.python()?, sets_failures_aside))))
+        });
         Ok(Arc::new(Run {
             modules: modules.collect(),
             pipeline: Arc::new(pipeline),
@@ -106,6 +111,7 @@ impl Run {
             commits_matter,
             model,
             skipped: Mutex::default(),
+            rejections: Mutex::default(),
         }))
     }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rusqlite::config::DbConfig;
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::limits::Limit;
-use rusqlite::{Connection, ErrorCode};
+use rusqlite::{Connection, ErrorCode, Statement, ffi};
 
 use crate::error::{Error, Result};
 use crate::mutex::lock;
@@ -16,6 +16,7 @@ const MAX_STEPS: u64 = 250_000_000;
 /// For steps that are slow, as they are on huge strings.
 const MAX_TIME: Duration = Duration::from_secs(10);
 const MAX_GROWTH_MIB: i64 = 512;
+pub const MAX_PREPARATION_MIB: i64 = 64;
 const STEPS_PER_CHECK: u16 = 250;
 
 /// An empty database that cannot reach any file.
@@ -41,6 +42,12 @@ pub fn authorize(action: &AuthAction) -> Authorization {
         "temp_store",
         "temp_store_directory",
     ];
+    // Undoing a read needs the journal.
+    if let AuthAction::Pragma { pragma_name, pragma_value: Some(_) } = action
+        && pragma_name.eq_ignore_ascii_case("journal_mode")
+    {
+        return Authorization::Ignore;
+    }
     let is_denied = match action {
         AuthAction::Attach { .. } | AuthAction::Detach { .. } => true,
         AuthAction::Function { function_name } => {
@@ -104,7 +111,26 @@ impl Spent {
 #[allow(unsafe_code)]
 fn memory_used() -> i64 {
     // SAFETY: it takes no arguments, and reads a counter under SQLite's own lock.
-    unsafe { rusqlite::ffi::sqlite3_memory_used() }
+    unsafe { ffi::sqlite3_memory_used() }
+}
+
+/// Prepares `sql`, unless that takes too much memory. SQLite copies a subquery's expression to each
+/// use of it, so a short chain of them can take any amount. The limit is the whole process's meanwhile.
+#[allow(unsafe_code)]
+pub fn prepare_within_limit<'c>(
+    connection: &'c Connection,
+    sql: &str,
+) -> rusqlite::Result<Statement<'c>> {
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = lock(&ONE_AT_A_TIME);
+    // SAFETY: these only set counters, under SQLite's own lock. Setting the hard limit lowers the soft one.
+    let limit = |bytes| unsafe {
+        (ffi::sqlite3_hard_heap_limit64(bytes), ffi::sqlite3_soft_heap_limit64(0))
+    };
+    limit(memory_used() + (MAX_PREPARATION_MIB << 20));
+    let prepared = connection.prepare(sql);
+    limit(0);
+    prepared
 }
 
 /// Limits the work of one lambda call, or of one migration.

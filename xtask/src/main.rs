@@ -48,6 +48,14 @@ enum Task {
         #[arg(long, default_value_t = 1000)]
         seed: u64,
     },
+    /// Capture many random PostgreSQL tables while they change, and compare each copy with its source
+    Scenarios {
+        #[arg(long, default_value_t = 1000)]
+        scenarios: u64,
+        /// The seed of the first scenario
+        #[arg(long, default_value_t = 1000)]
+        seed: u64,
+    },
     /// Write a seeded change stream for the banking example to standard output
     Generate(fixture::Shape),
     /// Pack flowc with its manual and examples, and try the archive outside the checkout
@@ -65,6 +73,17 @@ fn main() -> Result<()> {
         Task::Conformance { catalogs, seed } => run(cargo("run")
             .args(["--release", "--package", "codegen-tests", "--"])
             .args([seed, catalogs].map(|number| number.to_string()))),
+        Task::Scenarios { scenarios, seed } => run(cargo("test")
+            .args([
+                "--package",
+                "flowc",
+                "--test",
+                "cli",
+                "postgres_scenarios",
+                "--",
+                "--nocapture",
+            ])
+            .env("FLOWC_SCENARIOS", format!("{seed}..{}", seed + scenarios))),
         Task::Dist => dist::run(),
         Task::Bench(settings) => bench::run(&settings),
         Task::Generate(shape) => {

@@ -44,6 +44,7 @@ impl Catalog {
                 kind: decision.kind,
                 key: definition.key.clone(),
                 read_schema: definition.read.schema.clone(),
+                read_shape: Default::default(),
                 clock,
                 needs_clock: false,
                 log_by_default: decision.by_default && decision.kind == Kind::Log,

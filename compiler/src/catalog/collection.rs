@@ -122,6 +122,7 @@ impl Definition {
             shape: Shape::infer(&schema),
             schema,
             spans: vec![span.clone()],
+            locations: Vec::new(),
             anchors: BTreeMap::new(),
             open: true,
         };
@@ -276,7 +277,11 @@ impl Definition {
         let pointer =
             if location.value() == "" { Pointer::default() } else { pointer_at(&location)? };
         let is_special = pointer.is(PUBLISHED_AT) || pointer.is(TRUNCATED);
-        if !is_special && !self.read.open && self.read.shape.locate(&pointer).is_none() {
+        // As in Estuary, `additionalProperties` or a pattern declares a location well enough.
+        let is_declared = self.read.shape.locate(&pointer).is_some()
+            || Shape::applied_at(&self.read.schema, &pointer)
+                .is_some_and(|shape| shape.types != Types::NONE);
+        if !is_special && !self.read.open && !is_declared {
             return Err(self.undeclared("location", &pointer, &location.span()));
         }
         if let Some(own) =

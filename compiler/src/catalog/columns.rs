@@ -1,14 +1,15 @@
 //! Chooses a table's columns from a collection's fields, by Estuary's rules, and gives each a kind.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use flowc_runtime::json::{Format, Pointer, Types};
 use flowc_runtime::materialize::VERSION;
 use flowc_runtime::schema::Shape;
-use flowc_runtime::spec::task::{Column, ColumnKind, Content};
+use flowc_runtime::spec::task::{Column, ColumnKind, Connector, Content, Table};
 
 use super::Definition;
 use super::collection::{OP, PUBLISHED_AT, field_name};
+use super::limits::name_form;
 use super::yaml::Node;
 use crate::diagnostic::{Diagnostic, Report, Span};
 
@@ -22,7 +23,7 @@ pub struct Choice {
     pub excluded: Vec<String>,
     pub is_grouped: bool,
     pub is_delta: bool,
-    pub takes_null_keys: bool,
+
     pub leaves_out_document: bool,
 }
 
@@ -98,7 +99,13 @@ impl Choice {
     }
 }
 
-pub fn columns(definition: &Definition, choice: &Choice) -> Vec<Column> {
+/// Gives `table` its columns.
+pub fn add_columns(
+    table: &mut Table,
+    connector: Connector,
+    definition: &Definition,
+    choice: &Choice,
+) {
     let mut fields: Vec<_> =
         definition.projections.iter().filter(|(name, _)| *name != Definition::WHOLE).collect();
     // Of a location's names, the one that the user gave is preferred. A parent comes before its children.
@@ -122,24 +129,32 @@ pub fn columns(definition: &Definition, choice: &Choice) -> Vec<Column> {
         );
     }
     let keys = chosen.len();
+    let mut forms: BTreeMap<_, _> =
+        chosen.iter().map(|(name, _)| (name_form(connector, name), *name)).collect();
+    let mut locations: BTreeSet<_> = chosen.iter().map(|(_, pointer)| &pointer.0[..]).collect();
     for (name, pointer) in fields {
-        let is_covered = |(other, above): &(&String, &Pointer)| {
-            other.eq_ignore_ascii_case(name) || pointer.0.starts_with(&above.0)
-        };
-        let is_wanted = choice.required.contains_key(name)
-            || definition.partitions.contains(name)
-            || choice.recommends(definition, name, pointer)
-                && !choice.excluded.contains(name)
-                && !chosen.iter().any(is_covered);
-        if is_wanted && !chosen.contains(&(name, pointer)) {
-            chosen.push((name, pointer));
+        let is_covered = (0..=pointer.0.len()).any(|depth| locations.contains(&pointer.0[..depth]));
+        let is_named = choice.required.contains_key(name) || definition.partitions.contains(name);
+        let is_recommended = choice.recommends(definition, name, pointer)
+            && !choice.excluded.contains(name)
+            && !is_covered;
+        if !is_named && !is_recommended || chosen[..keys].contains(&(name, pointer)) {
+            continue;
         }
+        match forms.get(&name_form(connector, name)) {
+Some(other) if !is_named && other.eq_ignore_ascii_case(name) => table.warnings.push(format!(
+"the table `{}` has no column for `{name}`, since its database takes that for `{other}`; give one of them another name under `projections`", table.name)),
+_ => {
+forms.insert(name_form(connector, name), name);
+locations.insert(&pointer.0);
+chosen.push((name, pointer));
+}
+}
     }
 
-    let columns = chosen
-        .iter()
-        .enumerate()
-        .map(|(index, (name, pointer))| column(definition, choice, name, pointer, index < keys));
+    let columns = chosen.iter().enumerate().map(|(index, (name, pointer))| {
+        column(connector, definition, choice, (name, pointer), index < keys)
+    });
     let mut columns: Vec<_> = columns.collect();
     if choice.is_delta {
         let own = |name: &str, content, kind| Column {
@@ -155,14 +170,14 @@ pub fn columns(definition: &Definition, choice: &Choice) -> Vec<Column> {
             own(VERSION, Content::Version, ColumnKind::Integer),
         ]);
     }
-    columns
+    table.columns = columns;
 }
 
 fn column(
+    connector: Connector,
     definition: &Definition,
     choice: &Choice,
-    name: &str,
-    pointer: &Pointer,
+    (name, pointer): (&str, &Pointer),
     is_key: bool,
 ) -> Column {
     let located = definition.read.shape.locate(pointer).or(definition
@@ -174,7 +189,7 @@ fn column(
     let (shape, must_exist) = located.unwrap_or((&any, false));
     let may_be_null = shape.types.overlaps(Types::NULL);
     let is_nullable = match is_key {
-        true => may_be_null && choice.takes_null_keys,
+        true => may_be_null && connector == Connector::Sqlite,
         // A deletion has only its key.
         false => {
             choice.is_delta
@@ -222,6 +237,7 @@ fn kind_of(shape: &Shape, is_key: bool) -> ColumnKind {
         (Types::STRING, Some(Format::DateTime)) => ColumnKind::DateTime,
         // These types take different strings for one value, which would be two keys in one row.
         _ if is_key => ColumnKind::Text,
+        (Types::STRING, Some(Format::Time)) if shape.has_time_zone => ColumnKind::TimeWithZone,
         (Types::STRING, Some(Format::Time)) => ColumnKind::Time,
         (Types::STRING, Some(Format::Duration)) => ColumnKind::Duration,
         (Types::STRING, Some(Format::Ipv4 | Format::Ipv6)) => ColumnKind::IpAddress,

@@ -16,11 +16,13 @@ use crate::diagnostic::{Diagnostic, Report, Span, Text};
 pub struct Derive {
     /// Why this derivation cannot be run, if it cannot.
     pub unsupported: Option<Diagnostic>,
-    /// Its shards are disabled, so it does not run in tests.
-    pub is_disabled: bool,
+    /// Where it says that its shards are disabled, so that it does not run in tests.
+    pub disabled_at: Option<Span>,
     pub python: Option<Module>,
     pub migrations: Vec<Text>,
     pub tables: Vec<Table>,
+    /// What the migrations have changed, besides tables.
+    pub setting: Option<String>,
     pub redact_salt: Vec<u8>,
     pub transforms: Vec<TransformDefinition>,
     /// Disabled transforms, which `flowc.toml` may still name.
@@ -72,16 +74,21 @@ impl Derive {
         });
         let mut derive = Derive {
             unsupported: None,
-            is_disabled: node.value()["shards"]["disable"] == true,
+            disabled_at: node
+                .get("shards")
+                .and_then(|shards| shards.get("disable"))
+                .filter(|disable| disable.value() == true)
+                .map(|disable| disable.key_span()),
             python: None,
             migrations: Vec::new(),
             tables: Vec::new(),
+            setting: None,
             redact_salt: redact_salt.unwrap_or_default(),
             transforms: Vec::new(),
             disabled: Vec::new(),
         };
 
-        let mut database = None;
+        let (mut database, earlier) = (None, report.diagnostics.len());
         if language == "sqlite" {
             config.allow(&["migrations"], report);
             let listed = config.items_of("migrations", report);
@@ -133,8 +140,28 @@ impl Derive {
             }
             derive.transforms.push(transform);
         }
-        derive.tables = database.map(|database| database.tables).unwrap_or_default();
+        (derive.tables, derive.setting) =
+            database.map(|database| (database.tables, database.setting)).unwrap_or_default();
+        derive.excuse(name, earlier, report);
         Some(derive)
+    }
+
+    /// Estuary does not check a disabled derivation. So if one has faults, which are those after the
+    /// `earlier` diagnostics, it is left with nothing to run.
+    pub fn excuse(&mut self, name: &str, earlier: usize, report: &mut Report) {
+        let fault = report.diagnostics[earlier..]
+            .iter()
+            .find(|each| each.is_error)
+            .or(self.unsupported.as_ref());
+        let Some((span, fault)) = self.disabled_at.as_ref().zip(fault) else { return };
+        let warning = Diagnostic::warning(format!(
+            "`{name}` is disabled and cannot run, so it publishes nothing: {}",
+            fault.message
+        ));
+        report.diagnostics.truncate(earlier);
+        report.add(warning.at(span).help("take out `disable` to see all its faults"));
+        self.disabled.extend(self.transforms.drain(..).map(|transform| transform.name));
+        (self.unsupported, self.python, self.migrations) = (None, None, Vec::new());
     }
 }
 

@@ -46,8 +46,9 @@ fn inspect_location(
     if required && shape.types == Types::NONE && !at.0.is_empty() {
         report.add(error(shape, format!("{place} is required, but no value can pass its schema")));
     }
-    // With several strategies, each belongs to a branch that may narrow the type.
+    // A strategy that belongs to a branch may have a narrower type.
     if let [strategy] = &shape.strategies[..]
+        && !shape.reduces_conditionally
         && let Some(wanted) = unmet_need(strategy, shape)
     {
         let error = error(

@@ -41,10 +41,31 @@ pub struct Statement {
 pub struct Access {
     pub reads: BTreeSet<String>,
     pub writes: BTreeSet<String>,
+    /// The first thing that it does which can change what other statements give.
+    pub setting: Option<String>,
 }
+
+/// Pragmas that change how rows are kept, or only what a table that is never lowered does.
+const HARMLESS_PRAGMAS: [&str; 13] = [
+    "application_id",
+    "auto_vacuum",
+    "busy_timeout",
+    "cache_size",
+    "foreign_keys",
+    "journal_mode",
+    "locking_mode",
+    "mmap_size",
+    "page_size",
+    "recursive_triggers",
+    "secure_delete",
+    "synchronous",
+    "user_version",
+];
 
 pub struct Database {
     pub tables: Vec<Table>,
+    /// What the migrations have changed, besides tables.
+    pub setting: Option<String>,
     connection: Connection,
     seen: Arc<Mutex<Access>>,
     /// A default, a view or a trigger uses `random()` or the current time.
@@ -82,6 +103,13 @@ impl Database {
     ) -> Result<Database, Diagnostic> {
         let mut connection = open_database()?;
         let (budget, mut is_migrated) = (Budget::watch(&mut connection)?, are_all);
+        let seen = Arc::<Mutex<Access>>::default();
+        let recorded = seen.clone();
+        let record = move |context: AuthContext| {
+            record(&context.action, &mut lock(&recorded));
+            sandbox::authorize(&context.action)
+        };
+        connection.authorizer(Some(record)).map_err(Diagnostic::error)?;
         for text in migrations {
             for range in split(text, report) {
                 budget.renew();
@@ -96,17 +124,24 @@ impl Database {
             }
         }
         connection.progress_handler(0, None::<fn() -> bool>).map_err(Diagnostic::error)?;
+        if let Some(last) = migrations.last().filter(|_| !connection.is_autocommit()) {
+            return Err(Diagnostic::error("the migrations leave a transaction open")
+                .at(&last.span)
+                .help("end it with `COMMIT;`"));
+        }
+        let setting = lock(&seen).setting.take();
         let tables = super::tables::tables(&connection).map_err(Diagnostic::error)?;
-        let seen = Arc::<Mutex<Access>>::default();
         let recorded = seen.clone();
         connection
-            .authorizer(Some(move |context: AuthContext| authorize(&context, &mut lock(&recorded))))
+            .authorizer(Some(move |context: AuthContext| {
+                authorize(&context.action, &mut lock(&recorded))
+            }))
             .map_err(Diagnostic::error)?;
         let volatile = migrations.iter().any(|text| {
             volatile_token(&text.content, &sql::tokenize(&text.content).collect::<Vec<_>>())
                 .is_some()
         });
-        Ok(Database { tables, connection, seen, volatile, is_migrated })
+        Ok(Database { tables, setting, connection, seen, volatile, is_migrated })
     }
 
     pub fn prepare(&mut self, text: Text, report: &mut Report) -> Lambda {
@@ -148,7 +183,7 @@ impl Database {
     ) -> Result<Statement, Option<Diagnostic>> {
         let sql = &text.content[range.clone()];
         *lock(&self.seen) = Access::default();
-        let prepared = self.connection.prepare(sql).map_err(|error| {
+        let prepared = sandbox::prepare_within_limit(&self.connection, sql).map_err(|error| {
             let is_news = self.is_migrated || !is_missing_name(&error);
             is_news
                 .then(|| sql_fault(error, &self.connection, text, range.clone(), &report.sources))
@@ -167,18 +202,18 @@ impl Database {
             return Err(Some(Diagnostic::error(sandbox::NO_FILES).at(&locate(vacuum))));
         }
         let spelling = |token: &Token| &sql[token.range.clone()];
-        let mut parameters: Vec<(String, Span)> = Vec::new();
+        let (mut parameters, mut met) = (Vec::<(String, Span)>::new(), BTreeSet::new());
         for token in tokens.iter().filter(|token| token.kind == TokenKind::Parameter) {
             if spelling(token).starts_with('?') {
                 let unnamed = Diagnostic::error("a parameter must name a field").at(&locate(token));
                 return Err(Some(unnamed.help("write it as `$field`")));
             }
-            if parameters.iter().all(|(known, _)| known != spelling(token)) {
+            if met.insert(spelling(token)) {
                 parameters.push((spelling(token).to_owned(), locate(token)));
             }
         }
         // SQLite numbers them in the order that it parses them.
-        parameters.sort_by_key(|(name, _)| prepared.parameter_index(name).ok());
+        parameters.sort_by_cached_key(|(name, _)| prepared.parameter_index(name).ok());
 
         let is_comparison = |token: &Token| {
             matches!(spelling(token), "=" | "==" | "!=" | "<>" | "<" | "<=" | ">" | ">=")
@@ -213,27 +248,44 @@ impl Database {
             parameters,
             compared,
             columns,
-            writes: !prepared.readonly() || !access.writes.is_empty(),
+            writes: !prepared.readonly() || !access.writes.is_empty() || access.setting.is_some(),
             access,
             volatile: volatile.is_some(),
         })
     }
 }
 
-fn authorize(context: &AuthContext, access: &mut Access) -> Authorization {
-    match context.action {
-        AuthAction::Transaction { .. } => return Authorization::Deny,
-        AuthAction::Read { table_name, .. } => access.reads.insert(table_name.to_lowercase()),
+fn authorize(action: &AuthAction, access: &mut Access) -> Authorization {
+    record(action, access);
+    if matches!(action, AuthAction::Transaction { .. }) {
+        Authorization::Deny
+    } else {
+        sandbox::authorize(action)
+    }
+}
+
+fn record(action: &AuthAction, access: &mut Access) {
+    match *action {
+        AuthAction::Read { table_name, .. } => drop(access.reads.insert(table_name.to_lowercase())),
+        // The first use of a table-valued function shows as a write to the schema.
         AuthAction::Insert { table_name }
         | AuthAction::Update { table_name, .. }
-        | AuthAction::Delete { table_name } => {
-            // The first use of a table-valued function shows as a write to the schema.
-            table_name != "sqlite_master" && access.writes.insert(table_name.to_lowercase())
+        | AuthAction::Delete { table_name }
+            if table_name != "sqlite_master" =>
+        {
+            access.writes.insert(table_name.to_lowercase());
         }
-
-        _ => false,
-    };
-    sandbox::authorize(&context.action)
+        AuthAction::Pragma { pragma_name, .. }
+            if !HARMLESS_PRAGMAS.contains(&&*pragma_name.to_ascii_lowercase()) =>
+        {
+            access.setting.get_or_insert_with(|| format!("PRAGMA {pragma_name}"));
+        }
+        // Statistics change SQLite's plans, and with them the order of rows.
+        AuthAction::Analyze { .. } | AuthAction::CreateTable { table_name: "sqlite_stat1" } => {
+            access.setting.get_or_insert_with(|| "ANALYZE".into());
+        }
+        _ => {}
+    }
 }
 
 /// The first sign that `sql` uses `random()` or the current time.

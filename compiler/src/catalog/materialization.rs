@@ -1,12 +1,14 @@
 //! Gives each binding of a materialization a table, and a derivation that has the table's rows.
 
+use flowc_connectors::Settings as Known;
 use flowc_runtime::json::Pointer;
 use flowc_runtime::spec::task::{Connector, Materialization, Table};
 use serde_json::{Value, json};
 use url::Url;
 
-use super::columns::{Choice, columns};
+use super::columns::{Choice, add_columns};
 use super::files::Files;
+use super::limits::{check_columns, name_form};
 use super::settings::Settings;
 use super::task::{Task, object_at};
 use super::yaml::Node;
@@ -30,10 +32,25 @@ impl Catalog {
         for binding in task.bindings.clone() {
             let table = self.bind(task, &binding, &config, url, files, report);
             let Some(table) = report.ok(table).flatten() else { continue };
-            let is_same =
-                |other: &Table| (&other.schema, &other.name) == (&table.schema, &table.name);
-            if task.connector().is_some() && tables.iter().any(is_same) {
-                report.add(binding.error(format!("two bindings write the table `{}`", table.name)));
+            if let Some(connector) = task.connector().filter(|_| !table.columns.is_empty()) {
+                let is_same = |other: &&Table| {
+                    other.schema == table.schema
+                        && name_form(connector, &other.name) == name_form(connector, &table.name)
+                };
+                if let Some(other) = tables.iter().find(is_same) {
+                    report.add(
+                        binding.error(format!("two bindings write the table `{}`", other.name)),
+                    );
+                }
+                if let Err(why) = check_columns(connector, &table) {
+                    task.block(why.at(&binding.span()));
+                }
+                task.left_out.extend(
+                    table
+                        .warnings
+                        .iter()
+                        .map(|warning| Diagnostic::warning(warning).at(&binding.span())),
+                );
             }
             tables.push(table);
         }
@@ -68,6 +85,15 @@ impl Catalog {
         };
 
         let resource = object_at(&binding.require("resource")?, files, report)?;
+        task.note_ignored(&resource, &Known::of_resource(connector, false));
+        for (_, options) in binding
+            .get("fields")
+            .iter()
+            .flat_map(|fields| ["require", "include"].map(|name| fields.entries_of(name, report)))
+            .flatten()
+        {
+            task.note_ignored(&options, &Known::of_field());
+        }
         table.name = resource.require("table")?.parse()?;
         table.schema =
             resource.optional("schema", report).filter(|schema: &String| !schema.is_empty());
@@ -81,10 +107,9 @@ impl Catalog {
 
         let mut definition = self.collections[id].definition.clone();
         let mut choice = Choice::parse(binding.get("fields").as_ref(), &mut definition, report)?;
-        (choice.is_delta, choice.takes_null_keys) =
-            (table.is_delta, connector == Connector::Sqlite);
+        choice.is_delta = table.is_delta;
         choice.leaves_out_document = config["advanced"]["no_flow_document"] == true;
-        table.columns = columns(&definition, &choice);
+        add_columns(&mut table, connector, &definition, &choice);
 
         let is_selective = source.value().as_object().is_some_and(|source| source.len() > 1);
         if is_selective || choice.is_grouped {
@@ -118,7 +143,7 @@ impl Catalog {
             let namesakes = names
                 .iter()
                 .filter(|other| last_part(other).eq_ignore_ascii_case(&last_part(collection)));
-            Table {
+            let mut table = Table {
                 name: if namesakes.count() == 1 {
                     last_part(collection)
                 } else {
@@ -127,12 +152,15 @@ impl Catalog {
                 collection: collection.clone(),
                 feed: self.feed_of(*id, url, files, report),
                 may_recreate: true,
-                columns: columns(
-                    &self.collections[*id].definition,
-                    &Choice { takes_null_keys: true, ..Choice::default() },
-                ),
                 ..Table::default()
-            }
+            };
+            add_columns(
+                &mut table,
+                Connector::Sqlite,
+                &self.collections[*id].definition,
+                &Choice::default(),
+            );
+            table
         };
         ids.iter().zip(&names).map(table).collect()
     }

@@ -12,12 +12,14 @@ mod graph;
 mod inspect;
 mod kinds;
 mod lambda;
+mod limits;
 mod load;
 mod materialization;
 mod module;
 mod outline;
 mod parameters;
 mod python;
+mod readers;
 mod schemas;
 mod settings;
 mod sql_faults;
@@ -97,6 +99,7 @@ pub fn load_for_review(path: &Path, options: &Options, report: &mut Report) -> O
         (collections.into_iter().map(parse).collect(), Pipeline::default());
     let mut catalog = Catalog { pipeline, collections, tasks, tests, blocked: BTreeMap::new() };
     catalog.add_remote_sources(&settings, report);
+    catalog.excuse_disabled(report);
     catalog.check_settings(&settings, report);
     if options.for_tests {
         catalog.rig_for_tests(&mut files, &url, report);
@@ -109,6 +112,7 @@ pub fn load_for_review(path: &Path, options: &Options, report: &mut Report) -> O
     let kept =
         if options.for_tests { Ok(catalog.runnable()) } else { catalog.needed_for(&options.names) };
     report.ok(kept).inspect(|kept| catalog.keep(kept));
+    catalog.name_readers();
     for unsupported in catalog
         .collections
         .iter()
@@ -176,6 +180,27 @@ impl Catalog {
         }
         self.tasks = tasks;
         self.pipeline.tasks.default_tables = self.default_tables(url, files, report);
+    }
+
+    fn excuse_disabled(&mut self, report: &mut Report) {
+        for id in 0..self.collections.len() {
+            let Some(mut derive) =
+                self.collections[id].derive.take_if(|derive| derive.disabled_at.is_some())
+            else {
+                continue;
+            };
+            let earlier = report.diagnostics.len();
+            for transform in &derive.transforms {
+                let Some(source) = self.find(&transform.source) else { continue };
+                for statement in &transform.lambda.statements {
+                    self.collections[source]
+                        .definition
+                        .check_parameters(&statement.parameters, report);
+                }
+            }
+            derive.excuse(&self.collections[id].definition.name, earlier, report);
+            self.collections[id].derive = Some(derive);
+        }
     }
 
     fn add_remote_sources(&mut self, settings: &Settings, report: &mut Report) {

@@ -1,11 +1,13 @@
 //! Finds the field that each parameter names, and how it is bound.
 
+use std::collections::BTreeSet;
+
 use flowc_runtime::json::{Format, Pointer};
 use flowc_runtime::spec::{self, Coercion, CollectionId, Parameter, RowShape};
 
+use super::Catalog;
 use super::collection::{Definition, OP, PUBLISHED_AT, TRUNCATED, field_name};
 use super::lambda::Statement;
-use super::{Catalog, Collection};
 use crate::diagnostic::{Diagnostic, Report, Span};
 
 /// The field that a parameter spells, and whether it is in the verbatim form `$p::(field)`.
@@ -64,21 +66,23 @@ impl Catalog {
     /// The format of a field. One that an open derived collection does not declare has the format
     /// that all its sources agree on. The outer `None` means that nothing declares the field.
     fn format_of(&self, id: CollectionId, pointer: &Pointer) -> Option<Option<Format>> {
-        let Collection { definition, derive, .. } = &self.collections[id];
-        if let Some((shape, _)) = definition.read.shape.locate(pointer) {
-            return Some(shape.format);
+        let (mut pending, mut met, mut formats) = (vec![id], BTreeSet::from([id]), Vec::new());
+        while let Some(id) = pending.pop() {
+            let read = &self.collections[id].definition.read;
+            if let Some((shape, _)) = read.shape.locate(pointer) {
+                formats.push(shape.format);
+                continue;
+            }
+            let sources: Vec<_> = self
+                .transforms(id)
+                .iter()
+                .filter_map(|transform| self.find(&transform.source))
+                .filter(|source| *source != id)
+                .collect();
+            (read.open && !sources.is_empty()).then_some(())?;
+            pending.extend(sources.into_iter().filter(|source| met.insert(*source)));
         }
-        let sources = derive
-            .iter()
-            .flat_map(|derive| &derive.transforms)
-            .filter_map(|transform| self.find(&transform.source));
-        let formats: Vec<_> = sources
-            .filter(|source| *source != id)
-            .map(|source| self.format_of(source, pointer))
-            .collect();
-        formats.first().copied().flatten().filter(|first| {
-            definition.read.open && formats.iter().all(|format| *format == Some(*first))
-        })
+        formats.first().copied().filter(|first| formats.iter().all(|format| format == first))
     }
 
     pub(super) fn resolve_statement(

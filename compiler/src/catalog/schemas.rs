@@ -17,6 +17,7 @@ pub struct BuiltSchema {
     pub shape: Shape,
     /// Where each of its nodes is written.
     pub spans: Vec<Span>,
+    pub locations: Vec<Location>,
     /// The nodes that have an `$anchor`.
     pub anchors: BTreeMap<NodeId, String>,
     /// It refers to `flow://inferred-schema`, so documents have fields that it does not declare.
@@ -71,6 +72,7 @@ pub fn build(
                 .filter_map(|(node, at)| Some((node, anchor(at)?)))
                 .collect(),
             open,
+            locations,
         }),
         Err(errors) => {
             errors.iter().for_each(|error| {

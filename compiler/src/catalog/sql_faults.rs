@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use flowc_runtime::sandbox::{NO_FILES, sql_error};
-use rusqlite::Connection;
+use flowc_runtime::sandbox::{MAX_PREPARATION_MIB, NO_FILES, sql_error};
+use rusqlite::{Connection, ErrorCode};
 
 use crate::diagnostic::{Diagnostic, Sources, Text};
 use crate::sql;
@@ -29,6 +29,14 @@ pub fn sql_fault(
     sources: &Sources,
 ) -> Diagnostic {
     let sql = &text.content[statement.clone()];
+    if error.sqlite_error_code() == Some(ErrorCode::OutOfMemory) {
+        let message = format!(
+            "SQLite needs more than the limit of {MAX_PREPARATION_MIB} MiB to prepare this statement"
+        );
+        let help = "it copies a subquery's expression to each use of it, \
+                    unless you write `WITH name AS MATERIALIZED (…)`";
+        return Diagnostic::error(message).at(&text.locate(sources, statement)).help(help);
+    }
     let offset = match &error {
         rusqlite::Error::SqlInputError { offset, .. } => usize::try_from(*offset).ok(),
         _ => None,

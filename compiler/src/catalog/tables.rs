@@ -75,7 +75,7 @@ pub fn tables(connection: &Connection) -> rusqlite::Result<Vec<Table>> {
             if !ordinary {
                 return Ok(table);
             }
-            let (generated, primary) = table.read_columns(connection, &name)?;
+            let (generated, primary) = table.read_columns(connection, &name, strict)?;
             let (odd_key, has_primary_index) = table.read_indexes(connection, &name)?;
             table.rowid = match primary[..] {
                 _ if without_rowid => Rowid::None,
@@ -122,6 +122,7 @@ impl Table {
         &mut self,
         connection: &Connection,
         name: &str,
+        strict: bool,
     ) -> rusqlite::Result<(bool, Vec<usize>)> {
         let sql = "SELECT name, type, \"notnull\", dflt_value, pk > 0, hidden > 0 FROM pragma_table_xinfo(?1)";
         let listed: Vec<(String, String, bool, Option<String>, bool, bool)> =
@@ -130,7 +131,11 @@ impl Table {
             let (_, collation, ..) = connection.column_metadata(None, name, column.as_str())?;
             self.columns.push(TableColumn {
                 name: column.to_ascii_lowercase(),
-                affinity: Affinity::of_type(declared),
+                affinity: if strict && declared.eq_ignore_ascii_case("ANY") {
+                    Affinity::Blob
+                } else {
+                    Affinity::of_type(declared)
+                },
                 collation: collation
                     .and_then(|name| Collation::named(name.to_str().ok()?))
                     .unwrap_or_default(),

@@ -1,8 +1,9 @@
 //! Captures and materializations: what each connects to, and which collections it binds.
 
 use base64::prelude::*;
-use flowc_connectors::Config;
+use flowc_connectors::{Config, Ignored, Settings as Known};
 use flowc_runtime::error::Error;
+use flowc_runtime::json::Pointer;
 use flowc_runtime::schema::{Keyword, Schema};
 use flowc_runtime::spec::task::{self, CapturedTable, Connector, Endpoint};
 use serde_json::Value;
@@ -47,6 +48,14 @@ const MATERIALIZATION_BINDING: &[&str] = &[
     "source",
 ];
 
+/// Settings of a task that flowc ignores, each with what to do instead.
+const IGNORED: [(&str, &str); 4] = [
+    ("autoDiscover", "flowc captures only the `bindings`; `flowc discover` writes them"),
+    ("source", "flowc writes only the `bindings`; add one for each collection"),
+    ("sourceCapture", "flowc writes only the `bindings`; add one for each collection"),
+    ("targetNaming", "flowc names each table by its binding's `resource`"),
+];
+
 pub struct Task {
     pub name: String,
     pub is_capture: bool,
@@ -55,6 +64,10 @@ pub struct Task {
     pub bindings: Vec<Node>,
     /// Why flowc cannot run it, as a warning, since a run on files does not need it.
     pub obstacle: Option<Diagnostic>,
+    /// A warning for each setting that has no effect.
+    pub ignored: Vec<Diagnostic>,
+    /// And one for each field that gets no column.
+    pub left_out: Vec<Diagnostic>,
 }
 
 /// The object at `node`, which is written in place or is the name of a file.
@@ -78,7 +91,15 @@ impl Task {
         bindings.retain(|binding| {
             binding.value()["disable"] != true && node.value()["shards"]["disable"] != true
         });
-        Task { name, is_capture, node, bindings, obstacle: None }
+        Task {
+            name,
+            is_capture,
+            node,
+            bindings,
+            obstacle: None,
+            ignored: Vec::new(),
+            left_out: Vec::new(),
+        }
     }
 
     pub fn role(&self) -> &'static str {
@@ -109,13 +130,46 @@ impl Task {
         }
     }
 
-    /// The connector's whole `config`, secrets and all.
-    pub fn config(&self, files: &mut Files, report: &mut Report) -> Result<Value, Diagnostic> {
+    fn config_node(
+        &self,
+        files: &mut Files,
+        report: &mut Report,
+    ) -> Result<Option<Node>, Diagnostic> {
         let config =
             self.node.get("endpoint").and_then(|endpoint| endpoint.get("connector")?.get("config"));
-        config.map_or(Ok(Value::Null), |config| {
-            Ok(object_at(&config, files, report)?.value().clone())
-        })
+        config.map(|config| object_at(&config, files, report)).transpose()
+    }
+
+    /// The connector's whole `config`, secrets and all.
+    pub fn config(&self, files: &mut Files, report: &mut Report) -> Result<Value, Diagnostic> {
+        Ok(self.config_node(files, report)?.map_or(Value::Null, |config| config.value().clone()))
+    }
+
+    fn ignore(
+        &mut self,
+        setting: &Node,
+        name: &str,
+        describe: impl FnOnce(Diagnostic) -> Diagnostic,
+    ) {
+        let warning = Diagnostic::warning(format!(
+            "the {} `{}` ignores the setting `{name}`",
+            self.role(),
+            self.name
+        ));
+        self.ignored.push(describe(warning.at(&setting.key_span())));
+    }
+
+    pub fn note_ignored(&mut self, object: &Node, known: &Known) {
+        for Ignored { path, instead } in known.ignored(object.value()) {
+            let (setting, name) =
+                (object.at(Pointer([&object.pointer.0[..], &path].concat())), path.join("/"));
+            self.ignore(&setting, &name, |warning| match instead {
+                Some(instead) => warning.help(instead),
+                None => warning
+                    .help(format!("flowc follows {}", known.listed().join(", ")))
+                    .suggest(&name, known.listed()),
+            });
+        }
     }
 
     fn endpoint(
@@ -141,19 +195,21 @@ impl Task {
 
     /// A capture's tables, each with its `target`.
     pub fn captured_tables(
-        &self,
+        &mut self,
         files: &mut Files,
         report: &mut Report,
     ) -> Vec<(Node, CapturedTable)> {
         let config = self.config(files, report).unwrap_or_default();
         let skipped = config["advanced"]["skip_backfills"].as_str().unwrap_or_default();
+        let bindings = self.bindings.clone();
         let mut parse = |binding: &Node, report: &mut Report| {
             let (target, resource) = (
                 binding.require("target")?,
                 object_at(&binding.require("resource")?, files, report)?,
             );
             let schema = resource.value()["namespace"].as_str().unwrap_or("public").to_owned();
-            let name = if self.connector().is_some() {
+            let name = if let Some(connector) = self.connector() {
+                self.note_ignored(&resource, &Known::of_resource(connector, true));
                 resource.require("stream")?.parse()?
             } else {
                 String::new()
@@ -174,10 +230,11 @@ impl Task {
                     skips_snapshot,
                     backfill,
                     redaction: None,
+                    readers: Default::default(),
                 },
             ))
         };
-        self.bindings
+        bindings
             .iter()
             .filter_map(|binding| {
                 let parsed = parse(binding, report);
@@ -212,7 +269,25 @@ impl Task {
             .clone()
             .map_or(endpoint, Err)
             .map_err(|why| Error::Fault { message: why.message, hint: why.help });
-        task::Task { name: self.name.clone(), endpoint, bindings }
+        if let Some((connector, config)) =
+            self.connector().zip(self.config_node(files, report).ok().flatten())
+        {
+            self.note_ignored(&config, &Known::of_config(connector, self.is_capture));
+            for (name, instead) in IGNORED {
+                self.node
+                    .get(name)
+                    .inspect(|setting| self.ignore(setting, name, |warning| warning.help(instead)));
+            }
+        }
+        let in_one_line = |warning: &Diagnostic| {
+            format!("{}; {}", warning.message, warning.help.as_deref().unwrap_or_default())
+        };
+        task::Task {
+            name: self.name.clone(),
+            endpoint,
+            bindings,
+            warnings: self.ignored.iter().map(in_one_line).collect(),
+        }
     }
 }
 

@@ -123,7 +123,7 @@ impl Catalog {
             let Collection { definition, derive: own, .. } = &mut self.collections[id];
             let name = definition.name.clone();
             if let Some(own) = own {
-                if own.is_disabled {
+                if own.disabled_at.is_some() {
                     (own.transforms, own.unsupported, own.python) = (Vec::new(), None, None);
                 }
                 let inlet = ingested

@@ -14,7 +14,12 @@ use crate::emit;
 use crate::plan::Plan;
 
 /// The crate has only the network connectors that a run with `flags` can use.
-pub fn generate(catalog: &Catalog, plan: &Plan, flags: &LiveFlags) -> Crate {
+pub fn generate(
+    catalog: &Catalog,
+    plan: &Plan,
+    rejecting: Option<&Plan>,
+    flags: &LiveFlags,
+) -> Crate {
     let tasks = &catalog.pipeline.tasks;
     let captures = tasks
         .captures
@@ -33,11 +38,14 @@ pub fn generate(catalog: &Catalog, plan: &Plan, flags: &LiveFlags) -> Crate {
             Connector::Snowflake => Some("snowflake"),
             Connector::Sqlite => None,
         });
-    Crate::of_pipeline(emit::emit(&catalog.pipeline, plan), &features.collect())
+    let emit = |plan| emit::emit(&catalog.pipeline, plan);
+    let (module, rejecting) = (emit(plan), rejecting.map(emit));
+    let rejecting = rejecting.filter(|rejecting| *rejecting != module);
+    Crate::of_pipeline(module, rejecting, &features.collect())
 }
 
 pub fn binary_for(catalog: &Catalog, plan: &Plan, flags: &LiveFlags) -> Result<PathBuf> {
-    generate(catalog, plan, flags).build(&flowc_runtime::cache::folder()?)
+    generate(catalog, plan, None, flags).build(&flowc_runtime::cache::folder()?)
 }
 
 /// Puts the crate or its binary where it was asked for, and gives that place.

@@ -15,7 +15,7 @@ use flowc_runtime::run::Run;
 
 use crate::catalog::{self, Catalog, Options};
 use crate::diagnostic::{Diagnostic, Report, renderer_for};
-use crate::plan::{Plan, Unstable};
+use crate::plan::{OnFailure, Plan};
 use crate::{discover, drift, explain, lower, scaffold, traps, trial, verify};
 use arguments::{CatalogFlags, CheckFormat, Cli, Command, Engine, SkillsCommand};
 use binary::{binary_for, deliver, generate, hand_over};
@@ -76,8 +76,13 @@ impl Session {
             Command::Build { catalog, only, lowering, output, emit } => {
                 let catalog = self.load(&catalog, &only.names)?;
                 let all = LiveFlags { live: true, ..LiveFlags::default() };
-                let generated =
-                    generate(&catalog, &self.lower(&catalog, lowering.native_only)?, &all);
+                let plan = self.lower(&catalog, lowering.native_only, OnFailure::Stop)?;
+                let generated = generate(
+                    &catalog,
+                    &plan,
+                    Some(&lower::lower(&catalog, OnFailure::SetAside)),
+                    &all,
+                );
                 print(&format!("{}\n", deliver(&generated, output, emit)?.display()))?;
             }
             Command::Run { catalog, lowering, engine, flags } => {
@@ -86,7 +91,8 @@ impl Session {
             Command::Drift { catalog, input } => self.drift(catalog, input)?,
             Command::Verify { catalog, lowering, input } => {
                 let catalog = self.load_for(&catalog, &input)?;
-                verify_catalog(&catalog, &self.lower(&catalog, lowering.native_only)?, input)?;
+                let plan = self.lower(&catalog, lowering.native_only, OnFailure::of(&input))?;
+                verify_catalog(&catalog, &plan, input)?;
             }
             Command::Discover { catalog, name } => print(
                 &discover::discover(catalog.path(), name.as_deref(), &mut self.report)
@@ -155,7 +161,7 @@ impl Session {
         }
         let catalog = self.settle(catalog)?;
         let plan = (engine == Engine::Native || native_only)
-            .then(|| self.lower(&catalog, native_only))
+            .then(|| self.lower(&catalog, native_only, OnFailure::Stop))
             .transpose()?;
         let engine = match plan.filter(|_| engine == Engine::Native && !catalog.tests.is_empty()) {
             Some(plan) => {
@@ -200,10 +206,10 @@ impl Session {
         // What is mistyped or cannot run should not wait for a build.
         Run::check(&catalog.pipeline, &flags)?;
         if engine == Engine::Native {
-            let plan = self.lower(&catalog, native_only)?;
+            let plan = self.lower(&catalog, native_only, OnFailure::of(&flags.input))?;
             return hand_over(&binary_for(&catalog, &plan, &flags.live)?, &flags);
         } else if native_only {
-            self.lower(&catalog, true)?;
+            self.lower(&catalog, true, OnFailure::Stop)?;
         }
         let run = Run::new(catalog.pipeline, flags, Model::default())?;
         carry_out(&run, Box::new(std::io::stdout()), flowc_connectors::NETWORK)
@@ -267,22 +273,28 @@ impl Session {
         whole: bool,
     ) -> Option<(Catalog, Plan)> {
         let catalog = self.open(flags, names)?;
-        let plan = (self.report.errors() == 0).then(|| lower::lower(&catalog));
+        let plan = (self.report.errors() == 0).then(|| lower::lower(&catalog, OnFailure::Stop));
         traps::find(&catalog, &mut self.report);
         plan.iter().for_each(|plan| traps::find_in_plan(&catalog, plan, &mut self.report));
         if whole && names.is_empty() {
             trial::check(&catalog, &trial::Choice(&[]), &mut self.report);
-            catalog
+            let warnings = catalog
                 .tasks
                 .iter()
-                .filter_map(|task| task.obstacle.clone())
-                .for_each(|why| self.report.add(why));
+                .flat_map(|task| task.obstacle.iter().chain(&task.ignored).chain(&task.left_out));
+            warnings.for_each(|warning| self.report.add(warning.clone()));
         }
         Some((catalog, plan?))
     }
 
-    fn lower(&mut self, catalog: &Catalog, native_only: bool) -> Result<Plan> {
-        let plan = lower::lower(catalog);
+    /// `native_only` is about the plan that `explain` shows, whichever is asked for.
+    fn lower(
+        &mut self,
+        catalog: &Catalog,
+        native_only: bool,
+        on_failure: OnFailure,
+    ) -> Result<Plan> {
+        let plan = lower::lower(catalog, OnFailure::Stop);
         for derivation in plan.derivations.iter().filter(|_| native_only) {
             let Some(why) = &derivation.fallback else { continue };
             let definition = &catalog.collections[derivation.id].definition;
@@ -300,7 +312,11 @@ impl Session {
                     .help(format!("{help}leave out --native-only")),
             );
         }
-        self.settle(Some(plan))
+        self.settle(Some(if on_failure == plan.on_failure {
+            plan
+        } else {
+            lower::lower(catalog, on_failure)
+        }))
     }
 }
 
@@ -310,18 +326,8 @@ fn status(is_good: bool) -> ExitCode {
 
 fn verify_catalog(catalog: &Catalog, plan: &Plan, input: InputFlags) -> Result<()> {
     let binary = binary_for(catalog, plan, &LiveFlags::default())?;
-    let verdict = verify::verify(&catalog.pipeline, plan, || Process::new(&binary), input)?;
-    for derivation in &plan.derivations {
-        let name = &catalog.pipeline.collections[derivation.id].name;
-        match &derivation.unstable {
-            Unstable::Everything => tell(format_args!(
-                "skipped all of `{name}`, which depends on random() or the current time"
-            )),
-            Unstable::Fields(fields) => {
-                fields.iter().for_each(|field| tell(format_args!("skipped `/{field}` of `{name}`, which depends on random() or the current time")));
-            }
-        }
-    }
+    let verdict = verify::verify(&catalog.pipeline, plan, || Process::new(&binary), input, false)?;
+    verify::caveats(&catalog.pipeline, plan).into_iter().for_each(tell);
     tell(format_args!(
         "the compiled pipeline agrees with SQLite on {} in {}",
         counted(verdict.rows, "row version"),

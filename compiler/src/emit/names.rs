@@ -12,6 +12,7 @@ const RESERVED: &[&str] = &[
     "cx",
     "document",
     "flow",
+    "flowc_runtime",
     "functions",
     "gen",
     "members",

@@ -217,10 +217,12 @@ impl Body<'_> {
                 quote!(document::#name(cx, #first, Coercion::#coercion, #pointer)?)
             }
             Function::Bindable(pointer) => quote!(document::bindable(cx, #first, #pointer)?),
-            Function::PublishedAt | Function::RowArrival => {
+            Function::PublishedAt | Function::Rounded | Function::RowArrival => {
                 quote!(document::#name(cx, #(#arguments),*))
             }
-            Function::Publish | Function::Embed => quote!(document::#name(cx, #first)?),
+            Function::Publish | Function::PublishDocument | Function::Embed => {
+                quote!(document::#name(cx, #first)?)
+            }
             Function::UnlessNull => quote!(document::unless_null(#first)),
             Function::Splice(names) => {
                 let labels = labels(names);

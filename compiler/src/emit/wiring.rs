@@ -155,6 +155,13 @@ fn operator(
         }
         Op::PythonTable => quote!(flow.python_table(#id, &[#(&#inputs),*])),
         Op::LambdaLog => quote!(flow.lambda_log(#id, &[#(&#inputs),*])),
+        Op::Screen { site: blamed, .. } => {
+            let site = site(blamed);
+            quote!(flow.screen(&#input, #site, #program))
+        }
+        Op::Attempt => quote!(flow.attempt()),
+        Op::Faults => quote!(flow.faults_of(#input, &[#(&#others),*])),
+        Op::Valve { opens_on_faults } => quote!(flow.valve(#(&#inputs),*, #opens_on_faults)),
         Op::Part(index) => {
             let index = number(*index);
             quote!(#input[#index].clone())

@@ -281,6 +281,10 @@ fn describe_node(
             ("run in Python", Some("the module's own, and the delayed reads"))
         }
         Op::LambdaLog => ("run on SQLite", Some("the lambdas' tables, and the delayed reads")),
+        Op::Screen { .. } => ("set aside what fails", None),
+        Op::Attempt => ("attempt", None),
+        Op::Faults => ("count the attempt's failures", None),
+        Op::Valve { .. } => ("choose by whether the attempt fails", Some("its input")),
         Op::Part(index) => {
             details.push(format!("output {}", index + 1));
             ("take", None)

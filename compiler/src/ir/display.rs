@@ -113,10 +113,12 @@ impl Columns {
                 Function::Plain
                 | Function::Within(_)
                 | Function::Publish
+                | Function::PublishDocument
                 | Function::Embed
                 | Function::Store(Affinity::Blob),
                 [value],
             ) => self.show(value),
+            (Function::Rounded, [field]) => format!("${}", self.show(field)),
             (Function::Child(token), [value]) => {
                 format!("{}/{}", self.show(value), token.escape_debug())
             }

@@ -2,13 +2,13 @@
 
 use std::ops::{BitOr, Sub};
 
-use flowc_runtime::json::Types;
+use flowc_runtime::json::{Format, Types};
 use flowc_runtime::spec::Coercion;
-use flowc_runtime::sql::Affinity;
+use flowc_runtime::sql::{Affinity, Collation};
 
-use super::{Binding, Function, Literal, Operator, Query, Scalar, Step};
+use super::{Binding, ColumnId, Facts, Function, Literal, Operator, Query, Scalar, Step};
 
-/// A set of SQLite's storage classes.
+/// A set of SQLite's storage classes, with reals told apart by what they can be equal to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Classes(u8);
 
@@ -16,13 +16,18 @@ impl Classes {
     pub const NONE: Classes = Classes(0);
     pub const NULL: Classes = Classes(1);
     pub const INTEGER: Classes = Classes(2);
-    pub const REAL: Classes = Classes(4);
-    pub const NUMBER: Classes = Classes(6);
+    /// A real that no integer equals.
+    const FRACTION: Classes = Classes(4);
+    /// A real that an integer equals.
+    const WHOLE: Classes = Classes(64);
+
+    pub const REAL: Classes = Classes(4 | 64);
+    pub const NUMBER: Classes = Classes(2 | Classes::REAL.0);
     pub const TEXT: Classes = Classes(8);
     pub const BLOB: Classes = Classes(16);
     /// Text with the JSON subtype.
     pub const JSON: Classes = Classes(32);
-    pub const ANY: Classes = Classes(63);
+    pub const ANY: Classes = Classes(127);
 
     pub fn overlaps(self, other: Classes) -> bool {
         self.0 & other.0 != 0
@@ -31,6 +36,13 @@ impl Classes {
     /// Whether every value is NULL or one of `other`.
     pub fn within(self, other: Classes) -> bool {
         !(self - Classes::NULL).overlaps(Classes::ANY - other)
+    }
+
+    /// Whether two values can be equal and yet differ, as 1 and 1.0 do, or 'a' and 'A' under NOCASE.
+    /// The sign of a zero does not count, or no extreme of floats could be kept up to date.
+    pub fn has_ties(self, collation: Collation) -> bool {
+        self.overlaps(Classes::INTEGER) && self.overlaps(Classes::WHOLE)
+            || collation != Collation::Binary && self.overlaps(Classes::TEXT | Classes::JSON)
     }
 
     fn when(self, condition: bool) -> Classes {
@@ -54,37 +66,64 @@ impl Sub for Classes {
     }
 }
 
+impl Facts {
+    /// The classes that the field is bound as, unless it is coerced.
+    pub fn classes(&self) -> Classes {
+        let has = |types| self.types.overlaps(types);
+        // An integer past 64 bits is a real however it is written.
+        let reals = if self.settled { Classes::FRACTION } else { Classes::REAL };
+        Classes::NULL.when(has(Types::NULL) || !self.certain)
+            | Classes::INTEGER.when(has(Types::BOOLEAN | Types::INTEGER))
+            | reals.when(has(Types::NUMBER))
+            | Classes::TEXT.when(has(Types::STRING | Types::ARRAY | Types::OBJECT))
+    }
+
+    /// Whether it can be a string that looks like an array or an object, which publishing parses.
+    pub fn may_look_like_json(&self) -> bool {
+        self.types.overlaps(Types::STRING)
+            && !matches!(
+                self.format,
+                Some(Format::Uuid | Format::Date | Format::DateTime | Format::Time)
+            )
+    }
+}
+
 impl Binding {
     fn classes(&self) -> Classes {
-        let has = |types| self.facts.types.overlaps(types);
         let coerced = match self.coercion {
             Coercion::None => Classes::NONE,
             Coercion::Integer => Classes::INTEGER,
             Coercion::Real => Classes::REAL | Classes::NULL,
             Coercion::Base64 => Classes::BLOB,
         };
-        Classes::NULL.when(has(Types::NULL) || !self.facts.certain)
-            | Classes::INTEGER.when(has(Types::BOOLEAN | Types::INTEGER))
-            | Classes::REAL.when(has(Types::NUMBER))
-            | Classes::TEXT.when(has(Types::STRING | Types::ARRAY | Types::OBJECT))
-            | coerced.when(has(Types::STRING))
+        self.facts.classes() | coerced.when(self.facts.types.overlaps(Types::STRING))
     }
 }
 
 impl Scalar {
     /// The classes that the value can have.
     pub fn classes(&self) -> Classes {
+        self.classes_given(&|_| Classes::ANY)
+    }
+
+    /// The same, for those who know the classes of its columns.
+    pub fn classes_given(&self, of_column: &dyn Fn(ColumnId) -> Classes) -> Classes {
         let (function, arguments) = match self {
             Scalar::Literal(Literal::Null) => return Classes::NULL,
             Scalar::Literal(Literal::Integer(_)) => return Classes::INTEGER,
-            Scalar::Literal(Literal::Real(_)) => return Classes::REAL,
+            Scalar::Literal(Literal::Real(bits)) if f64::from_bits(*bits).fract() != 0.0 => {
+                return Classes::FRACTION;
+            }
+            Scalar::Literal(Literal::Real(_)) => return Classes::WHOLE,
             Scalar::Literal(Literal::Text(_)) => return Classes::TEXT,
             Scalar::Literal(Literal::Json(_)) => return Classes::JSON,
             Scalar::Literal(Literal::Blob(_)) => return Classes::BLOB,
-            Scalar::Column(_) | Scalar::Subquery(_) => return Classes::ANY,
+            Scalar::Column(column) => return of_column(*column),
+            Scalar::Subquery(_) => return Classes::ANY,
             Scalar::Call(function, arguments) => (function, arguments),
         };
-        let each: Vec<Classes> = arguments.iter().map(Scalar::classes).collect();
+        let each: Vec<Classes> =
+            arguments.iter().map(|argument| argument.classes_given(of_column)).collect();
         let all = each.iter().fold(Classes::NONE, |all, classes| all | *classes);
         let null = Classes::NULL.when(all.overlaps(Classes::NULL));
         let plain = (all - Classes::JSON) | Classes::TEXT.when(all.overlaps(Classes::JSON));
@@ -116,12 +155,16 @@ impl Scalar {
             }
             Function::Plain | Function::Store(Affinity::Blob) => plain,
             Function::Store(Affinity::Text) => (plain - Classes::NUMBER) | Classes::TEXT,
-            Function::Store(_) => plain | Classes::NUMBER,
+            Function::Store(Affinity::Real) => (plain - Classes::NUMBER) | Classes::REAL,
+            Function::Store(_) => (plain - Classes::NUMBER) | Classes::INTEGER | Classes::FRACTION,
             Function::Fail(_) => Classes::NONE,
             Function::Within(classes) => *classes,
             Function::Position(_) | Function::SortKey(_) => Classes::BLOB,
             Function::MatchKey(_) => Classes::BLOB | null,
-            Function::Publish | Function::Embed | Function::Key => Classes::JSON,
+            Function::Publish | Function::PublishDocument | Function::Embed | Function::Key => {
+                Classes::JSON
+            }
+            Function::Rounded => all,
             Function::Sql(name) if name == "json" => Classes::JSON | null,
             Function::Sql(name) if matches!(name.as_str(), "json_array" | "json_object") => {
                 Classes::JSON
@@ -142,13 +185,22 @@ impl Scalar {
         self.has(|part| matches!(part, Scalar::Call(Function::Volatile(_), _)))
     }
 
-    /// Whether it is NULL, a number, or text that came from a document.
-    fn is_unicode(&self) -> bool {
+    /// The field that it is, as bound or as stored.
+    fn binding(&self) -> Option<&Binding> {
         match self {
-            Scalar::Call(Function::Bind(binding), _) => binding.coercion != Coercion::Base64,
-            Scalar::Call(Function::Store(_), value) => value[0].is_unicode(),
-            _ => false,
+            Scalar::Call(Function::Bind(binding), _) => Some(binding),
+            Scalar::Call(Function::Store(_), value) => value[0].binding(),
+            _ => None,
         }
+    }
+
+    /// A blob cannot be published, nor text that is not UTF-8, nor JSON that nests too deep.
+    fn is_publishable(&self, parses_json: bool) -> bool {
+        let is_safe = |binding: &Binding| {
+            let may_nest = binding.facts.may_look_like_json() || binding.pointer.is_empty();
+            binding.coercion != Coercion::Base64 && !(parses_json && may_nest)
+        };
+        self.binding().is_some_and(is_safe) || self.classes().within(Classes::NUMBER)
     }
 
     /// Whether evaluating it can stop the run. Binding is checked apart, before any statement.
@@ -174,13 +226,18 @@ impl Scalar {
                 !matches!(&arguments[0], Scalar::Call(Function::BindJson(binding), _) if !binding.facts.types.overlaps(Types::STRING))
             }
             Scalar::Call(Function::Sql(name), _) => !SAFE.contains(&name.as_str()),
-            // Only text that is not UTF-8, or a blob, cannot be published.
-            Scalar::Call(Function::Publish | Function::Embed, arguments) => {
-                !arguments[0].is_unicode() && !arguments[0].classes().within(Classes::NUMBER)
+            Scalar::Call(Function::Embed, value) => !value[0].is_publishable(false),
+            Scalar::Call(Function::Publish | Function::PublishDocument, value) => {
+                !value[0].is_publishable(true)
             }
-            Scalar::Call(function, _) => {
-                matches!(function, Function::Fail(_) | Function::Bindable(_) | Function::Accept(_) | Function::CheckReduced(_) | Function::CheckReadable(_))
-            }
+            Scalar::Call(function, _) => matches!(
+                function,
+                Function::Fail(_)
+                    | Function::Bindable(_)
+                    | Function::Accept(_)
+                    | Function::CheckReduced(_)
+                    | Function::CheckReadable(_)
+            ),
             Scalar::Subquery(_) => true,
             Scalar::Literal(_) | Scalar::Column(_) => false,
         })

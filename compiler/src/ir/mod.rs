@@ -72,11 +72,18 @@ pub struct Facts {
     pub certain: bool,
     /// The types of its items, if it is an array.
     pub items: Types,
+    /// It has no fractions, and a whole number in it is never written as `1.0`.
+    pub settled: bool,
 }
 
 impl Facts {
-    pub const NONE: Facts =
-        Facts { types: Types::ANY, format: None, certain: false, items: Types::ANY };
+    pub const NONE: Facts = Facts {
+        types: Types::ANY,
+        format: None,
+        certain: false,
+        items: Types::ANY,
+        settled: false,
+    };
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -292,6 +299,10 @@ pub enum Function {
     PublishedAt,
     /// The field that a result column becomes.
     Publish,
+    /// The document that a statement's only column becomes.
+    PublishDocument,
+    /// A field as binding and publishing leave it: a number with too many digits becomes a float.
+    Rounded,
     /// The field that a value inside `json_object` becomes.
     Embed,
     UnlessNull,

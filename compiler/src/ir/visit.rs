@@ -193,6 +193,19 @@ impl Scalar {
         size
     }
 
+    /// Whether its size is at most `limit`, which takes no longer to tell than that.
+    pub fn is_within(&self, limit: usize) -> bool {
+        fn left(scalar: &Scalar, limit: usize) -> Option<usize> {
+            match scalar {
+                Scalar::Call(_, arguments) => arguments
+                    .iter()
+                    .try_fold(limit.checked_sub(1)?, |limit, argument| left(argument, limit)),
+                _ => limit.checked_sub(scalar.size()),
+            }
+        }
+        left(self, limit).is_some()
+    }
+
     #[must_use]
     pub fn substituted(mut self, values: &BTreeMap<ColumnId, Scalar>) -> Scalar {
         self.rewrite(&mut substitute(values));

@@ -14,7 +14,7 @@ const MAX_DEPTH: usize = 5;
 
 /// Whether a keyword, by itself, can make a value invalid.
 pub fn asserts(keyword: &Keyword) -> bool {
-    use Keyword::{AllOf, Base64, Default, If, Items, Properties, Redact, Reduce, Ref};
+    use Keyword::{AllOf, Base64, Default, If, Items, Properties, Redact, Reduce, Ref, TimeZone};
     !matches!(
         keyword,
         AllOf(_)
@@ -24,6 +24,7 @@ pub fn asserts(keyword: &Keyword) -> bool {
             | Properties { .. }
             | Default(_)
             | Base64
+            | TimeZone
             | Reduce(_)
             | Redact(_)
     )
@@ -78,7 +79,13 @@ fn flatten(schema: &Schema, nodes: &[NodeId], depth: usize) -> Check {
                 }
                 // A number that is spelled another way goes to the general validator.
                 Keyword::Enum(values) if check.values.is_none() => {
-                    check.values = Some(values.iter().map(json::to_text).collect())
+                    let is_settled = |value: &&serde_json::Value| {
+                        !value.is_array()
+                            && !value.is_object()
+                            && !value.as_number().is_some_and(json::number::is_whole_float)
+                    };
+                    check.values =
+                        Some(values.iter().filter(is_settled).map(json::to_text).collect())
                 }
                 Keyword::Required(required) => {
                     names.extend(required.iter().map(|name| (name, true)))

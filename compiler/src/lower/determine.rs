@@ -18,7 +18,7 @@ pub fn origin(scalar: &Scalar) -> &Scalar {
                 || !value.classes().overlaps(Classes::BLOB)
                 || !value.classes().overlaps(Classes::TEXT)
         }
-        (Function::Plain | Function::Within(_), _) => true,
+        (Function::Plain | Function::Rounded | Function::Within(_), _) => true,
         (Function::Bind(Binding { coercion: Coercion::None, facts, .. }), _) => {
             let mixes = |a, b| facts.types.overlaps(a) && facts.types.overlaps(b);
             !mixes(Types::BOOLEAN, Types::INTEGER)
@@ -31,7 +31,8 @@ pub fn origin(scalar: &Scalar) -> &Scalar {
                     facts.format == Some(Format::Uuid)
                 }
                 (Affinity::Integer | Affinity::Numeric, types) => Types::NUMBER.contains(types),
-                (Affinity::Text, types) => types == Types::INTEGER,
+                // As text, 1 and 1.0 differ.
+                (Affinity::Text, types) => types == Types::INTEGER && facts.settled,
                 _ => false,
             }
         }
@@ -45,6 +46,8 @@ pub fn origin(scalar: &Scalar) -> &Scalar {
 pub struct Dependency {
     pub key: Vec<Scalar>,
     pub columns: ColumnSet,
+    /// They are computed from `key`, and so may tell its equal values apart.
+    pub is_function: bool,
 }
 
 /// What is known of the rows of a stream.
@@ -90,9 +93,11 @@ impl Known {
                     known.values.push(origin(to).clone());
                 }
             }
-            for dependency in dependencies {
-                if dependency.key.iter().all(|part| known.has(part)) {
-                    known.columns.extend(&dependency.columns);
+            for Dependency { key, columns, is_function } in dependencies {
+                if key.iter().all(|part| {
+                    if *is_function { known.has_exactly(part) } else { known.has(part) }
+                }) {
+                    known.columns.extend(columns);
                 }
             }
             if before == (known.values.len(), known.columns.len()) {
@@ -101,9 +106,13 @@ impl Known {
         }
     }
 
+    /// Whether its values are equal, as 1 and 1.0 are.
     pub fn has(&self, scalar: &Scalar) -> bool {
-        self.values.contains(origin(scalar))
-            || !scalar.is_volatile() && scalar.free().is_subset(&self.columns)
+        self.values.contains(origin(scalar)) || self.has_exactly(scalar)
+    }
+
+    pub fn has_exactly(&self, scalar: &Scalar) -> bool {
+        !scalar.is_volatile() && scalar.free().is_subset(&self.columns)
     }
 
     pub fn has_columns(&self, columns: &ColumnSet) -> bool {

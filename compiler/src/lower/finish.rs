@@ -13,7 +13,7 @@ use super::stream::{Stream, free};
 use super::template::Template;
 use crate::ir::{ColumnId, Function, Lowered, Need, Query, Scalar, Step};
 use crate::optimize;
-use crate::plan::{Layout, NodeId, Op, Program, Reduce, Reducer, Site, Unstable};
+use crate::plan::{Layout, Members, NodeId, OnFailure, Op, Program, Reduce, Reducer, Site};
 
 /// Rows of the collection, as an expression over the rows of some node.
 pub struct View {
@@ -30,38 +30,62 @@ pub struct View {
 }
 
 impl Planner<'_> {
-    pub fn finish(&mut self, publishers: Vec<Publisher>) -> Lowered<()> {
-        let mut reduce = self.choose_reduction(&publishers);
-        publishers
-            .iter()
-            .try_for_each(|publisher| self.check_publication_order(publisher, &reduce))?;
-        self.note_unstable(&publishers);
-        let is_local = self.keys_stay_within_rows(&publishers);
-        let is_single =
-            matches!(&publishers[..], [only] if !only.steps.iter().any(Step::multiplies));
+    pub fn finish(&mut self, publishers: &[Publisher]) -> Lowered<()> {
+        let (reduce, named_cells) = self.checked_reduction(publishers)?;
+        self.note_unstable(publishers);
+        let is_single = matches!(publishers, [only] if !only.steps.iter().any(Step::multiplies));
         let only_replaces = reduce.document == DocumentReducer::Last
             && publishers.iter().all(|p| self.is_deletion(&p.template) == Scalar::FALSE);
+        let needs_no_reduction = is_single || only_replaces;
+        // A result that is invalid is set aside by its key, which it has only after a reduction.
+        let may_be_invalid =
+            !needs_no_reduction || self.readability(&Template::default()).is_some();
+        let is_local = self.keys_stay_within_rows(publishers)
+            && !(may_be_invalid && self.plan.on_failure == OnFailure::SetAside);
         if is_local {
             self.note("the key determines the input row, so nothing is reduced across rows");
         }
-        if is_local && (is_single || only_replaces) {
+        if is_local && needs_no_reduction {
             self.finish_without_reduction(
-                &publishers,
+                publishers,
                 if is_single { Keep::All } else { Keep::LastPerKey },
             );
             return Ok(());
         }
 
-        let named_cells = reduce.cells.len();
-        let needs = self.demand.rows.clone().unwrap_or_default();
+        let reduced = if is_local {
+            let mut program = publishers
+                .iter()
+                .map(|publisher| self.contribution(publisher, &reduce, named_cells, None))
+                .collect();
+            let (input, site) = self.local_input(publishers, &mut [&mut program]);
+            self.add(
+                "reduced",
+                Op::MapAndReduce { site, program, reduce: reduce.clone() },
+                &[input],
+                None,
+            )
+        } else {
+            let published = self.publish(publishers, &reduce, named_cells);
+            self.add("reduced", Op::Reduce(reduce.clone()), &[published], None)
+        };
+        self.finish_reduced(reduced, &reduce, named_cells);
+        Ok(())
+    }
+
+    /// How a key's documents are reduced, and how many of the cells are members of the document.
+    pub fn checked_reduction(&mut self, publishers: &[Publisher]) -> Lowered<(Reduce, usize)> {
+        let mut reduce = self.choose_reduction(publishers);
+        publishers
+            .iter()
+            .try_for_each(|publisher| self.check_publication_order(publisher, &reduce))?;
+        let (named, needs) = (reduce.cells.len(), self.demand.rows.clone().unwrap_or_default());
         if needs.contains(&Need::Arrival) || needs.contains(&Need::Clock) {
             reduce.cells.extend(
                 ["first_arrival", "first_clock"].map(|name| (name.to_owned(), Reducer::Earliest)),
             );
         }
-        let reduced = self.reduce_publications(&publishers, &reduce, named_cells, is_local);
-        self.finish_reduced(reduced, &reduce, named_cells);
-        Ok(())
+        Ok((reduce, named))
     }
 
     fn note_unstable(&mut self, publishers: &[Publisher]) {
@@ -70,7 +94,7 @@ impl Planner<'_> {
             let key = self.key_parts(&publisher.template);
             let in_steps = publisher.steps.iter().any(|step| step.has_scalar(Scalar::is_volatile));
             if in_steps || key.iter().chain(&publisher.template.base).any(Scalar::is_volatile) {
-                self.result.unstable = Unstable::Everything;
+                self.result.unstable = Members::All;
                 return;
             }
             fields.extend(
@@ -82,7 +106,7 @@ impl Planner<'_> {
                     .map(|(name, _)| name.clone()),
             );
         }
-        self.result.unstable = Unstable::Fields(fields);
+        self.result.unstable = Members::Named(fields);
     }
 
     /// The parts of the key that every publisher takes from the same columns of its stream.
@@ -109,7 +133,7 @@ impl Planner<'_> {
             publisher.stream == first.stream && publisher.transform == first.transform
         });
         let key = self.common_key(publishers);
-        self.result.unstable == Unstable::Fields(BTreeSet::new())
+        self.result.unstable == Members::NONE
             && is_one_stream
             && self.identifies(&key, &first.stream)
     }
@@ -303,14 +327,8 @@ impl Planner<'_> {
         self.add("provide", Op::Provide { rows: false }, &[documents], None);
     }
 
-    /// Adds the nodes that publish and reduce. The first `named` cells are members of the document.
-    fn reduce_publications(
-        &mut self,
-        publishers: &[Publisher],
-        reduce: &Reduce,
-        named: usize,
-        is_local: bool,
-    ) -> NodeId {
+    /// Adds the nodes that give a reduction its rows. The first `named` cells are members of the document.
+    pub fn publish(&mut self, publishers: &[Publisher], reduce: &Reduce, named: usize) -> NodeId {
         // A log's readers get each document as it is published, so that is carried too.
         let passed_on =
             self.demand.documents.as_ref().filter(|_| self.collection().kind == Kind::Log);
@@ -323,15 +341,6 @@ impl Planner<'_> {
                 Some((_, program)) => program.push(query),
                 None => programs.push((publisher, vec![query])),
             }
-        }
-        if is_local && let Some((_, mut program)) = programs.pop() {
-            let (input, site) = self.local_input(publishers, &mut [&mut program]);
-            return self.add(
-                "reduced",
-                Op::MapAndReduce { site, program, reduce: reduce.clone() },
-                &[input],
-                None,
-            );
         }
 
         let passed_cells =
@@ -383,7 +392,7 @@ impl Planner<'_> {
             );
             self.add("provide", Op::Provide { rows: false }, &[documents], None);
         }
-        self.add("reduced", Op::Reduce(reduce.clone()), &[published], None)
+        published
     }
 
     /// The row that one publication adds to its key's reduction.
@@ -475,6 +484,7 @@ impl Planner<'_> {
                 .flat_map(free)
                 .all(|column| cells.contains(&column) || [key, document].contains(&column))
         );
+        let reduced = self.screen_results(reduced, &programs[0]);
         self.add_outputs(reduced, Site::Result, Keep::All, programs);
     }
 }

@@ -7,6 +7,7 @@ mod check;
 mod determine;
 mod finish;
 mod hoist;
+mod inexact;
 mod order;
 mod planner;
 mod publisher;
@@ -14,6 +15,7 @@ mod python;
 mod reading;
 mod reads;
 mod reduction;
+mod rejects;
 mod source;
 mod state;
 mod strategy;
@@ -28,8 +30,8 @@ use flowc_runtime::sql::Context;
 
 use crate::bind::Bound;
 use crate::catalog::{Catalog, TransformDefinition};
-use crate::ir::{Columns, Need};
-use crate::plan::{DerivationPlan, Layout, Op, Plan, Unstable};
+use crate::ir::Need;
+use crate::plan::{Layout, OnFailure, Op, Plan};
 use planner::Planner;
 
 /// What the readers of a collection need of it.
@@ -68,8 +70,9 @@ pub fn bind_each(catalog: &Catalog, id: CollectionId) -> Vec<Vec<Option<Bound>>>
     transforms.enumerate().map(bind_all).collect()
 }
 
-pub fn lower(catalog: &Catalog) -> Plan {
-    let (mut plan, constants) = (Plan::default(), constants());
+pub fn lower(catalog: &Catalog, on_failure: OnFailure) -> Plan {
+    let (mut plan, constants) = (Plan { on_failure, ..Plan::default() }, constants());
+    let mut origins = Vec::new();
     let mut demands = vec![Demand::default(); catalog.collections.len()];
 
     // The cells that each collection's rows and documents end up with.
@@ -92,7 +95,8 @@ pub fn lower(catalog: &Catalog) -> Plan {
             // A table's history is made from its rows.
             demand.rows.get_or_insert_default().extend([Need::Document, Need::Clock]);
         }
-        let derivation = Planner::new(catalog, id, &demand, &mut plan, &constants).plan();
+        let (derivation, own_origins) =
+            Planner::new(catalog, id, &demand, &mut plan, &constants).plan();
         exposed.extend(
             [(true, &demand.rows), (false, &demand.documents)]
                 .into_iter()
@@ -111,22 +115,23 @@ pub fn lower(catalog: &Catalog) -> Plan {
             }
         }
         plan.derivations.insert(0, derivation);
+        origins.insert(0, own_origins);
     }
 
     for node in plan.derivations.iter_mut().flat_map(|derivation| &mut derivation.nodes) {
         if let Op::Input { collection, rows, used } = &node.op {
-            let column = |need: &Need| {
-                used.iter()
-                    .copied()
-                    .find(|column| plan.columns[*column].need.as_ref() == Some(need))
-            };
+            let by_need: BTreeMap<_, _> = used
+                .iter()
+                .filter_map(|column| Some((plan.columns[*column].need.as_ref()?, *column)))
+                .collect();
+            let column = |need: &Need| by_need.get(need).copied();
             node.layout = Some(Layout {
                 cells: exposed[&(*collection, *rows)].iter().map(column).collect(),
                 document: column(&Need::Document),
             });
         }
     }
-    spread_inexactness(&mut plan.derivations, &plan.columns);
+    inexact::spread(&mut plan.derivations, &origins, &plan.columns);
     for source in &mut plan.sources {
         let uses =
             plan.derivations.iter().flat_map(|each| source::uses(each, source.id, &plan.columns));
@@ -138,28 +143,4 @@ pub fn lower(catalog: &Catalog) -> Plan {
         }
     }
     plan
-}
-
-/// What reads a value that is unstable or rounded is so too.
-fn spread_inexactness(derivations: &mut [DerivationPlan], columns: &Columns) {
-    for index in 0..derivations.len() {
-        let (earlier, [reader, ..]) = derivations.split_at_mut(index) else { continue };
-        for node in &reader.nodes {
-            let Op::Input { collection, used, .. } = &node.op else { continue };
-            let Some(source) = earlier.iter().find(|source| source.id == *collection) else {
-                continue;
-            };
-            let differs = |need: &Need| match (&source.unstable, need) {
-                (Unstable::Fields(fields), Need::Member(name)) => fields.contains(name),
-                (Unstable::Fields(fields), Need::Document) => !fields.is_empty(),
-                _ => false,
-            };
-            if source.unstable == Unstable::Everything
-                || used.iter().filter_map(|column| columns[*column].need.as_ref()).any(differs)
-            {
-                reader.unstable = Unstable::Everything;
-            }
-            reader.rounds |= source.rounds;
-        }
-    }
 }

@@ -1,8 +1,33 @@
 //! Finds where SQL leaves the order of rows to SQLite's planner, and a result would show it.
 
-use flowc_runtime::sql::Aggregate;
+use std::collections::BTreeMap;
 
-use crate::ir::{Lowered, Query, Scalar, Step, Unsupported, defined};
+use flowc_runtime::sql::{Aggregate, Collation};
+
+use super::planner::Planner;
+use crate::ir::{
+    AggregateCall, Classes, ColumnId, Lowered, Query, Scalar, Step, Unsupported, defined,
+};
+
+/// The classes of some columns. Any other may have any.
+#[derive(Clone, Default)]
+pub struct ColumnClasses(pub BTreeMap<ColumnId, Classes>);
+
+impl ColumnClasses {
+    pub fn of(&self, value: &Scalar) -> Classes {
+        value.classes_given(&|column| self.0.get(&column).copied().unwrap_or(Classes::ANY))
+    }
+
+    /// Whether the result of `call` depends on which of several equal values comes first.
+    pub fn shows_ties(&self, call: &AggregateCall) -> bool {
+        let collation = match (call.function, call.distinct) {
+            (Aggregate::Min(collation) | Aggregate::Max(collation), _) => collation,
+            (Aggregate::Count, _) | (_, None) => return false,
+            (_, Some(collation)) => collation,
+        };
+        self.of(&call.arguments[0]).has_ties(collation)
+    }
+}
 
 /// Whether the rows come in the order in which generated code makes them.
 pub fn is_ordered(steps: &[Step]) -> bool {
@@ -27,38 +52,105 @@ pub fn is_ordered(steps: &[Step]) -> bool {
         })
 }
 
-/// Refuses a query in which an open order decides a value.
-pub fn check(query: &Query) -> Lowered<()> {
-    let (mut by_step, mut by_scalar) = (None, None);
-    let mut on_step = |step: &Step| match step {
-        Step::Limit { input, .. } if !is_ordered(input) => by_step = Some("LIMIT"),
-        Step::Aggregate { input, calls, .. } if !is_ordered(input) => {
-            let varying = defined(&input[input.iter().position(Step::multiplies).unwrap_or(0)..]);
-            for call in calls.iter().filter(|call| {
-                call.arguments.iter().any(|argument| !argument.free().is_disjoint(&varying))
-            }) {
-                match call.function {
-                    Aggregate::GroupConcat | Aggregate::JsonArray | Aggregate::JsonObject => {
-                        by_step = Some("an aggregate that lists them")
+/// Whether an aggregate meets the rows in SQLite's order. A Sort may be there for another aggregate.
+pub fn is_aggregated_in_order(input: &[Step]) -> bool {
+    is_ordered(input) && !input.iter().any(|step| matches!(step, Step::Sort { .. }))
+}
+
+impl Planner<'_> {
+    /// What is known of the columns of tables, and of those that `query` makes of them.
+    pub fn column_classes(&self, query: &Query) -> ColumnClasses {
+        let mut values = BTreeMap::new();
+        let mut on_step = |step: &Step| match step {
+            Step::Let { column, value, .. } => drop(values.insert(*column, value.clone())),
+            Step::Aggregate { keys, calls, .. } => {
+                values.extend(keys.iter().map(|(column, key, _)| (*column, key.clone())));
+                values.extend(calls.iter().filter_map(|call| match call.function {
+                    Aggregate::Count => Some((call.column, Scalar::TRUE)),
+                    Aggregate::Min(_) | Aggregate::Max(_) | Aggregate::First => {
+                        Some((call.column, call.arguments[0].clone()))
                     }
-                    Aggregate::First => {
-                        by_step = Some("a column that is neither grouped nor aggregated")
-                    }
-                    _ => {}
-                }
+                    _ => None,
+                }));
             }
+            _ => {}
+        };
+        query.walk(&mut on_step, &mut |_| ());
+        let mut classes = self.listed.clone();
+        for (column, value) in values {
+            classes.0.insert(column, classes.of(&value) | Classes::NULL);
         }
-        _ => {}
+        classes
+    }
+
+    /// Refuses a query in which an open order decides a value.
+    pub fn check_order(&self, query: &Query) -> Lowered<()> {
+        let classes = self.column_classes(query);
+        let (mut refusals, mut takes_first) = (Vec::new(), false);
+        let mut on_step = |step: &Step| refusals.extend(check_step(step, query, &classes).err());
+        query.walk(&mut on_step, &mut |scalar| takes_first |= takes_any_first(scalar));
+        refusals.extend(takes_first.then(|| open_order("a subquery that takes the first")));
+        refusals.into_iter().next().map_or(Ok(()), Err)
+    }
+}
+
+/// Whether it is a subquery whose value depends on which of its rows comes first, in an open order.
+fn takes_any_first(scalar: &Scalar) -> bool {
+    let Scalar::Subquery(inner) = scalar else { return false };
+    !is_ordered(&inner.steps) && !inner.outputs[0].free().is_disjoint(&defined(&inner.steps))
+}
+
+fn check_step(step: &Step, query: &Query, classes: &ColumnClasses) -> Lowered<()> {
+    let varies = |value: &Scalar, input: &[Step]| {
+        !value
+            .free()
+            .is_disjoint(&defined(&input[input.iter().position(Step::multiplies).unwrap_or(0)..]))
     };
-    query.walk(&mut on_step, &mut |scalar| {
-        if let Scalar::Subquery(inner) = scalar
-            && !is_ordered(&inner.steps)
-            && !inner.outputs[0].free().is_disjoint(&defined(&inner.steps))
+    let is_tied = |value: &Scalar, collation: Collation, input: &[Step]| {
+        varies(value, input) && classes.of(value).has_ties(collation)
+    };
+    match step {
+        Step::Limit { input, .. } if !is_ordered(input) => Err(open_order("LIMIT")),
+        Step::Distinct { input, values }
+            if !is_ordered(input)
+                && values.iter().any(|(value, key)| is_tied(value, key.collation, input)) =>
         {
-            by_scalar = Some("a subquery that takes the first");
+            Err(open_tie("DISTINCT"))
         }
-    });
-    by_step.or(by_scalar).map_or(Ok(()), |user| Err(open_order(user)))
+        Step::Aggregate { input, keys, calls } if !is_aggregated_in_order(input) => {
+            let is_used = |column: ColumnId| query.has(|part| part.column() == Some(column));
+            if keys.iter().any(|(column, value, key)| {
+                is_used(*column) && is_tied(value, key.collation, input)
+            }) {
+                return Err(open_tie("GROUP BY"));
+            }
+            let mut varying = calls
+                .iter()
+                .filter(|call| call.arguments.iter().any(|argument| varies(argument, input)));
+            varying.try_for_each(|call| match call.function {
+                Aggregate::GroupConcat | Aggregate::JsonArray | Aggregate::JsonObject
+                    if !is_ordered(input) =>
+                {
+                    Err(open_order("an aggregate that lists them"))
+                }
+                Aggregate::First if !is_ordered(input) => {
+                    Err(open_order("a column that is neither grouped nor aggregated"))
+                }
+                _ if classes.shows_ties(call) => Err(open_tie("an aggregate")),
+                _ => Ok(()),
+            })
+        }
+        _ => Ok(()),
+    }
+}
+
+fn open_tie(user: &str) -> Unsupported {
+    let reason = format!(
+        "of values that are equal but differ, such as 1 and 1.0, {user} keeps the one that \
+         SQLite's plan meets first"
+    );
+    Unsupported::new(reason)
+        .rewrite("keep the values in a column of type INTEGER, REAL or TEXT, without a collation")
 }
 
 pub fn open_order(user: &str) -> Unsupported {

@@ -6,13 +6,16 @@ use flowc_runtime::spec::{self, CollectionId};
 use flowc_runtime::sql::Context;
 
 use super::Demand;
+use super::inexact::Origins;
+use super::order::ColumnClasses;
 use super::reading::Reading;
 use super::state::{Model, Statement};
+use super::strategy::merge_of;
 use crate::bind::{Binder, Bound};
 use crate::catalog::Catalog;
-use crate::ir::{ColumnSet, Lowered, Present, Query, Scalar, unsupported};
+use crate::ir::{ColumnSet, Lowered, Present, Query, Scalar, Unsupported, unsupported};
 use crate::optimize;
-use crate::plan::{DerivationPlan, Layout, Node, NodeId, Op, Plan, Unstable};
+use crate::plan::{DerivationPlan, Layout, Members, Merge, Node, NodeId, OnFailure, Op, Plan};
 
 pub struct Planner<'a> {
     pub catalog: &'a Catalog,
@@ -21,6 +24,8 @@ pub struct Planner<'a> {
     pub plan: &'a mut Plan,
     pub constants: &'a Context,
     pub readings: Vec<Reading>,
+    /// For each transform, whether its source's strategies do more to a row than set members of it.
+    pub reduces_updates: Vec<bool>,
     /// Each transform's input, and the same rows once they are selected and due.
     pub reads: BTreeMap<usize, (NodeId, NodeId)>,
     /// Each table's, once it is known.
@@ -31,6 +36,8 @@ pub struct Planner<'a> {
     pub checks: Vec<(String, usize, Query)>,
     /// Every column that a program uses, so that a list need hold no other.
     pub unpacked: ColumnSet,
+    /// The classes of the columns of those lists.
+    pub listed: ColumnClasses,
     pub result: DerivationPlan,
 }
 
@@ -43,14 +50,18 @@ impl<'a> Planner<'a> {
         constants: &'a Context,
     ) -> Self {
         let readings = (0..catalog.transforms(id).len()).map(Reading::new).collect();
+        let reduces = |transform: &spec::Transform| {
+            merge_of(&catalog.collections[transform.source].definition.read) == Merge::General
+        };
         let result = DerivationPlan {
             id,
             nodes: Vec::new(),
             notes: Vec::new(),
             early: Vec::new(),
             fallback: None,
-            unstable: Unstable::Fields(Default::default()),
-            rounds: false,
+            unstable: Members::NONE,
+            regroups_reads: false,
+            rounded: Members::NONE,
         };
         Planner {
             catalog,
@@ -59,11 +70,17 @@ impl<'a> Planner<'a> {
             plan,
             constants,
             readings,
+            reduces_updates: catalog.pipeline.collections[id]
+                .transforms()
+                .iter()
+                .map(reduces)
+                .collect(),
             reads: BTreeMap::new(),
             models: Vec::new(),
             totalled: Vec::new(),
             checks: Vec::new(),
             unpacked: ColumnSet::new(),
+            listed: ColumnClasses::default(),
             result,
         }
     }
@@ -89,24 +106,35 @@ impl<'a> Planner<'a> {
     }
 
     /// Plans the derivation as relations if it can, and otherwise on the SQLite operator.
-    pub fn plan(mut self) -> DerivationPlan {
+    pub fn plan(mut self) -> (DerivationPlan, Option<Origins>) {
         if self.collection().python().is_some() {
             self.plan_python();
-            return self.result;
+            return (self.result, None);
         }
-        let Err(why) = self.lower() else { return self.result };
+        let why = match self.lower() {
+            Ok(origins) => return (self.result, Some(origins)),
+            Err(why) => why,
+        };
         let mut planner =
             Planner::new(self.catalog, self.id, self.demand, self.plan, self.constants);
         let statements = planner.bind_all().ok();
         planner.plan_sqlite(statements.as_deref(), why);
-        planner.result
+        (planner.result, None)
     }
 
-    fn lower(&mut self) -> Lowered<()> {
+    /// What SQLite has said of each statement.
+    pub fn checked_statements(&self) -> impl Iterator<Item = &'a crate::catalog::Statement> {
+        self.catalog.transforms(self.id).iter().flat_map(|transform| &transform.lambda.statements)
+    }
+
+    fn lower(&mut self) -> Lowered<Origins> {
         if self.collection().transforms().iter().any(|transform| transform.source == self.id) {
             return unsupported("it reads its own output");
         }
         let statements = self.bind_all()?;
+        if self.plan.on_failure == OnFailure::SetAside && !self.can_screen_reads()? {
+            return self.attempt(&statements);
+        }
         // A read that is not yet due sorts after all that are, unless it outranks some of them. So it
         // shows only if it publishes, or fails.
         let shows = |statement: &&Statement| {
@@ -127,13 +155,24 @@ impl<'a> Planner<'a> {
             .collect();
         self.open_reads(&visible);
         let publishers = self.publishers(&statements)?;
-        self.finish(publishers)?;
+        self.screen_reads(&publishers);
+        self.finish(&publishers)?;
         self.check_unread_tables();
         self.add_checks();
-        Ok(())
+        Ok(self.origins(&publishers))
     }
 
     fn bind_all(&mut self) -> Lowered<Vec<Statement>> {
+        if let Some(setting) = self.catalog.collections[self.id]
+            .derive
+            .as_ref()
+            .and_then(|derive| derive.setting.as_ref())
+        {
+            return Err(Unsupported::new(format!(
+                "a migration runs `{setting}`, which can change what SQL gives"
+            ))
+            .rewrite("leave it out; GLOB is a LIKE that tells upper from lower case"));
+        }
         let places =
             self.collection().transforms().iter().enumerate().flat_map(|(transform, spec)| {
                 (0..spec.statements.len()).map(move |index| (transform, index))

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use flowc_runtime::json::Types;
-use flowc_runtime::schema::Schema;
+use flowc_runtime::schema::{Keyword, Schema};
 
 use super::check::asserts;
 use super::determine::Known;
@@ -57,7 +57,7 @@ impl Planner<'_> {
         query: Query,
     ) -> Lowered<Publisher> {
         let (transform, statement) = (statement.transform, statement.index);
-        order::check(&query)?;
+        self.check_order(&query)?;
         let mut template =
             self.template(&self.transform(transform).statements[statement].shape, &query.outputs);
         if self.redacts() {
@@ -137,7 +137,7 @@ impl Planner<'_> {
         Named { steps, template }
     }
 
-    fn facts_of(&self, field: &Scalar) -> Facts {
+    pub fn facts_of(&self, field: &Scalar) -> Facts {
         match field {
             Scalar::Column(column) => self.plan.columns[*column].facts.unwrap_or(Facts::NONE),
             Scalar::Literal(literal) => {
@@ -159,6 +159,11 @@ impl Planner<'_> {
                     ..Facts::NONE
                 }
             }
+            Scalar::Call(Function::Rounded, field) => {
+                let facts = self.facts_of(&field[0]);
+                // A fraction may round to a whole number.
+                Facts { types: facts.types | Types::INTEGER, ..facts }
+            }
             Scalar::Call(Function::Coalesce, alternatives) => {
                 alternatives.iter().map(|field| self.facts_of(field)).fold(
                     Facts { types: Types::NONE, certain: false, ..Facts::NONE },
@@ -170,7 +175,7 @@ impl Planner<'_> {
                             next.format
                         },
                         certain: all.certain || next.certain,
-                        items: Types::ANY,
+                        ..Facts::NONE
                     },
                 )
             }
@@ -234,11 +239,24 @@ impl Planner<'_> {
     pub fn readability(&self, template: &Template) -> Option<Step> {
         let definition = &self.catalog.collections[self.id].definition;
         let (read, write) = (&definition.read, definition.write.as_ref()?);
+        let written: Vec<_> = write
+            .schema
+            .unconditional(&[Schema::ROOT])
+            .into_iter()
+            .map(|node| &write.locations[node])
+            .collect();
+        let constrains = |keyword: &Keyword| {
+            let mut within = keyword.in_place().into_iter().chain(keyword.children());
+            !matches!(keyword, Keyword::Ref(_) | Keyword::AllOf(_))
+                && (asserts(keyword) || within.any(|node| read.schema.any_keyword(node, asserts)))
+        };
         let is_new = |node: usize| {
-            !write.spans.contains(&read.spans[node]) && read.schema.nodes[node].iter().any(asserts)
+            !written.contains(&&read.locations[node])
+                && read.schema.nodes[node].iter().any(constrains)
         };
         let is_read = self.demand.rows.is_some() || self.demand.documents.is_some();
-        let differs = self.redacts() || (Schema::ROOT..read.spans.len()).any(is_new);
+        let differs =
+            self.redacts() || read.schema.unconditional(&[Schema::ROOT]).into_iter().any(is_new);
         (is_read && differs).then(|| {
             Step::Filter(template.document().apply(Function::CheckReadable(self.id)).not_null())
         })

@@ -22,6 +22,7 @@ impl Planner<'_> {
                 true => "the module keeps state, so an update or a delete replays every row through it; `history` in flowc.toml avoids that",
                 false => "the module keeps no state, so it is called once for each row, and what that published is taken back when the row changes",
             });
+            self.open_all_reads();
             let inputs = self.whole_reads(|_, _| (Scalar::NULL, Scalar::NULL));
             self.add("published", Op::PythonTable, &inputs, None)
         };

@@ -1,15 +1,16 @@
 //! One transform's view of its source: a column for each part of a document that it uses.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 
 use flowc_runtime::json::{Pointer, Types};
+use flowc_runtime::schema::Shape;
 use flowc_runtime::spec::{self, Coercion, Field, Kind, Parameter, Selector};
 use flowc_runtime::sql::{Rules, Value};
 
 use super::planner::Planner;
-use super::strategy::merge_of;
+
 use crate::ir::{Binding, Column, ColumnId, ColumnSet, Comparison, Facts, Function, Need, Scalar};
-use crate::plan::Merge;
 
 /// The first readings are the transforms' own, and have their numbers. A join adds one more.
 pub struct Reading {
@@ -25,6 +26,21 @@ impl Reading {
     pub fn columns(&self) -> ColumnSet {
         self.columns.values().copied().collect()
     }
+}
+
+/// Whether each token such as `0` can only be a member's name, or only an item's index.
+fn is_unambiguous(root: &Shape, pointer: &Pointer) -> bool {
+    let mut numeric =
+        pointer.0.iter().enumerate().filter(|(_, token)| Pointer::index(token).is_some());
+    numeric.all(|(depth, token)| {
+        root.locate(&Pointer(pointer.0[..depth].to_vec())).is_some_and(|(parent, _)| {
+            !parent.types.overlaps(if parent.properties.contains_key(token) {
+                Types::ARRAY
+            } else {
+                Types::OBJECT
+            })
+        })
+    })
 }
 
 impl<'a> Planner<'a> {
@@ -44,11 +60,12 @@ impl<'a> Planner<'a> {
 
     /// An expression over one reading, as the same expression over another of the same source.
     pub fn moved(&mut self, scalar: Scalar, from: usize, to: usize) -> Scalar {
-        let used: Vec<_> = self.readings[from]
-            .columns
-            .iter()
-            .filter(|(_, column)| scalar.free().contains(column))
-            .map(|(need, column)| (need.clone(), *column))
+        let used = scalar
+            .free()
+            .into_iter()
+            .filter_map(|column| Some((self.plan.columns[column].need.clone()?, column)));
+        let used: Vec<_> = used
+            .filter(|(need, column)| self.readings[from].columns.get(need) == Some(column))
             .collect();
         scalar.substituted(
             &used.into_iter().map(|(need, column)| (column, self.need(to, need).into())).collect(),
@@ -57,7 +74,8 @@ impl<'a> Planner<'a> {
 
     /// The reading whose document a column is part of.
     pub fn owner(&self, column: ColumnId) -> Option<usize> {
-        self.readings.iter().position(|reading| reading.columns.values().any(|own| *own == column))
+        let need = self.plan.columns[column].need.as_ref()?;
+        self.readings.iter().position(|reading| reading.columns.get(need) == Some(&column))
     }
 
     pub fn need(&mut self, transform: usize, need: Need) -> ColumnId {
@@ -82,29 +100,54 @@ impl<'a> Planner<'a> {
         column
     }
 
-    /// What holds of a field in every document that a transform reads.
-    fn facts(&self, transform: usize, pointer: &Pointer) -> Facts {
+    /// The shape that a field has in every document that a transform reads, and whether it is in all.
+    fn validated(&self, transform: usize, pointer: &Pointer) -> Option<(Cow<'a, Shape>, bool)> {
         let (spec, source) = (self.transform(transform), self.source(transform));
         let schema = &self.catalog.collections[spec.source].definition.read;
-        let is_key = source.key.iter().any(|part| part.field.pointer == *pointer);
-        // Of a deletion, only the key is validated. Redaction comes after validation.
-        let unchecked = source.kind == Kind::Table && !spec.reads_rows && !is_key
-            || source.derivation.as_ref().is_some_and(|d| d.redact_salt.is_some());
-        let located = schema.shape.locate(pointer).filter(|_| !unchecked || pointer.0.is_empty());
-        let Some((shape, required)) = located else { return Facts::NONE };
-        let may_be_dropped = match &source.derivation {
-            Some(_) => pointer.0.first().is_some_and(|first| first == "_meta"),
+        let key = source.key.iter().find(|part| part.field.pointer == *pointer);
+        let is_meta = pointer.0.first().is_some_and(|first| first == "_meta");
+        let is_changed = match &source.derivation {
+            // Redacting comes after validating, and a table's changes get a `_meta` of their own.
+            Some(derivation) => derivation.redact_salt.is_some() || is_meta,
+            // A row's `_meta` is edited, and what reducing makes of an update is not validated.
             None => {
                 spec.reads_rows
-                    && !is_key
-                    && !pointer.0.is_empty()
-                    && merge_of(schema) == Merge::General
+                    && (is_meta && pointer.0.len() > 1
+                        || key.is_none()
+                            && self.reduces_updates[self.readings[transform].transform])
             }
         };
-        let types = if pointer.0.is_empty() { Types::OBJECT } else { shape.types };
+        match (is_changed, source.kind == Kind::Table && !spec.reads_rows) {
+            (true, _) => None,
+            // Of a deletion, only the key is validated.
+            (_, true) => key.and_then(|key| {
+                Some((Cow::Owned(Shape::applied_at(&schema.schema, pointer)?), key.required))
+            }),
+            _ => schema
+                .shape
+                .locate(pointer)
+                .filter(|_| is_unambiguous(&schema.shape, pointer))
+                .map(|(shape, required)| (Cow::Borrowed(shape), required)),
+        }
+    }
+
+    /// What holds of a field in every document that a transform reads.
+    fn facts(&self, transform: usize, pointer: &Pointer) -> Facts {
+        if pointer.0.is_empty() {
+            return Facts { types: Types::OBJECT, certain: true, ..Facts::NONE };
+        }
+        let Some((shape, certain)) = self.validated(transform, pointer) else { return Facts::NONE };
         let rest = shape.items.as_ref().map_or(Types::ANY, |items| items.types);
-        let items = shape.tuple.iter().fold(rest, |all, item| all | item.types);
-        Facts { types, format: shape.format, certain: required && !may_be_dropped, items }
+        let source = &self.catalog.collections[self.transform(transform).source];
+        let declared = source.definition.read.shape.locate(pointer);
+        Facts {
+            types: shape.types,
+            format: shape.format,
+            certain,
+            items: shape.tuple.iter().fold(rest, |all, item| all | item.types),
+            settled: source.derive.is_none()
+                && declared.is_some_and(|(shape, _)| !shape.types.overlaps(Types::FRACTION)),
+        }
     }
 
     /// A field as it is in the document, or its default.
@@ -121,7 +164,14 @@ impl<'a> Planner<'a> {
         match &field.default {
             Some(default) if !facts.certain => (
                 value.with(Function::Coalesce, Scalar::json(default)),
-                Facts { certain: true, items: Types::ANY, ..facts },
+                // A default need not pass every schema of its field.
+                Facts {
+                    types: facts.types | Types::of(default),
+                    format: facts.format.filter(|_| !default.is_string()),
+                    certain: true,
+                    items: Types::ANY,
+                    settled: facts.settled && (default.is_i64() || !default.is_number()),
+                },
             ),
             _ => (value, facts),
         }
@@ -153,25 +203,19 @@ impl<'a> Planner<'a> {
 
     /// For each parameter that could be too large to bind, a condition that fails if it is.
     pub fn binding_guards(&mut self, transform: usize) -> Vec<Scalar> {
-        let mut guards = Vec::new();
+        let (mut guards, mut met) = (Vec::new(), BTreeSet::new());
         for parameter in
             self.transform(transform).statements.iter().flat_map(|statement| &statement.parameters)
         {
             let Parameter::Field(field, _) = parameter else { continue };
-            let shape = self.catalog.collections[self.transform(transform).source]
-                .definition
-                .read
-                .shape
-                .locate(&field.pointer);
-            let bounded = shape.is_some_and(|(shape, _)| {
-                shape.maximum.as_ref().is_some_and(serde_json::Number::is_i64)
-            });
+            let bounded =
+                field.default.as_ref().is_none_or(|default| default.is_i64() || !default.is_u64())
+                    && self.validated(transform, &field.pointer).is_some_and(|(shape, _)| {
+                        shape.maximum.as_ref().is_some_and(serde_json::Number::is_i64)
+                    });
             let (value, facts) = self.field(transform, field);
             let guard = value.apply(Function::Bindable(field.pointer.to_string()));
-            if facts.types.overlaps(Types::INTEGER)
-                && (!bounded || facts == Facts::NONE)
-                && !guards.contains(&guard)
-            {
+            if facts.types.overlaps(Types::INTEGER) && !bounded && met.insert(&field.pointer) {
                 guards.push(guard);
             }
         }

@@ -123,6 +123,10 @@ impl Planner<'_> {
         }
     }
 
+    pub fn open_all_reads(&mut self) {
+        self.open_reads(&Vec::from_iter(0..self.collection().transforms().len()));
+    }
+
     fn open_input(&mut self, transform: usize) -> NodeId {
         let spec = self.transform(transform);
         let op =
@@ -151,8 +155,7 @@ impl Planner<'_> {
         &mut self,
         partition: impl Fn(usize, &Scalar) -> (Scalar, Scalar),
     ) -> Vec<NodeId> {
-        let transforms = Vec::from_iter(0..self.collection().transforms().len());
-        self.open_reads(&transforms);
+        let transforms = 0..self.collection().transforms().len();
         let reads = |transform| {
             let position = self.position(transform).scalar();
             let (key, value) = partition(transform, &position);
@@ -175,7 +178,7 @@ impl Planner<'_> {
                 Layout::default(),
             )
         };
-        transforms.into_iter().map(reads).collect()
+        transforms.map(reads).collect()
     }
 
     /// Adds the nodes that exist only to fail where SQLite would.

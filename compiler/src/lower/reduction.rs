@@ -9,12 +9,14 @@ use flowc_runtime::dataflow::DocumentReducer;
 use flowc_runtime::json::Types;
 use flowc_runtime::schema::{Keyword, Schema, Strategy};
 
-use super::order::open_order;
+use super::order::{ColumnClasses, open_order};
 use super::planner::Planner;
 use super::publisher::Publisher;
 use super::strategy::Location;
-use crate::ir::{Lowered, Scalar};
+use super::template::Template;
+use crate::ir::{Classes, Function, Lowered, Query, Scalar};
 use crate::plan::{Reduce, Reducer};
+use flowc_runtime::sql::Collation;
 
 impl Planner<'_> {
     pub fn choose_reduction(&mut self, publishers: &[Publisher]) -> Reduce {
@@ -69,15 +71,11 @@ impl Planner<'_> {
 
     fn reducer(&self, name: &str, strategy: &Strategy) -> Option<Reducer> {
         let shape = &self.catalog.collections[self.id].definition.written().shape;
-        let key = self
-            .collection()
-            .key
-            .iter()
-            .find(|part| part.field.pointer.is(&[name]) && part.required);
+        let key = self.collection().key.iter().find(|part| part.field.pointer.is(&[name]));
         // A number can be spelled `1` in one document and `1.0` in another.
         let one_spelling = key
             .and_then(|part| shape.locate(&part.field.pointer))
-            .is_some_and(|(shape, _)| !shape.types.overlaps(Types::NUMBER));
+            .is_some_and(|(shape, required)| required && !shape.types.overlaps(Types::NUMBER));
         Some(match strategy {
             Strategy::LastWriteWins { delete: false, .. } if one_spelling => Reducer::Same,
             Strategy::LastWriteWins { delete: false, .. } => Reducer::Last,
@@ -87,6 +85,28 @@ impl Planner<'_> {
             Strategy::Maximize { key } if key.0.is_empty() => Reducer::Max,
             _ => return None,
         })
+    }
+
+    /// Whether the member `name` can have two values that are equal, but written differently.
+    fn has_ties(&self, name: &str, field: &Scalar, columns: &ColumnClasses) -> bool {
+        let declared =
+            self.catalog.collections[self.id].definition.written().shape.properties.get(name);
+        let may_be = |types| declared.is_none_or(|declared| declared.shape.types.overlaps(types));
+        let classes = self.published_classes(field, columns);
+        may_be(Types::NUMBER) && classes.has_ties(Collation::Binary)
+            || may_be(Types::ARRAY | Types::OBJECT)
+                && classes.overlaps(Classes::TEXT | Classes::JSON)
+    }
+
+    /// The classes of the value that a field was made of.
+    fn published_classes(&self, field: &Scalar, columns: &ColumnClasses) -> Classes {
+        match field {
+            Scalar::Call(Function::Publish | Function::Embed, value) => columns.of(&value[0]),
+            Scalar::Call(Function::Coalesce, fields) => fields
+                .iter()
+                .fold(Classes::NONE, |all, field| all | self.published_classes(field, columns)),
+            _ => self.facts_of(field).classes(),
+        }
     }
 
     /// Refuses a publisher whose documents come in an open order that the reduction would show.
@@ -99,19 +119,20 @@ impl Planner<'_> {
             return Ok(());
         }
         let known = self.known_within_read(publisher);
-        let by_order = |name: &String| {
-            !reduce.cells.iter().any(|(cell, reducer)| {
-                cell == name && matches!(reducer, Reducer::Sum | Reducer::Min | Reducer::Max)
-            })
+        let classes =
+            self.column_classes(&Query { steps: publisher.steps.clone(), outputs: Vec::new() });
+        let is_hidden = |(name, field): (&String, &Scalar)| {
+            let reducer =
+                reduce.cells.iter().find(|(cell, _)| cell == name).map(|(_, reducer)| *reducer);
+            let is_one_value =
+                matches!(reducer, Some(Reducer::Min | Reducer::Max)) || known.has(field);
+            reducer == Some(Reducer::Sum)
+                || known.has_exactly(field)
+                || is_one_value && !self.has_ties(name, field, &classes)
         };
-        let ordered_members = publisher
-            .template
-            .members
-            .iter()
-            .filter(|(name, _)| by_order(name))
-            .map(|(_, member)| member);
+        let Template { base, members } = &publisher.template;
         let hidden =
-            publisher.template.base.iter().chain(ordered_members).all(|field| known.has(field));
+            base.iter().all(|base| known.has_exactly(base)) && members.iter().all(is_hidden);
         let is_read_in_order = self.collection().kind == flowc_runtime::spec::Kind::Log
             && self.demand.documents.is_some();
         if hidden && !is_read_in_order {

@@ -64,6 +64,16 @@ pub struct Grouped {
     pub equal: Vec<(Scalar, Scalar)>,
 }
 
+impl Lookup {
+    /// An entry has a key, a position and a sign. From this output on, it has a value for each of these.
+    pub fn carried(&self) -> (usize, &[ColumnId]) {
+        match &self.gather {
+            Gather::List { columns, .. } => (5, &columns[1..]),
+            _ => (3, &self.columns),
+        }
+    }
+}
+
 pub fn free(program: &Program) -> ColumnSet {
     program.iter().flat_map(Query::free).collect()
 }
@@ -135,13 +145,16 @@ impl Planner<'_> {
         let function_of = |used: ColumnSet, columns: ColumnSet| Dependency {
             key: used.into_iter().map(Scalar::Column).collect(),
             columns,
+            is_function: true,
         };
         match stream {
             Stream::Read(reading) => {
                 let key = self.source_key(*reading);
-                found.rows.push(
-                    key.map(|key| Dependency { key, columns: self.readings[*reading].columns() }),
-                );
+                found.rows.push(key.map(|key| Dependency {
+                    key,
+                    columns: self.readings[*reading].columns(),
+                    is_function: false,
+                }));
             }
             Stream::Local { ordinal: Some(_), .. } | Stream::Versions(_) => found.rows.push(None),
             Stream::Local { steps, .. } => found.derived.extend(
@@ -175,6 +188,7 @@ impl Planner<'_> {
                 found.rows.push(Some(Dependency {
                     key: grouped.equal.iter().map(|pair| pair.0.clone()).collect(),
                     columns: self.columns_of(stream),
+                    is_function: false,
                 }));
                 found.equal.extend(grouped.equal.iter().cloned());
             }
@@ -326,12 +340,7 @@ impl Planner<'_> {
     fn lookup_node(&mut self, lookup: &Lookup, needed: &ColumnSet) -> NodeId {
         let Lookup { transform, table, gather, columns, .. } = lookup;
         let (stream, writer, mut program) = lookup.entries.clone();
-        // An entry has a key, a position and a sign, and then a value for each of these.
-        let (first, carried) = if let Gather::List { columns, .. } = gather {
-            (5, &columns[1..])
-        } else {
-            (3, &columns[..])
-        };
+        let (first, carried) = lookup.carried();
         let is_used = |column: &ColumnId| needed.contains(column) || self.unpacked.contains(column);
         for query in &mut program {
             query.outputs[first..]

@@ -74,9 +74,9 @@ impl Planner<'_> {
                 base: None,
                 members: names.iter().cloned().zip(outputs.iter().map(publish)).collect(),
             },
-            RowShape::Document => {
-                self.edits(&outputs[0]).unwrap_or_else(|| Template::whole(publish(&outputs[0])))
-            }
+            RowShape::Document => self.edits(&outputs[0]).unwrap_or_else(|| {
+                Template::whole(outputs[0].clone().apply(Function::PublishDocument))
+            }),
         };
         template.scalars_mut().for_each(|scalar| *scalar = self.folded(scalar.clone()));
         template
@@ -205,12 +205,11 @@ impl Planner<'_> {
     /// The parts of the derived key.
     pub fn key_parts(&mut self, template: &Template) -> Vec<Scalar> {
         let key = &self.collection().key;
+        let written = &self.catalog.collections[self.id].definition.written().shape;
         let part = |part: &flowc_runtime::spec::KeyField| {
             let value = self.field_at(template, &part.field.pointer);
-            let certain = part.required
-                || value.column().is_some_and(|column| {
-                    self.plan.columns[column].facts.is_some_and(|facts| facts.certain)
-                });
+            let certain = written.locate(&part.field.pointer).is_some_and(|(_, required)| required)
+                || self.facts_of(&value).certain;
             match &part.field.default {
                 Some(default) if !certain => {
                     self.folded(value.with(Function::Coalesce, Scalar::json(default)))

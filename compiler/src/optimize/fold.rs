@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use flowc_runtime::json::{Format, Pointer, Types};
+use flowc_runtime::json::{Pointer, Types};
 use flowc_runtime::spec::Coercion;
 use flowc_runtime::sql::{self, Affinity, Context, Value, document};
 
@@ -181,12 +181,14 @@ fn conversion(function: &mut Function, arguments: &[Scalar]) -> Option<Scalar> {
         (Function::Publish | Function::Embed, Scalar::Call(Function::Bind(binding), field))
             if survives(function, binding) =>
         {
-            let present = binding.facts.certain;
-            Some(if present {
-                field[0].clone()
-            } else {
-                field[0].clone().with(Function::Coalesce, Value::Json(b"null").into())
-            })
+            let mut field = field[0].clone();
+            if binding.facts.types.overlaps(Types::NUMBER) {
+                field = field.apply(Function::Rounded);
+            }
+            if !binding.facts.certain {
+                field = field.with(Function::Coalesce, Value::Json(b"null").into());
+            }
+            Some(field)
         }
         _ => None,
     }
@@ -210,10 +212,7 @@ fn is_container(scalar: &Scalar) -> bool {
 /// Whether a field is the same after being bound and then published or embedded.
 fn survives(function: &Function, binding: &Binding) -> bool {
     // Publishing parses a string that looks like JSON, and embedding quotes an array or an object.
-    let never_json = matches!(
-        binding.facts.format,
-        Some(Format::Uuid | Format::Date | Format::DateTime | Format::Time)
-    );
+    let never_json = !binding.facts.may_look_like_json();
     let strings =
         if binding.coercion == Coercion::None && (*function == Function::Embed || never_json) {
             Types::STRING
@@ -225,7 +224,8 @@ fn survives(function: &Function, binding: &Binding) -> bool {
     } else {
         Types::NONE
     };
-    (Types::NULL | strings | others).contains(binding.facts.types)
+    // As a member, the whole document is one level deeper, which may be past the limit.
+    (Types::NULL | strings | others).contains(binding.facts.types) && !binding.pointer.is_empty()
 }
 
 /// A bound array or object is canonical, so a JSON function need not check it again.

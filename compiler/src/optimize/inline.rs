@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::filters::conjuncts;
 use super::lists::each_list;
-use crate::ir::{ColumnId, Comparison, Function, Query, Scalar, Step, substitute};
+use crate::ir::{ColumnId, ColumnSet, Comparison, Function, Query, Scalar, Step, substitute};
 
 /// A value up to this size is cheaper to repeat than to hide from the other rewrites.
 const SMALL: usize = 40;
@@ -14,17 +14,28 @@ fn make_joins_inner(steps: &mut Vec<Step>) {
     for at in (0..steps.len()).rev() {
         let Step::Optional(inner) = &steps[at] else { continue };
         let padded = crate::ir::defined(inner);
+        let is_padded =
+            |value: &Scalar| value.column().is_some_and(|column| padded.contains(&column));
         let drops_padding = |condition: Scalar| match condition {
             Scalar::Call(Function::Compare(comparison, _), sides)
                 if comparison != Comparison::Is =>
             {
-                sides
-                    .iter()
-                    .any(|side| side.column().is_some_and(|column| padded.contains(&column)))
+                sides.iter().any(is_padded)
             }
+            Scalar::Call(Function::Not, inner) => match &inner[0] {
+                Scalar::Call(Function::IsNull, tested) => is_padded(&tested[0]),
+                Scalar::Call(Function::Compare(Comparison::Is, _), sides) => {
+                    is_padded(&sides[0]) && sides[1] == Scalar::NULL
+                }
+                _ => false,
+            },
             _ => false,
         };
-        if steps[at + 1..].iter().any(|step| matches!(step, Step::Filter(condition) if conjuncts(condition.clone()).into_iter().any(drops_padding))) {
+        let is_inner = |step: &Step| {
+            let Step::Filter(test) = step else { return false };
+            conjuncts(test.clone()).into_iter().any(drops_padding)
+        };
+        if steps[at + 1..].iter().any(is_inner) {
             steps.splice(at..=at, inner.clone());
         }
     }
@@ -33,37 +44,31 @@ fn make_joins_inner(steps: &mut Vec<Step>) {
 /// A left join with at most one row, which is just some conditions and values, is those values or NULLs.
 fn flatten_left_joins(steps: &mut Vec<Step>) {
     for step in std::mem::take(steps) {
-        let is_simple = |inner: &Step| match inner {
-            Step::Filter(value) | Step::Let { value, eager: false, .. } => {
-                is_cheap(value) && !value.may_fail()
-            }
-            _ => false,
-        };
-        let Step::Optional(inner) = &step else {
-            steps.push(step);
-            continue;
-        };
-        if !inner.iter().all(is_simple) {
-            steps.push(step);
-            continue;
-        }
-        let (mut values, mut conditions) = (BTreeMap::new(), Vec::new());
-        for inner in inner {
-            match inner {
-                Step::Let { column, value, .. } => {
-                    drop(values.insert(*column, value.clone().substituted(&values)))
-                }
-                Step::Filter(condition) => conditions.push(condition.clone().substituted(&values)),
-                _ => {}
-            }
-        }
-        let padded = |value| Scalar::choose(Scalar::all(conditions.clone()), value, Scalar::NULL);
-        steps.extend(values.into_iter().map(|(column, value)| Step::Let {
-            column,
-            value: padded(value),
-            eager: false,
-        }));
+        let flattened = if let Step::Optional(inner) = &step { padded_values(inner) } else { None };
+        steps.extend(flattened.unwrap_or_else(|| vec![step]));
     }
+}
+
+fn padded_values(inner: &[Step]) -> Option<Vec<Step>> {
+    let (mut values, mut conditions) = (BTreeMap::new(), Vec::new());
+    for step in inner {
+        let (Step::Filter(value) | Step::Let { value, eager: false, .. }) = step else {
+            return None;
+        };
+        (is_cheap(value) && !value.may_fail()).then_some(())?;
+        let value =
+            Some(value.clone().substituted(&values)).filter(|value| value.is_within(4 * SMALL))?;
+        match step {
+            Step::Let { column, .. } => drop(values.insert(*column, value)),
+            _ => conditions.push(value),
+        }
+    }
+    let padded = |(column, value)| Step::Let {
+        column,
+        value: Scalar::choose(Scalar::all(conditions.clone()), value, Scalar::NULL),
+        eager: false,
+    };
+    Some(values.into_iter().map(padded).collect())
 }
 
 /// Replaces the columns of subqueries by their values, as SQLite's flattening does.
@@ -75,19 +80,23 @@ pub fn inline(query: &mut Query) {
     });
     loop {
         let mut found: BTreeMap<ColumnId, Scalar> = BTreeMap::new();
+        // A value waits for those that it uses, since only then is its size known.
+        let (mut unsettled, mut used) = (ColumnSet::new(), ColumnSet::new());
         // Under a left join, a column is NULL for a padded row whatever its value would be.
         each_list(query, &mut |steps, around| {
             steps.retain(|step| match step {
                 Step::Let { column, value, eager: false } if !around.padded && is_cheap(value) => {
-                    let independent = found.get(column) == Some(value)
-                        || !found.contains_key(column)
-                            && found.keys().all(|other| !value.free().contains(other));
-                    let unused_by_others =
-                        found.values().all(|other| !other.free().contains(column));
-                    !(independent && unused_by_others && {
+                    let free = value.free();
+                    let is_ready = !used.contains(column)
+                        && found
+                            .get(column)
+                            .map_or(free.is_disjoint(&unsettled), |known| known == value);
+                    unsettled.insert(*column);
+                    if is_ready {
                         found.insert(*column, value.clone());
-                        true
-                    })
+                        used.extend(free);
+                    }
+                    !is_ready
                 }
                 _ => true,
             });
@@ -100,7 +109,7 @@ pub fn inline(query: &mut Query) {
 }
 
 fn is_cheap(value: &Scalar) -> bool {
-    value.size() <= SMALL && !value.is_volatile() && !value.has_subquery()
+    value.is_within(SMALL) && !value.is_volatile() && !value.has_subquery()
 }
 
 /// A column that is the same expression in every branch of a union does not depend on the branch.

@@ -17,6 +17,7 @@ pub fn is_worth_moving(scalar: &Scalar) -> bool {
                 | Function::Not
                 | Function::Or
                 | Function::Plain
+                | Function::Rounded
                 | Function::UnlessNull
                 | Function::Within(_)
         ),
@@ -71,7 +72,7 @@ fn largest_repeated(
     const MOST: usize = 64;
     let mut counts: BTreeMap<Scalar, usize> = BTreeMap::new();
     let count = &mut |scalar: &Scalar| {
-        if matches!(scalar, Scalar::Call(..)) && scalar.size() <= LARGEST {
+        if matches!(scalar, Scalar::Call(..)) && scalar.is_within(LARGEST) {
             *counts.entry(scalar.clone()).or_default() += 1;
         }
     };

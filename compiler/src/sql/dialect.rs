@@ -39,7 +39,11 @@ pub fn parse(sql: &str) -> Result<Statement, String> {
     };
     let convert = |(index, token): (usize, &tokens::Token)| {
         let word = text(index);
-        let unquote = |quote: &str| word[1..word.len() - 1].replace(&quote.repeat(2), quote);
+        let within = |start: usize, end: &str| {
+            word[start..].strip_suffix(end).ok_or("a quote is not closed")
+        };
+        let unquote =
+            |quote: &str| within(1, quote).map(|text| text.replace(&quote.repeat(2), quote));
         Ok(match token.kind {
             TokenKind::Word => {
                 let follows = |(before, words): &(&str, &str)| {
@@ -57,11 +61,11 @@ pub fn parse(sql: &str) -> Result<Statement, String> {
                 }
             }
             TokenKind::QuotedName if word.starts_with('[') => {
-                Token::make_word(&word[1..word.len() - 1], Some('['))
+                Token::make_word(within(1, "]")?, Some('['))
             }
-            TokenKind::QuotedName => Token::make_word(&unquote(&word[..1]), word.chars().next()),
-            TokenKind::String => Token::SingleQuotedString(unquote("'")),
-            TokenKind::Blob => Token::HexStringLiteral(word[2..word.len() - 1].into()),
+            TokenKind::QuotedName => Token::make_word(&unquote(&word[..1])?, word.chars().next()),
+            TokenKind::String => Token::SingleQuotedString(unquote("'")?),
+            TokenKind::Blob => Token::HexStringLiteral(within(2, "'")?.into()),
             TokenKind::Number => Token::Number(word.replace('_', ""), false),
             TokenKind::Parameter => Token::Placeholder(word.into()),
             TokenKind::Symbol => symbol(word).ok_or_else(|| format!("unexpected `{word}`"))?,
@@ -356,4 +360,14 @@ fn infix(parser: &mut Parser, left: Box<Expr>) -> Result<Expr, ParserError> {
         }
         _ => return parser.expected("an operator", token),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_open_quote_is_an_error() {
+        for sql in ["SELECT 'é", "SELECT [é", "SELECT \"", "SELECT x'"] {
+            assert_eq!(super::parse(sql), Err("a quote is not closed".into()));
+        }
+    }
 }

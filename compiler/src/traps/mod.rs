@@ -1,15 +1,19 @@
 //! Warns of what is valid, but goes wrong on Estuary or is seldom what was meant.
 
+mod fields;
+mod formats;
+mod reads;
 mod state;
 mod values;
 
-use flowc_runtime::spec::{self, CollectionId};
+use flowc_runtime::spec::{self, CollectionId, Parameter};
 
 use crate::bind::Bound;
 use crate::catalog::{Catalog, Statement, TransformDefinition};
-use crate::diagnostic::{Diagnostic, Report};
+use crate::diagnostic::{Diagnostic, Report, Span};
 use crate::ir::{Binding, Function, Query, Scalar};
 use crate::plan::Plan;
+use fields::Fields;
 
 /// One statement of a lambda, in all its forms.
 struct Use<'c> {
@@ -23,6 +27,26 @@ struct Use<'c> {
 }
 
 impl Use<'_> {
+    fn query(&self) -> Option<&Query> {
+        self.bound.as_ref()?.query.as_ref()
+    }
+
+    fn warning(&self, message: impl std::fmt::Display) -> Diagnostic {
+        Diagnostic::warning(message).at(&self.written.span)
+    }
+
+    /// The first use of the parameter that is `field`, or else the whole statement.
+    fn span_of(&self, field: Option<&Binding>) -> &Span {
+        let is_field = |parameter: &Parameter| {
+            let Parameter::Field(own, _) = parameter else { return false };
+            field.is_some_and(|field| own.pointer.to_string() == field.pointer)
+        };
+        let mut parameters = self.written.parameters.iter().zip(&self.resolved.parameters);
+        parameters
+            .find(|(_, parameter)| is_field(parameter))
+            .map_or(&self.written.span, |((_, span), _)| span)
+    }
+
     fn queries(&self) -> Vec<Query> {
         let write = self.bound.iter().flat_map(|bound| &bound.write).map(|write| write.to_query());
         write.chain(self.bound.iter().flat_map(|bound| bound.query.clone())).collect()
@@ -64,8 +88,13 @@ pub fn find(catalog: &Catalog, report: &mut Report) {
     for (id, collection) in catalog.collections.iter().enumerate() {
         let Some(derive) = &collection.derive else { continue };
         let uses = uses_of(catalog, id);
-        let warnings =
-            [state::find(&derive.tables, &uses), values::find(&collection.definition, &uses)];
+        let (definition, fields) = (&collection.definition, Fields::of(&uses));
+        let warnings = [
+            state::find(&derive.tables, &uses, &fields),
+            values::find(definition, &uses, &fields),
+            reads::find(definition, &derive.tables, &uses, &fields),
+            formats::find(definition, &uses, &fields),
+        ];
         warnings.into_iter().flatten().for_each(|warning| report.add(warning));
     }
 }

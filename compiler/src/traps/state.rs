@@ -2,13 +2,25 @@
 
 use std::collections::BTreeSet;
 
+use super::fields::Fields;
 use super::{Use, field_of};
 use crate::catalog::{Table, TransformDefinition};
 use crate::diagnostic::Diagnostic;
 use crate::ir::{Comparison, Function, Present, Scalar, Step, Write};
 
-pub fn find(tables: &[Table], uses: &[Use]) -> Vec<Diagnostic> {
+pub fn find(tables: &[Table], uses: &[Use], fields: &Fields) -> Vec<Diagnostic> {
     let (mut warnings, mut mixed) = (Vec::<Diagnostic>::new(), None);
+    // A shuffle key may come back from a table that its transform has put it in.
+    let stores_key = |transform: &TransformDefinition, value: &Scalar| {
+        let own = uses.iter().filter(|each| std::ptr::eq(each.transform, transform));
+        let mut writes = own.filter_map(|each| each.bound.as_ref()?.write.as_ref());
+        fields.place_of(value).is_some_and(|(table, at)| {
+            writes.any(|write| {
+                write.table == table
+                    && write.insert.as_ref().is_some_and(|row| is_shuffle_key(transform, &row[at]))
+            })
+        })
+    };
     for (number, table) in tables.iter().enumerate() {
         let writes = |each: &&Use| each.written.access.writes.contains(&table.name);
         let touches = |each: &&Use| writes(each) || each.written.access.reads.contains(&table.name);
@@ -31,7 +43,7 @@ pub fn find(tables: &[Table], uses: &[Use]) -> Vec<Diagnostic> {
                 ));
             }
         }
-        mixed = mixed.or_else(|| mixed_shuffles(number, table, &users));
+        mixed = mixed.or_else(|| mixed_shuffles(number, table, &users, &stores_key));
         warnings.extend(growth(table, &writers));
     }
     warnings.into_iter().chain(mixed).collect()
@@ -41,13 +53,24 @@ fn shuffle_key(transform: &TransformDefinition) -> Vec<String> {
     transform.shuffle.iter().map(|(pointer, _)| pointer.to_string()).collect()
 }
 
+fn is_shuffle_key(transform: &TransformDefinition, value: &Scalar) -> bool {
+    field_of(value).is_some_and(|field| shuffle_key(transform).contains(&field.pointer))
+}
+
+/// Whether a value is a column in which a transform has stored its shuffle key.
+type StoresKey<'t> = &'t dyn Fn(&TransformDefinition, &Scalar) -> bool;
+
 /// The columns of the table in which a transform writes or looks for its shuffle key.
-fn shuffled_columns(table: usize, statements: &[&Use]) -> Option<BTreeSet<usize>> {
+fn shuffled_columns(
+    table: usize,
+    statements: &[&Use],
+    stores_key: StoresKey,
+) -> Option<BTreeSet<usize>> {
     let mut found = BTreeSet::new();
     for statement in statements {
-        let key = shuffle_key(statement.transform);
-        let is_key =
-            |value: &Scalar| field_of(value).is_some_and(|field| key.contains(&field.pointer));
+        let is_key = |value: &Scalar| {
+            is_shuffle_key(statement.transform, value) || stores_key(statement.transform, value)
+        };
         let write = statement.bound.as_ref()?.write.as_ref().filter(|write| write.table == table);
         let inserted = write.iter().flat_map(|write| write.insert.iter().flatten().enumerate());
         found.extend(inserted.filter(|(_, value)| is_key(value)).map(|(column, _)| column));
@@ -78,12 +101,17 @@ fn shuffled_columns(table: usize, statements: &[&Use]) -> Option<BTreeSet<usize>
 }
 
 /// Two transforms may shuffle on different fields, so long as those stand for the same column.
-fn mixed_shuffles(number: usize, table: &Table, users: &[&Use]) -> Option<Diagnostic> {
+fn mixed_shuffles(
+    number: usize,
+    table: &Table,
+    users: &[&Use],
+    stores_key: StoresKey,
+) -> Option<Diagnostic> {
     let by_transform = users.chunk_by(|a, b| std::ptr::eq(a.transform, b.transform));
     let keyed = by_transform.filter(|statements| !statements[0].transform.shuffle.is_empty());
     let keyed: Vec<_> = keyed
         .filter_map(|statements| {
-            Some((statements[0].transform, shuffled_columns(number, statements)?))
+            Some((statements[0].transform, shuffled_columns(number, statements, stores_key)?))
         })
         .collect();
     let mut pairs = keyed
@@ -111,8 +139,10 @@ fn growth(table: &Table, writers: &[&Use]) -> Option<Diagnostic> {
     if writes.iter().any(|(_, write)| matches!(write.present, Present::Delete { .. })) {
         return None;
     }
-    let (statement, _) =
-        writes.iter().find(|(statement, write)| adds_for_each_document(table, statement, write))?;
+    let is_updated = writes.iter().any(|(_, write)| matches!(write.present, Present::Set { .. }));
+    let (statement, _) = writes
+        .iter()
+        .find(|(statement, write)| adds_for_each_document(table, statement, write, is_updated))?;
     let message = format!(
         "the state in `{}` only grows: this adds to it, and nothing deletes from it",
         table.name
@@ -125,7 +155,7 @@ fn growth(table: &Table, writers: &[&Use]) -> Option<Diagnostic> {
 }
 
 /// A row that is overwritten stands for one thing, such as an account, however often it changes.
-fn adds_for_each_document(table: &Table, statement: &Use, write: &Write) -> bool {
+fn adds_for_each_document(table: &Table, statement: &Use, write: &Write, is_updated: bool) -> bool {
     let appends_to_array = statement.written.sql.contains("[#]");
     let Some(inserted) = &write.insert else { return appends_to_array };
     let holds_source_key = |columns: &Vec<usize>| {
@@ -140,6 +170,6 @@ fn adds_for_each_document(table: &Table, statement: &Use, write: &Write) -> bool
         .keys
         .iter()
         .any(|key| key.iter().all(|at| matches!(inserted[*at], Scalar::Literal(_))));
-    let is_overwritten = !table.keys.is_empty() && matches!(write.present, Present::Set { .. });
+    let is_overwritten = !table.keys.is_empty() && is_updated && write.present != Present::Fail;
     appends_to_array || !is_seeded && (is_keyed_by_event || !is_overwritten)
 }

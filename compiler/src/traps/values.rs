@@ -1,19 +1,26 @@
 //! Traps in what is published: booleans, sums of NULL, extremes of names, and nested documents.
 
+use std::collections::BTreeSet;
+
 use flowc_runtime::json::{Pointer, Types};
+use flowc_runtime::publish::boolean_help;
 use flowc_runtime::schema::{Schema, Shape, Strategy};
-use flowc_runtime::spec::{Kind, Parameter, RowShape};
+use flowc_runtime::spec::{Kind, RowShape};
+use flowc_runtime::sql::Aggregate;
 
 use super::Use;
+use super::fields::Fields;
 use crate::catalog::Definition;
 use crate::diagnostic::{Diagnostic, Span};
 use crate::ir::{Binding, Classes, Function, Literal, Query, Scalar, Step};
 
-pub fn find(definition: &Definition, uses: &[Use]) -> Vec<Diagnostic> {
+pub fn find(definition: &Definition, uses: &[Use], fields: &Fields) -> Vec<Diagnostic> {
     let (written, mut warnings) = (definition.written(), Vec::new());
     maximized_names(&written.shape, &Pointer::default(), &written.spans, &mut warnings);
+    warnings.extend(misnamed(&written.shape, uses));
     for statement in uses {
-        let query = statement.bound.as_ref().and_then(|bound| bound.query.as_ref());
+        warnings.extend(quoted_json(statement, fields));
+        let query = statement.query();
         let is_row = matches!(statement.resolved.shape, RowShape::Properties(_));
         for (name, value) in members(statement, query) {
             let declared = written.shape.properties.get(&name).map(|property| &property.shape);
@@ -51,7 +58,7 @@ fn maximized_names(shape: &Shape, at: &Pointer, spans: &[Span], warnings: &mut V
                 "`maximize` keeps the `{at}` that sorts last, which need not be the latest"
             ))
             .at(&spans[shape.node.unwrap_or(Schema::ROOT)])
-            .help("for the latest, use `lastWriteWins`; if it is a time, give it a `format`"),
+            .help("for the latest, use `lastWriteWins`"),
         );
     }
     for (name, property) in &shape.properties {
@@ -60,7 +67,7 @@ fn maximized_names(shape: &Shape, at: &Pointer, spans: &[Span], warnings: &mut V
 }
 
 /// The top-level members that a statement publishes, each with its value if that is known.
-fn members<'q>(statement: &Use, query: Option<&'q Query>) -> Vec<(String, Option<&'q Scalar>)> {
+pub fn members<'q>(statement: &Use, query: Option<&'q Query>) -> Vec<(String, Option<&'q Scalar>)> {
     if let RowShape::Properties(names) = &statement.resolved.shape {
         return names
             .iter()
@@ -93,20 +100,12 @@ fn add_members<'q>(document: &'q Scalar, members: &mut Vec<(String, Option<&'q S
 }
 
 /// The expression that a column of the query stands for.
-fn defined<'q>(scalar: &'q Scalar, query: &'q Query) -> &'q Scalar {
+pub fn defined<'q>(scalar: &'q Scalar, query: &'q Query) -> &'q Scalar {
     let definition = query.steps.iter().find_map(|step| match step {
         Step::Let { column, value, .. } if scalar.column() == Some(*column) => Some(value),
         _ => None,
     });
     definition.map_or(scalar, |value| defined(value, query))
-}
-
-fn span_of<'u>(statement: &'u Use, field: Option<&Binding>) -> &'u Span {
-    let is_field = |parameter: &Parameter| matches!((parameter, field), (Parameter::Field(own, _), Some(field)) if own.pointer.to_string() == field.pointer);
-    let mut parameters = statement.written.parameters.iter().zip(&statement.resolved.parameters);
-    parameters
-        .find(|(_, parameter)| is_field(parameter))
-        .map_or(&statement.written.span, |((_, span), _)| span)
 }
 
 fn boolean(
@@ -130,15 +129,9 @@ fn boolean(
     });
     (field.is_some() && wanted.overlaps(Types::BOOLEAN) || is_boolean(wanted) && is_number).then(
         || {
-            let fix = format!(
-                "json(iif({}, 'true', 'false'))",
-                if field.is_some() { "$field" } else { "condition" }
-            );
-            Diagnostic::warning(format!(
-                "the boolean `{name}` comes out as 1 or 0, since SQLite has no booleans"
-            ))
-            .at(span_of(statement, field))
-            .help(format!("build the document with `json_object`, and give it `{fix}`"))
+            Diagnostic::warning(format!("the boolean `{name}` comes out as 1 or 0"))
+                .at(statement.span_of(field))
+                .help(boolean_help(if field.is_some() { "$field" } else { "condition" }))
         },
     )
 }
@@ -183,7 +176,73 @@ fn null_term(statement: &Use, name: &str, value: &Scalar, query: &Query) -> Opti
         Diagnostic::warning(format!(
             "`{name}` is reduced by `sum`, which stops the run at a null, and {cause} can be null"
         ))
-        .at(span_of(statement, field))
+        .at(statement.span_of(field))
         .help("publish `coalesce(value, 0)`"),
     )
+}
+
+/// A member that is published but not declared, beside one that is declared but never published.
+fn misnamed(schema: &Shape, uses: &[Use]) -> Option<Diagnostic> {
+    let mut published = Vec::new();
+    for statement in uses.iter().filter(|statement| !statement.written.columns.is_empty()) {
+        let is_built = |query: &Query| {
+            defined(&query.outputs[0], query)
+                .call_of(&Function::Sql("json_object".into()))
+                .is_some()
+        };
+        (statement.resolved.parameters.len() == statement.written.parameters.len()).then_some(())?;
+        (statement.resolved.shape != RowShape::Document || statement.query().is_some_and(is_built))
+            .then_some(())?;
+        published.extend(
+            members(statement, statement.query()).into_iter().map(|(name, _)| (name, statement)),
+        );
+    }
+    let (names, strangers): (BTreeSet<_>, Vec<_>) = (
+        published.iter().map(|(name, _)| name).collect(),
+        published
+            .iter()
+            .filter(|(name, _)| name != "_meta" && !schema.properties.contains_key(name))
+            .collect(),
+    );
+    let missing = schema.properties.iter().filter(|(name, declared)| {
+        *name != "_meta" && !names.contains(name) && declared.shape.default.is_none()
+    });
+    let pairs = missing
+        .take(100)
+        .flat_map(|(name, _)| strangers.iter().take(100).map(move |stranger| (name, stranger)));
+    let (declared, (stranger, statement)) =
+        pairs.max_by_key(|(name, (stranger, _))| (strsim::jaro(name, stranger) * 100.0) as u8)?;
+    let warning = statement.warning(format!("this publishes `{stranger}`, which the schema does not declare, and nothing publishes its `{declared}`"));
+    Some(
+        warning.help(format!(
+            "if they are the same, name it `{declared}`; if not, declare `{stranger}`"
+        )),
+    )
+}
+
+/// JSON that loses its subtype on leaving a subquery, and is then embedded as a string.
+fn quoted_json(statement: &Use, fields: &Fields) -> Option<Diagnostic> {
+    let is_json = |value: &Scalar| match value {
+        Scalar::Column(column) => {
+            matches!(fields.aggregate(*column), Some(Aggregate::JsonArray | Aggregate::JsonObject))
+        }
+        _ => value.classes() == Classes::JSON,
+    };
+    let has_lost_subtype = |value: &Scalar| {
+        let plain = fields.resolved(value).call_of(&Function::Plain);
+        plain.is_some_and(|inner| is_json(fields.resolved(&inner[0])))
+    };
+    let embeds = |scalar: &Scalar| {
+        let Scalar::Call(Function::Sql(name), arguments) = scalar else { return false };
+        let documents = match name.as_str() {
+            "json_array" | "json_object" => 0,
+            "json_insert" | "json_replace" | "json_set" => 1,
+            _ => return false,
+        };
+        arguments.iter().skip(documents).any(has_lost_subtype)
+    };
+    statement.queries().iter().any(|query| query.has(embeds)).then(|| {
+        statement.warning("JSON from a subquery is embedded here as a string, where older versions of SQLite embed the array or the object")
+            .help("wrap it in `json(…)`, outside the subquery")
+    })
 }

@@ -64,13 +64,14 @@ impl Engine {
                     Command::new(binary).args(flags.to_arguments()).stdout(output).output();
                 let finished = finished.map_err(|cause| Error::io("run the pipeline", &cause))?;
                 if !finished.status.success() {
-                    return Err(Error::from_report(&String::from_utf8_lossy(&finished.stderr)));
+                    return Err(Error::from_output(&String::from_utf8_lossy(&finished.stderr)));
                 }
             }
         }
         let text = fs::read(path).map_err(scratch_error)?;
-        let lines = serde_json::Deserializer::from_slice(&text).into_iter();
+        let lines = text.split(|byte| *byte == b'\n').filter(|line| !line.is_empty());
         lines
+            .map(flowc_runtime::json::parse_entry)
             .collect::<Result<_, _>>()
             .map_err(|cause| Error::new(format!("cannot read the results: {cause}")))
     }

@@ -81,7 +81,7 @@ fn stamped(
 ) -> Result<(Value, Clock), Diagnostic> {
     let (collection, schema) =
         (&catalog.pipeline.collections[id], &catalog.collections[id].definition.written().schema);
-    let admit = |document: &Value| collection.admit(document);
+    let admit = |document: &Value| collection.admit(&mut document.clone());
     let has_time = clock::published_at(&document).is_some();
     if !has_time && document.is_object() && document.get("_meta").is_none_or(Value::is_object) {
         let mut with_time = document.clone();

@@ -5,7 +5,7 @@ use testbed::{PASSWORD, Postgres, Sql};
 
 use crate::Project;
 
-const ONCE: &str = "run --engine sqlite --live --once --state state --to out.db";
+pub const ONCE: &str = "run --engine sqlite --live --once --state state --to out.db";
 
 /// A catalog that captures each of `tables` into `p/<table>`, as `flowc discover` writes that.
 pub fn capturing(config: &Value, tables: &[&str]) -> Project {

@@ -112,7 +112,7 @@ captures:
 #[test]
 fn the_near_miss_of_each_trap_draws_none() {
     let project = project(
-        r#"        last: { type: string, format: date-time, reduce: { strategy: maximize } }
+        r#"        last: { type: string, format: date, reduce: { strategy: maximize } }
     derive:
       using:
         sqlite:

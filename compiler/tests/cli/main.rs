@@ -8,17 +8,23 @@ mod comfort;
 mod destinations;
 mod diagnostics;
 mod drift;
+mod exactness;
 mod files;
 mod limits;
 mod live;
+mod losses;
 mod manual;
+mod meanings;
 mod previews;
 mod python;
+mod rejects;
 mod runs;
+mod scenarios;
 mod state;
 mod tables;
 mod text;
 mod trials;
+mod upstream;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -45,6 +51,17 @@ impl Outcome {
         Outcome { status: finished.status.code().unwrap(), out, err }
     }
 
+    /// Checks that it succeeded, and that what it said has these words.
+    #[track_caller]
+    fn noted(&self, words: &str) {
+        assert!(
+            self.status == 0 && self.err.contains(words),
+            "status {}: {}",
+            self.status,
+            self.err
+        );
+    }
+
     /// Checks that it failed, and that its message has these words.
     #[track_caller]
     fn failed_with(&self, words: &str) {
@@ -55,6 +72,15 @@ impl Outcome {
             self.err
         );
     }
+}
+
+/// `a/{name}`, keyed by `id`, with a transform of `a/in` for each lambda. `schema` adds to its schema.
+fn derived(name: &str, schema: &str, migration: &str, lambdas: &[&str]) -> String {
+    let transform = |(at, lambda)| serde_json::json!({"name": format!("t{at}"), "source": "a/in", "shuffle": {"key": ["/id"]}, "lambda": lambda});
+    let derive = serde_json::json!({"using": {"sqlite": {"migrations": [format!("{migration} ")]}}, "transforms": Vec::from_iter(lambdas.iter().enumerate().map(transform))});
+    format!(
+        "  a/{name}: {{ key: [/id], schema: {{ type: object, allOf: [{{ properties: {{ id: {{ type: integer }} }} }}], {schema} }}, derive: {derive} }}\n"
+    )
 }
 
 fn root() -> PathBuf {
@@ -92,6 +118,26 @@ impl Project {
             ("flow.yaml", &format!("collections: {collections:#}")),
             ("in", "{\"id\":1}"),
         ])
+    }
+
+    /// A table `a/in` with these fields, and what is `derived` from it. Both are YAML, in flow style.
+    fn with_table(fields: &str, derived: &[String]) -> Project {
+        let source = format!(
+            "{{ key: [/id], schema: {{ type: object, required: [id], properties: {{ _meta: {{ properties: {{ op: {{}} }} }}, id: {{ type: integer }}, {fields} }} }} }}"
+        );
+        Project::new(&[(
+            "flow.yaml",
+            &format!("collections:\n  a/in: {source}\n{}", derived.concat()),
+        )])
+    }
+
+    /// Writes the fixture `in`, from each commit's documents of `a/in`.
+    fn feed(&self, commits: &[&[&str]]) {
+        let commit = |documents: &&[&str]| {
+            String::from_iter(documents.iter().map(|document| format!("[\"a/in\",{document}]\n")))
+                + "{\"commit\":true}\n"
+        };
+        self.write("in", String::from_iter(commits.iter().map(commit)));
     }
 
     /// A copy of one of the examples.

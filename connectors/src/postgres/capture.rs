@@ -4,18 +4,20 @@ use std::time::{Duration, Instant};
 
 use flowc_runtime::error::{Error, Result, tell};
 use flowc_runtime::live::{Capturer, Link};
-use flowc_runtime::spec::Kind;
+
 use flowc_runtime::spec::task::{self, CapturedTable};
 use flowc_runtime::watch::{Attempt, Failure};
 use pgwire_replication::{Lsn, ReplicationClient};
 use serde::Deserialize;
 use serde_json::json;
 
+use super::checkpoint::{Checkpoint, RECAPTURE, can_read_again};
+use super::checks::{check, target};
 use super::connection::Connection;
-use super::slot::{self, Checkpoint, durable_lsn};
+use super::slot::{self, durable_lsn};
 use super::snapshot::create_slot;
 use super::stream::Stream;
-use super::{literal, tables};
+use super::{literal, publication, tables};
 use crate::{Login, wait};
 
 pub struct Capture {
@@ -26,6 +28,18 @@ pub struct Capture {
     checkpoint: Option<Checkpoint>,
     /// The position that the log had when the run first reached it.
     present: Option<u64>,
+    /// How far this run has got with `--recapture`.
+    recapture: Recapture,
+}
+
+/// `--recapture` keeps a slot that can be read, so that only real differences are counted and a
+/// log misses nothing.
+#[derive(Clone, Copy, PartialEq)]
+enum Recapture {
+    NotBegun,
+    OnTheOldSlot,
+    SlotIsStuck,
+    OnANewSlot,
 }
 
 impl Capturer for Capture {
@@ -34,6 +48,7 @@ impl Capturer for Capture {
             let connection = Connection::open(&self.login).await?;
             let mut client = self.open_stream(&connection, link).await?;
             let present = *self.present.get_or_insert(slot::present(&connection).await?);
+            link.mark_up();
             let Some(checkpoint) = &mut self.checkpoint else { return Ok(()) };
             let closed = async {
                 while !link.is_closed() {
@@ -49,7 +64,16 @@ impl Capturer for Capture {
                 acknowledge_last(&connection, &client, &checkpoint.slot, link).await;
             }
             client.abort();
-            followed
+            match followed {
+                Err(Failure::Final(error))
+                    if self.recapture == Recapture::OnTheOldSlot
+                        && error.to_report().contains(RECAPTURE) =>
+                {
+                    self.recapture = Recapture::SlotIsStuck;
+                    Err(Failure::Passing(error.to_string()))
+                }
+                other => other,
+            }
         })
     }
 }
@@ -89,6 +113,7 @@ impl Capture {
             bindings: task.bindings.clone(),
             checkpoint: None,
             present: None,
+            recapture: Recapture::NotBegun,
         })
     }
 
@@ -99,22 +124,44 @@ impl Capture {
         link: &Link,
     ) -> Attempt<ReplicationClient> {
         slot::check_server(connection).await?;
-        let tables = tables::bound(connection, &self.bindings).await?;
+        publication::withdraw_harmful(connection, &publication::own_name(&self.name)).await?;
         if self.checkpoint.is_none() {
             self.checkpoint = Option::deserialize(link.durable())
                 .map_err(|cause| Error::new(format!("its checkpoint cannot be read: {cause}")))?;
         }
+        // A run that cannot start should leave the source as it found it.
+        for (binding, table) in
+            self.bindings.iter().zip(tables::bound(connection, &self.bindings, "").await?)
+        {
+            let seen = self
+                .checkpoint
+                .as_ref()
+                .and_then(|checkpoint| checkpoint.seen.get(&binding.collection));
+            check(link, self.login.user(), binding, &table, seen)?;
+        }
         self.mend_gap(connection, link).await?;
         let checkpoint = match &mut self.checkpoint {
             Some(checkpoint) => checkpoint,
-            none => {
-                super::stream::check(&self.bindings, &tables, link, &self.login)?;
-                none.insert(Checkpoint::claim(connection, &self.name, &tables, link).await?)
-            }
+            none => none.insert(Checkpoint {
+                slot: slot::claim_name(connection).await?,
+                ..Checkpoint::default()
+            }),
         };
-        checkpoint.tables.retain(|collection, _| {
+        let is_bound = |collection: &String| {
             self.bindings.iter().any(|binding| binding.collection == *collection)
-        });
+        };
+        checkpoint.tables.retain(|collection, _| is_bound(collection));
+        checkpoint.seen.retain(|collection, _| is_bound(collection));
+        if checkpoint.lsn.is_none() {
+            // A slot can only read a publication that is older than itself.
+            if slot::confirmed(connection, &checkpoint.slot).await?.is_none() {
+                checkpoint.publication =
+                    publication::choose(connection, &self.name, &self.bindings).await?;
+            }
+            let tables = tables::bound(connection, &self.bindings, &checkpoint.publication).await?;
+            publication::complete(connection, &checkpoint.publication, &tables).await?;
+            link.remember(json!(checkpoint))?;
+        }
 
         let failure = |error| self.login.stream_failure(&error);
         let config = self.login.replication(&checkpoint.slot, &checkpoint.publication);
@@ -127,7 +174,6 @@ impl Capture {
         });
         let mut client = ReplicationClient::connect_gated(config).await.map_err(failure)?;
         if checkpoint.lsn.is_none() {
-            checkpoint.publish(connection, &tables).await?;
             checkpoint.lsn = Some(match slot::confirmed(connection, &checkpoint.slot).await? {
                 None => {
                     let options = format!(
@@ -157,32 +203,48 @@ impl Capture {
 
     /// If changes have been missed, fails, or else leaves a checkpoint that has every table read again.
     async fn mend_gap(&mut self, connection: &Connection, link: &Link) -> Attempt<()> {
+        let is_beginning = link.may_recapture() && self.recapture == Recapture::NotBegun;
         let Some(checkpoint) = &mut self.checkpoint else { return Ok(()) };
         let gap = match link.is_lasting() {
-            true => checkpoint.gap(connection).await?,
             false => checkpoint.lsn.map(|_| "ended with its connection"),
+            true if self.recapture == Recapture::SlotIsStuck => Some("cannot be read on"),
+            true if is_beginning
+                && !publication::serves(connection, &self.bindings, &checkpoint.publication)
+                    .await? =>
+            {
+                Some("reads a publication that leaves out changes")
+            }
+            true => slot::gap(connection, checkpoint).await?,
         };
+        if is_beginning {
+            self.recapture = Recapture::OnTheOldSlot;
+            checkpoint.tables.values_mut().for_each(String::clear);
+        }
         let Some(gap) = gap else { return Ok(()) };
         let lost = format!("the slot `{}` {gap}, so changes may have been missed", checkpoint.slot);
-        let is_table = |binding: &CapturedTable| {
-            link.pipeline()
-                .find(&binding.collection)
-                .is_some_and(|id| link.pipeline().collections[id].kind == Kind::Table)
-        };
         let can_mend =
-            self.bindings.iter().all(|binding| is_table(binding) && !binding.skips_snapshot);
+            self.bindings.iter().all(|binding| can_read_again(binding, target(link, binding)));
         match (link.is_lasting(), link.may_recapture()) {
-            (true, false) => return Err(Error::new(lost).hint("run once with --recapture, which reads the tables again and corrects the results").into()),
-            (false, false) if !can_mend => return Err(Error::new(lost).hint("give --state, so that the slot lasts").into()),
-            _ => tell(format_args!("warning: capture `{}`: {lost}; reading the tables again", self.name)),
+            (true, false) => return Err(Error::new(lost).hint(RECAPTURE).into()),
+            (false, false) if !can_mend => {
+                return Err(Error::new(lost).hint("give --state, so that the slot lasts").into());
+            }
+            _ => tell(format_args!(
+                "warning: capture `{}`: {lost}; reading the tables again",
+                self.name
+            )),
         }
         if link.is_lasting() {
+            // Should the slot still be in use, the next attempt has to drop it too.
+            self.recapture = Recapture::SlotIsStuck;
             let slot = literal(&checkpoint.slot);
             connection.query(&format!("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = {slot}")).await?;
         } else {
             checkpoint.slot = slot::fresh_name();
         }
         checkpoint.lsn = None;
+        self.recapture = Recapture::OnANewSlot;
+        checkpoint.seen.values_mut().for_each(|seen| seen.coverage = None);
         checkpoint.tables.values_mut().for_each(String::clear);
         Ok(link.remember(json!(checkpoint))?)
     }

@@ -93,6 +93,15 @@ impl Login {
             "53400" => mend(
                 "raise `max_replication_slots`: flowc keeps one slot, and needs a second while it reads a table",
             ),
+            // The stream has come to a change that was made while its publication did not exist.
+            "42704" if message.contains("publication") => mend(super::checkpoint::RECAPTURE),
+            // The system catalog changed under a query.
+            "XX000"
+                if message.contains("cache lookup")
+                    || message.contains("could not open relation") =>
+            {
+                Failure::Passing(message)
+            }
             // The connection, a conflict, resources, a slot in use, or a shutdown.
             code if ["08", "40", "53", "57", "55006", "55P03", "25006"]
                 .iter()

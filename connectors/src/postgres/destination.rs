@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use flowc_runtime::materialize::{Database, MARK, Row, list};
+use flowc_runtime::error::{Error, excerpt};
+use flowc_runtime::materialize::{Database, MARK, Row, list, nearest_microsecond, shared_form};
 use flowc_runtime::spec::task::{Column, ColumnKind, Table};
 use flowc_runtime::watch::Attempt;
 use tokio_postgres::types::{ToSql, Type};
@@ -15,6 +16,41 @@ struct Postgres(Connection);
 
 pub fn connect_destination(login: &Login) -> Attempt<Box<dyn Database>> {
     Ok(Box::new(Postgres(wait(Connection::open(login))?)))
+}
+
+/// The error of a value that the server will not take, with its field and the fix.
+fn refusal(
+    error: &tokio_postgres::Error,
+    columns: &[(usize, &Column)],
+    rows: &[&Row],
+) -> Option<Error> {
+    let (code, said) = error.as_db_error().map(|error| (error.code().code(), error.message()))?;
+    let cells = columns.iter().flat_map(|(index, column)| {
+        rows.iter().filter_map(move |row| Some((*column, row.cells[*index].as_deref()?)))
+    });
+    if code == "54000" && said.contains("index row") {
+        let (column, cell) =
+            cells.filter(|(column, _)| column.is_key).max_by_key(|(_, cell)| cell.len())?;
+        let message = format!(
+            "the key `{}` has a value of {} bytes, {}, which is too long for a primary key: {said}",
+            column.name,
+            cell.len(),
+            excerpt(cell)
+        );
+        return Some(Error::new(message).hint("key the collection on something shorter, or give the binding `delta_updates: true`, which needs no primary key"));
+    }
+    let mut typed =
+        cells.filter(|(column, _)| code.starts_with("22") && column.kind != ColumnKind::Text);
+    let longest = typed
+        .clone()
+        .filter(|(column, _)| column.kind != ColumnKind::Json)
+        .max_by_key(|(_, cell)| cell.len());
+    let (column, _) = typed.find(|(_, cell)| said.contains(&format!("\"{cell}\""))).or(longest)?;
+    let hint = format!(
+        "store it as text, with `fields: {{ recommended: true, require: {{ {}: {{ castToString: true }} }} }}`",
+        column.name
+    );
+    Some(Error::new(format!("the column `{}` cannot hold a value: {said}", column.name)).hint(hint))
 }
 
 impl Postgres {
@@ -47,23 +83,23 @@ impl Postgres {
         let parameters: Vec<_> =
             arrays.iter().map(|array| (array as &(dyn ToSql + Sync), Type::TEXT_ARRAY)).collect();
         let numbers = || 1..=columns.len();
-        let query =
-            format!(
-                "SELECT {} FROM unnest({}) AS given ({})",
-                list(columns.iter().zip(numbers()).map(|((_, column), number)| format!(
-                    "c{number}::{}",
-                    self.column_type(column)
-                ))),
-                list(numbers().map(|number| format!("${number}"))),
-                list(numbers().map(|number| format!("c{number}")))
-            );
+        let cast = |((_, column), number): (&(usize, &Column), usize)| match column.kind {
+            // A cast alone would drop the offset.
+            ColumnKind::Time => format!("(c{number}::TIMETZ AT TIME ZONE 'UTC')::TIME"),
+            _ => format!("c{number}::{}", self.column_type(column)),
+        };
+        let query = format!(
+            "SELECT {} FROM unnest({}) AS given ({})",
+            list(columns.iter().zip(numbers()).map(cast)),
+            list(numbers().map(|number| format!("${number}"))),
+            list(numbers().map(|number| format!("c{number}")))
+        );
         let (sql, Connection { client, login }) = (around(&query), &self.0);
         wait(within(STATEMENT_TIME, async {
-            client
-                .execute_typed(&sql, &parameters)
-                .await
-                .map(drop)
-                .map_err(|error| login.sql_failure(&error))
+            let outcome = client.execute_typed(&sql, &parameters).await;
+            outcome.map(drop).map_err(|error| {
+                refusal(&error, columns, rows).map_or_else(|| login.sql_failure(&error), Into::into)
+            })
         }))
     }
 }
@@ -91,6 +127,7 @@ impl Database for Postgres {
             ColumnKind::Date => "DATE",
             ColumnKind::DateTime => "TIMESTAMPTZ",
             ColumnKind::Time => "TIME",
+            ColumnKind::TimeWithZone => "TIMETZ",
             ColumnKind::Duration => "INTERVAL",
             ColumnKind::IpAddress => "INET",
             ColumnKind::MacAddress => "MACADDR",
@@ -98,6 +135,16 @@ impl Database for Postgres {
             ColumnKind::Json => "JSON",
         }
         .into()
+    }
+
+    fn shared_form(&self, kind: ColumnKind, cell: &str) -> Option<String> {
+        match kind {
+            ColumnKind::DateTime => nearest_microsecond(cell),
+            ColumnKind::Text => {
+                cell.contains(['\0', '\u{fffd}']).then(|| cell.replace('\0', "\u{fffd}"))
+            }
+            _ => shared_form(kind, cell),
+        }
     }
 
     fn execute(&mut self, sql: &str) -> Attempt<()> {

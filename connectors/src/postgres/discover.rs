@@ -26,7 +26,7 @@ pub fn discover(task: &Capture, catalog: &Path) -> Result<Vec<Discovered>> {
         let connection = Connection::open(&login).await?;
         let tables = match task.bindings.is_empty() {
             true => tables::all(&connection, &login.config.discover_schemas).await?,
-            false => tables::bound(&connection, &task.bindings).await?,
+            false => tables::bound(&connection, &task.bindings, "").await?,
         };
         Ok((tables, Types::load(&connection).await?))
     });
@@ -53,17 +53,20 @@ fn spec(table: &SourceTable, types: &Types) -> Value {
             table.generated.join(", ")
         ));
     }
-    let columns = table.columns.iter().filter(|column| column.name != "_meta").map(|column| {
-        (
-            column.name.clone(),
-            types
-                .kind(column.type_oid)
-                .schema(table.primary_key.contains(&column.name), column.is_nullable),
-        )
+    super::checks::meta_column_note(table)
+        .into_iter()
+        .for_each(|note| tell(format_args!("warning: {note}")));
+    let primary_key: Vec<_> =
+        table.primary_key().iter().map(|name| table.field_name(name)).collect();
+    let columns = table.columns.iter().map(|column| {
+        let schema = types
+            .kind(column.type_oid)
+            .schema(table.primary_key().contains(&column.name), column.is_nullable);
+        (table.field_name(&column.name), schema)
     });
-    let key: Vec<_> = match table.primary_key.is_empty() {
+    let key: Vec<_> = match primary_key.is_empty() {
         true => (0..3).map(|part| format!("/_meta/source/loc/{part}")).collect(),
-        false => table.primary_key.iter().map(|name| Pointer::of(&[name]).to_string()).collect(),
+        false => primary_key.iter().map(|name| Pointer::of(&[name]).to_string()).collect(),
     };
     let source = json!({
         "type": "object",
@@ -90,6 +93,6 @@ fn spec(table: &SourceTable, types: &Types) -> Value {
         "then": {"reduce": {"strategy": "merge", "delete": true}},
         "else": {"reduce": {"strategy": "merge"}},
     });
-    let row = json!({"type": "object", "required": table.primary_key, "properties": columns.collect::<Map<_, _>>()});
+    let row = json!({"type": "object", "required": primary_key, "properties": columns.collect::<Map<_, _>>()});
     json!({"key": key, "schema": {"$defs": {"row": row}, "allOf": [changes, {"$ref": "#/$defs/row"}]}})
 }

@@ -1,25 +1,40 @@
 //! Makes Estuary's change documents of a table's rows.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use flowc_runtime::error::{Error, Result};
-use flowc_runtime::json::{self, text};
-use flowc_runtime::live::Transaction;
+use flowc_runtime::json::{self, Pointer, text};
+use flowc_runtime::live::{Link, Transaction, Warnings};
 use flowc_runtime::publish::annotate;
-use flowc_runtime::schema::Schema;
+use flowc_runtime::schema::{Schema, Shape};
 use flowc_runtime::spec::task::CapturedTable;
-use flowc_runtime::spec::{CollectionId, Pipeline};
+use flowc_runtime::spec::{Collection, CollectionId};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::types::Kind;
+use super::tables::field_name;
+use super::types::{Kind, Role};
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Cell<'r> {
     /// Not sent: a large value that has not changed, or in an old row a column outside the key.
     Absent,
     Null,
     Text(Cow<'r, str>),
+}
+
+/// A row's cells, in the order of their fields' names.
+pub type Row<'r> = Vec<Cell<'r>>;
+
+impl Cell<'_> {
+    pub fn to_owned(&self) -> Cell<'static> {
+        match self {
+            Cell::Absent => Cell::Absent,
+            Cell::Null => Cell::Null,
+            Cell::Text(text) => Cell::Text(text.to_string().into()),
+        }
+    }
 }
 
 /// Where in the log a change is from.
@@ -44,16 +59,18 @@ struct Source<'t> {
     txid: Option<u32>,
 }
 
+#[derive(Clone)]
 struct Member {
-    /// Its place in a row.
+    /// Its place among the table's columns.
     index: usize,
     name: String,
     label: Vec<u8>,
     kind: Kind,
-    is_key: bool,
+    role: Role,
 }
 
 /// Writes one table's documents, with members in the order that the readers are quickest on.
+#[derive(Clone)]
 pub struct Documents {
     source: CollectionId,
     table: CapturedTable,
@@ -61,31 +78,77 @@ pub struct Documents {
     /// How many of them sort before `_meta`.
     before_meta: usize,
     text: Vec<u8>,
+    warnings: Warnings,
+    /// Nothing upstream keeps a new row from having the key of another.
+    pub checks_new_keys: bool,
 }
 
 impl Documents {
-    pub fn new(
-        pipeline: &Pipeline,
-        table: &CapturedTable,
-        columns: impl Iterator<Item = (String, Kind)>,
-    ) -> Documents {
-        let source =
-            pipeline.find(&table.collection).expect("a capture that can run has its targets");
-        let is_key = |name: &str| {
-            pipeline.collections[source].key.iter().any(|part| part.field.pointer.is(&[name]))
+    /// `columns` are the table's, in its order.
+    pub fn new(link: &Link, table: &CapturedTable, columns: &[(&str, Kind)]) -> Documents {
+        let source = link
+            .pipeline()
+            .find(&table.collection)
+            .expect("a capture that can run has its targets");
+        let target = &link.pipeline().collections[source];
+        let role = |name: &str| {
+            let pointer = Pointer::of(&[name]);
+            let has_format = |shape: &Shape| {
+                shape.format.is_some()
+                    || shape.items.as_ref().is_some_and(|items| items.format.is_some())
+            };
+            match target.shape().locate(&pointer) {
+                _ if target.key.iter().any(|part| part.field.pointer == pointer) => Role::Key,
+                Some((shape, _)) if !has_format(shape) => Role::AnyText,
+                _ => Role::Formatted,
+            }
         };
-        let member = |(index, (name, kind)): (usize, (String, Kind))| Member {
-            index,
-            label: text::label(&name),
-            kind,
-            is_key: is_key(&name),
-            name,
+        let member = |(index, (column, kind)): (usize, &(&str, Kind))| {
+            let name = field_name(column, columns.iter().map(|(name, _)| *name));
+            Member { index, label: text::label(&name), kind: kind.clone(), role: role(&name), name }
         };
-        let mut members: Vec<_> =
-            columns.enumerate().map(member).filter(|member| member.name != "_meta").collect();
+        let mut members: Vec<_> = columns.iter().enumerate().map(member).collect();
         members.sort_by(|a, b| a.name.cmp(&b.name));
         let before_meta = members.partition_point(|member| member.name.as_str() < "_meta");
-        Documents { source, table: table.clone(), members, before_meta, text: Vec::new() }
+        let warnings = link.warnings().clone();
+        Documents {
+            source,
+            table: table.clone(),
+            members,
+            before_meta,
+            text: Vec::new(),
+            warnings,
+            checks_new_keys: false,
+        }
+    }
+
+    /// The row whose columns, by their places in the table, are what `cell` gives.
+    pub fn row<'r>(&self, cell: impl Fn(usize) -> Cell<'r>) -> Row<'r> {
+        self.members.iter().map(|member| cell(member.index)).collect()
+    }
+
+    /// The names and the types of a row's cells.
+    pub fn fields(&self) -> impl Iterator<Item = (&str, &Kind)> {
+        self.members.iter().map(|member| (member.name.as_str(), &member.kind))
+    }
+
+    pub fn key<'c, 'r>(&self, row: &'c [Cell<'r>]) -> impl Iterator<Item = &'c Cell<'r>> {
+        row.iter()
+            .zip(&self.members)
+            .filter(|(_, member)| member.role == Role::Key)
+            .map(|(cell, _)| cell)
+    }
+
+    /// Whether `target` would take the document of `row`, or of its deletion.
+    pub fn is_valid(
+        &mut self,
+        target: &Collection,
+        op: u8,
+        row: &[Cell],
+        position: Position,
+    ) -> bool {
+        let document = self.write(op, row, None, position).and_then(parse);
+        document.is_ok_and(|mut document| target.admit(&mut document).is_ok())
     }
 
     fn source(&self, Position { loc, transaction }: Position) -> Source<'_> {
@@ -94,16 +157,24 @@ impl Documents {
         Source { loc, schema: &self.table.schema, snapshot, table: &self.table.name, ts_ms, txid }
     }
 
-    /// Appends each member that `row` has, and a comma after it.
-    fn write_members(out: &mut Vec<u8>, members: &[Member], row: &[Cell]) {
-        for member in members {
-            let Some(cell) = row.get(member.index).filter(|cell| **cell != Cell::Absent) else {
-                continue;
-            };
+    /// Appends each of `members` that `row` has, and a comma after it.
+    fn write_members(&self, out: &mut Vec<u8>, members: Range<usize>, row: &[Cell]) {
+        for (member, cell) in self.members[members.clone()]
+            .iter()
+            .zip(&row[members])
+            .filter(|(_, cell)| **cell != Cell::Absent)
+        {
             out.extend_from_slice(&member.label);
             out.push(b':');
             match cell {
-                Cell::Text(text) => member.kind.write(out, text, member.is_key),
+                Cell::Text(text) => {
+                    if let Some(loss) = member.kind.write(out, text, member.role) {
+                        self.warnings.add(format!(
+                            "`{}` of `{}` {loss}",
+                            member.name, self.table.collection
+                        ));
+                    }
+                }
                 _ => out.extend_from_slice(b"null"),
             }
             out.push(b',');
@@ -125,11 +196,11 @@ impl Documents {
         let mut out = std::mem::take(&mut self.text);
         out.clear();
         out.push(b'{');
-        Documents::write_members(&mut out, &self.members[..self.before_meta], row);
+        self.write_members(&mut out, 0..self.before_meta, row);
         out.extend_from_slice(br#""_meta":{"#);
         if let Some(before) = before {
             out.extend_from_slice(br#""before":{"#);
-            Documents::write_members(&mut out, &self.members, before);
+            self.write_members(&mut out, 0..row.len(), before);
             Documents::close(&mut out);
             out.push(b',');
         }
@@ -138,7 +209,7 @@ impl Documents {
             .for_each(|part| out.extend_from_slice(part));
         json::write(&mut out, &self.source(position));
         out.extend_from_slice(b"},");
-        Documents::write_members(&mut out, &self.members[self.before_meta..], row);
+        self.write_members(&mut out, self.before_meta..row.len(), row);
         Documents::close(&mut out);
         self.text = match &self.table.redaction {
             Some((schema, salt)) => redacted(schema, salt, &out)
@@ -149,6 +220,7 @@ impl Documents {
     }
 
     pub fn insert(&mut self, to: &mut Transaction, row: &[Cell], position: Position) -> Result<()> {
+        self.checks_new_keys.then(|| to.expect_new_key(self.source)).transpose()?;
         to.add(self.source, self.write(b'c', row, None, position)?)
     }
 
@@ -157,43 +229,38 @@ impl Documents {
     }
 
     /// `old` is the whole old row if `is_whole`, and else its key if that is sent.
-    pub fn update<'r>(
+    pub fn update(
         &mut self,
         to: &mut Transaction,
-        old: Option<&[Cell<'r>]>,
+        old: Option<&[Cell]>,
         is_whole: bool,
-        mut new: Vec<Cell<'r>>,
+        new: &[Cell],
         position: Position,
     ) -> Result<()> {
-        for (cell, before) in
-            new.iter_mut().zip(old.unwrap_or_default()).filter(|(cell, _)| **cell == Cell::Absent)
-        {
-            *cell = before.clone();
-        }
         let has_moved = |old: &&[Cell]| {
-            self.members.iter().any(|member| {
-                member.is_key
-                    && old[member.index] != Cell::Absent
-                    && old[member.index] != new[member.index]
-            })
+            self.key(old).zip(self.key(new)).any(|(old, new)| *old != Cell::Absent && old != new)
         };
         let moved_from = old.filter(has_moved);
-        let unchanged: Vec<_> = self
-            .members
-            .iter()
-            .filter(|member| new[member.index] == Cell::Absent)
-            .map(|member| member.name.clone())
-            .collect();
+        let absent = self.members.iter().zip(new).filter(|(_, cell)| **cell == Cell::Absent);
+        let unchanged: Vec<_> = absent.map(|(member, _)| member.name.clone()).collect();
         let (source, op) = (self.source, if moved_from.is_some() { b'c' } else { b'u' });
         let before = old.filter(|_| is_whole && moved_from.is_none());
+
         if unchanged.is_empty() {
-            moved_from.map(|old| self.delete(to, old, position)).transpose()?;
-            return to.add(source, self.write(op, &new, before, position)?);
+            return match moved_from {
+                Some(old) => {
+                    self.delete(to, old, position).and_then(|()| self.insert(to, new, position))
+                }
+                None => to.add(source, self.write(op, new, before, position)?),
+            };
         }
         let deletion = moved_from
             .map(|old| self.write(b'd', old, None, position).and_then(parse))
             .transpose()?;
-        to.add_partial(source, parse(self.write(op, &new, before, position)?)?, unchanged, deletion)
+        (self.checks_new_keys && deletion.is_some())
+            .then(|| to.expect_new_key(source))
+            .transpose()?;
+        to.add_partial(source, parse(self.write(op, new, before, position)?)?, unchanged, deletion)
     }
 
     /// What is added until [`Documents::end_table`] is all that the table holds.
@@ -202,12 +269,16 @@ impl Documents {
     }
 
     pub fn end_table(&self, to: &mut Transaction, position: Position) -> Result<()> {
-        to.end_table(self.source, json!({"_meta": {"source": self.source(position)}}))
+        to.end_table(
+            self.source,
+            json!({"_meta": {"source": self.source(position)}}),
+            position.transaction.is_none(),
+        )
     }
 }
 
 fn parse(document: &[u8]) -> Result<Value> {
-    serde_json::from_slice(document)
+    json::parse(document)
         .map_err(|cause| Error::new(format!("cannot read a captured row: {cause}")))
 }
 

@@ -1,10 +1,15 @@
 //! PostgreSQL, as a source by logical replication and as a destination.
 
 mod capture;
+mod changes;
+mod checkpoint;
+mod checks;
 mod connection;
 mod destination;
 mod discover;
 mod documents;
+mod netting;
+mod publication;
 mod slot;
 mod snapshot;
 mod stream;

@@ -19,6 +19,7 @@ pub enum Kind {
     Timestamp,
     Date,
     Time,
+    TimeWithZone,
     Uuid,
     Bytes,
     Json,
@@ -27,6 +28,20 @@ pub enum Kind {
     /// With the byte between its items.
     Array(Box<Kind>, u8),
 }
+
+/// What a column is to its collection.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// Its values must stay distinct.
+    Key,
+    /// Its schema takes any string.
+    AnyText,
+    /// It may need to pass a `format`.
+    Formatted,
+}
+
+/// How deep a `json` value may nest, so that it also fits within `_meta.before` and an array.
+const MAX_JSON_DEPTH: usize = 120;
 
 #[derive(Deserialize)]
 struct Described {
@@ -69,7 +84,8 @@ impl Types {
             (114 | 3802, _) => Kind::Json,
             (700 | 701, _) => Kind::Float,
             (1082, _) => Kind::Date,
-            (1083 | 1266, _) => Kind::Time,
+            (1083, _) => Kind::Time,
+            (1266, _) => Kind::TimeWithZone,
             (1114 | 1184, _) => Kind::Timestamp,
             (1700, _) => Kind::Numeric,
             (2950, _) => Kind::Uuid,
@@ -84,51 +100,60 @@ impl Types {
 }
 
 impl Kind {
-    /// Appends the JSON of a value that is not NULL.
-    pub fn write(&self, out: &mut Vec<u8>, text: &str, is_key: bool) {
-        match self {
-            Kind::Boolean => json::write(out, &(text == "t")),
-            Kind::Integer => out.extend_from_slice(text.as_bytes()),
-            Kind::Float => match text.parse::<f64>() {
+    /// Appends the JSON of a value that is not NULL. If that cannot show all of it, says what is lost.
+    pub fn write(&self, out: &mut Vec<u8>, text: &str, role: Role) -> Option<&'static str> {
+        let is_key = role == Role::Key;
+        let nearest = match self {
+            Kind::Date => beyond_years(text, "0000-01-01", "9999-12-31").map(Into::into),
+            Kind::Timestamp => {
+                beyond_years(text, "0000-01-01T00:00:00Z", "9999-12-31T23:59:59Z").map(Into::into)
+            }
+            Kind::Time | Kind::TimeWithZone => {
+                (text.starts_with("24") || text.matches(':').count() > 3).then(|| time_of_day(text))
+            }
+            _ => None,
+        };
+        match (self, nearest) {
+            (_, Some(nearest)) if role == Role::Formatted => {
+                json::write(out, &nearest);
+                return Some(
+                    "has a value that RFC 3339 cannot write, and gets the nearest that it can; without its `format` in the schema, it would get PostgreSQL's text",
+                );
+            }
+            (_, Some(_)) => json::write(out, text),
+            (Kind::Boolean, _) => json::write(out, &(text == "t")),
+            (Kind::Integer, _) => out.extend_from_slice(text.as_bytes()),
+            (Kind::Float, _) => match text.parse::<f64>() {
                 Ok(real) if real.is_finite() && !is_key => json::write(out, &real),
                 _ => json::write(out, text),
             },
-            Kind::Date => {
-                json::write(out, beyond_years(text, "0000-01-01", "9999-12-31").unwrap_or(text))
+            (Kind::Timestamp, _) => {
+                json::write(out, &format!("{}Z", text.trim_end_matches("+00").replace(' ', "T")))
             }
-            Kind::Timestamp => {
-                match beyond_years(text, "0000-01-01T00:00:00Z", "9999-12-31T23:59:59Z") {
-                    Some(limit) => json::write(out, limit),
-                    None => json::write(
-                        out,
-                        &format!("{}Z", text.trim_end_matches("+00").replace(' ', "T")),
-                    ),
-                }
-            }
-            Kind::Time => json::write(out, &time_of_day(text)),
-            Kind::Bytes => json::write(
+            (Kind::Time | Kind::TimeWithZone, _) => json::write(out, &time_of_day(text)),
+            (Kind::Bytes, _) => json::write(
                 out,
                 &BASE64_STANDARD
                     .encode(hex::decode(text.trim_start_matches("\\x")).unwrap_or_default()),
             ),
-            Kind::Json if is_key => json::write(out, text),
-            // JSON that is too deep or has too large a number stays text.
-            Kind::Json => {
-                json::write(out, &serde_json::from_str(text).unwrap_or_else(|_| Value::from(text)))
-            }
-            Kind::Array(item, delimiter) if !is_key => {
+            (Kind::Json, _) if !is_key => return write_json(out, text),
+            (Kind::Array(item, delimiter), _) if !is_key => {
+                let mut loss = None;
                 out.push(b'[');
                 for (index, each) in array_items(text, char::from(*delimiter)).iter().enumerate() {
                     out.extend((index > 0).then_some(b','));
                     match each {
-                        Some(each) => item.write(out, each, false),
+                        Some(each) => loss = item.write(out, each, role).or(loss),
                         None => out.extend_from_slice(b"null"),
                     }
                 }
                 out.push(b']');
+                let is_flat = text.starts_with('{') && !text.starts_with("{{");
+                return loss.or((!is_flat).then_some("has an array with several dimensions or other bounds, which is captured as a flat one"));
             }
             _ => json::write(out, text),
         }
+        None
     }
 
     pub fn schema(&self, is_key: bool, is_nullable: bool) -> Value {
@@ -141,6 +166,7 @@ impl Kind {
             Kind::Timestamp => (vec!["string"], json!({"format": "date-time"})),
             Kind::Date => (vec!["string"], json!({"format": "date"})),
             Kind::Time => (vec!["string"], json!({"format": "time"})),
+            Kind::TimeWithZone => (vec!["string"], json!({"format": "time", "x-time-zone": true})),
             Kind::Uuid => (vec!["string"], json!({"format": "uuid"})),
             Kind::Bytes => (vec!["string"], json!({"contentEncoding": "base64"})),
             Kind::Array(item, _) if !is_key => {
@@ -151,6 +177,23 @@ impl Kind {
         types.extend(is_nullable.then_some("null"));
         schema["type"] = if let [only] = types[..] { json!(only) } else { json!(types) };
         schema
+    }
+}
+
+fn write_json(out: &mut Vec<u8>, text: &str) -> Option<&'static str> {
+    match json::parse(text.as_bytes()).ok().filter(|value| json::depth(value) <= MAX_JSON_DEPTH) {
+        Some(value) => {
+            json::write(out, &value);
+            value
+                .is_null()
+                .then_some("has a JSON null, which a document cannot tell from SQL's NULL")
+        }
+        None => {
+            json::write(out, text);
+            Some(
+                "has JSON with half a surrogate pair, a number past 1e308 or over 120 levels, which is captured as its text",
+            )
+        }
     }
 }
 

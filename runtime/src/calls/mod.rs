@@ -8,7 +8,8 @@ pub(crate) use table::{Read, Table};
 
 use crate::error::{Error, Result, excerpt};
 use crate::mutex::lock;
-use crate::python::Answer;
+use crate::python::{Answer, Answered};
+use crate::rejection::Rejection;
 use crate::run::{Identity, Run};
 use crate::schema::{NodeId, Schema};
 use crate::spec::CollectionId;
@@ -19,6 +20,9 @@ pub(crate) struct Call<'d> {
     pub document: &'d [u8],
     pub identity: &'d Identity,
 }
+
+/// The documents that a call publishes, or why it is set aside.
+type Outcome = Result<Vec<Value>, Rejection>;
 
 /// Pydantic writes an optional field that was not set as null. Where the schema forbids that, the field is left out.
 fn drop_unset(value: &mut Value, schema: &Schema, nodes: &[NodeId]) {
@@ -44,11 +48,12 @@ fn drop_unset(value: &mut Value, schema: &Schema, nodes: &[NodeId]) {
 
 impl Run {
     /// Makes `calls` of derivation `id` as one transaction. Gives what each publishes, validated.
+    /// A module's state cannot be undone, so only a module without any has reads set aside.
     pub(crate) fn call_python(
         &self,
         id: CollectionId,
         calls: &[Call],
-    ) -> Result<Vec<(Vec<Value>, Answer)>> {
+    ) -> Result<Vec<(Outcome, Answer)>> {
         let (collection, module) = (self.collection(id), &self.modules[&id]);
         let texts: Vec<_> = calls.iter().map(|call| (call.transform, call.document)).collect();
         let outcomes = lock(module)
@@ -56,17 +61,23 @@ impl Run {
             .map_err(|(at, error)| self.blame(id, &calls[at], error))?;
         let accept = |mut document: Value| {
             drop_unset(&mut document, collection.write_schema(), &[Schema::ROOT]);
-            collection.accept(document)
+            self.accept(id, document)
         };
-        let accept_all = |((documents, answer), call): ((Vec<Value>, Answer), &Call)| {
-            Ok((
-                documents
-                    .into_iter()
-                    .map(accept)
-                    .collect::<Result<_>>()
-                    .map_err(|error| self.blame(id, call, error))?,
-                answer,
-            ))
+        let can_go_on = self.sets_failures_aside()
+            && collection.python().is_some_and(|python| !python.keeps_state);
+        let accept_all = |((documents, answer), call): (Answered, &Call)| {
+            let outcome =
+                match documents.and_then(|documents| documents.into_iter().map(accept).collect()) {
+                    Ok(documents) => Ok(documents),
+                    Err(error) if can_go_on => Err(self.reject_read(
+                        id,
+                        call.transform,
+                        (call.identity, call.document),
+                        error,
+                    )?),
+                    Err(error) => return Err(self.blame(id, call, error)),
+                };
+            Ok((outcome, answer))
         };
         outcomes.into_iter().zip(calls).map(accept_all).collect()
     }

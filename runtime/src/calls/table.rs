@@ -13,6 +13,7 @@ use crate::error::Result;
 use crate::json;
 use crate::mutex::lock;
 use crate::python::Answer;
+use crate::rejection::Rejection;
 use crate::run::{Identity, Run};
 use crate::spec::CollectionId;
 
@@ -31,6 +32,7 @@ struct Held {
     read: Read,
     published: Vec<Published>,
     answer: Answer,
+    rejection: Option<Box<Rejection>>,
 }
 
 /// `P` is a read's position, by which they sort.
@@ -55,10 +57,11 @@ impl<P: Ord + Clone> Table<P> {
         let module = &run.modules[&self.id];
         let keeps_state =
             run.derivation(self.id).python.as_ref().is_some_and(|python| python.keeps_state);
-        for (position, Held { read, published, answer }) in
+        for (position, Held { read, published, answer, mut rejection }) in
             removed.iter().filter_map(|position| self.held.remove_entry(position))
         {
             emit(&position, &read, &published, -1);
+            run.replace_rejection(&mut rejection, None);
             if !keeps_state {
                 lock(module).take_back((read.transform, &read.document), answer);
             }
@@ -83,13 +86,17 @@ impl<P: Ord + Clone> Table<P> {
             })
             .collect();
         let (outcomes, collection) = (run.call_python(self.id, &calls)?, run.collection(self.id));
-        for ((position, read), (documents, answer)) in added.into_iter().zip(outcomes) {
+        for ((position, read), (outcome, answer)) in added.into_iter().zip(outcomes) {
+            let mut rejection = None;
+            let documents = outcome
+                .map_err(|new| run.replace_rejection(&mut rejection, Some(new)))
+                .unwrap_or_default();
             let published: Vec<_> = documents
                 .iter()
                 .map(|document| (collection.key_of(document), json::to_text(document).into()))
                 .collect();
             emit(&position, &read, &published, 1);
-            self.held.insert(position, Held { read, published, answer });
+            self.held.insert(position, Held { read, published, answer, rejection });
         }
         Ok(())
     }

@@ -172,3 +172,13 @@ pub fn net<'b>(batches: impl Iterator<Item = &'b Batch> + Clone) -> Vec<(Row<'b>
     left.extend(owed.into_iter().filter(|(_, owed)| *owed > 0).map(|(row, owed)| (row, -owed)));
     left
 }
+
+/// Cancels retractions once there are twice as many `batches` as the last compaction left.
+pub fn compact(batches: &mut Vec<std::sync::Arc<Batch>>, left: &mut usize) {
+    if batches.len() > 2 * *left {
+        let rows = net(batches.iter().map(|batch| &**batch));
+        let chunks = rows.chunks(super::operator::BATCH);
+        *batches = chunks.map(|rows| std::sync::Arc::new(rows.iter().copied().collect())).collect();
+        *left = batches.len();
+    }
+}

@@ -195,7 +195,15 @@ impl<'w> Driver<'w> {
 
     /// Waits for the other workers, and fails if any of them has a fault.
     fn agree(&mut self) -> Result<()> {
-        Tally::first(self.on_faults.poll(self.worker, self.faults.take())).map_or(Ok(()), Err)
+        let errors = Tally::errors(self.on_faults.poll(self.worker, self.faults.take()));
+        let Some(first) = errors.first() else { return Ok(()) };
+        if let Some(path) =
+            self.shared.run.flags.live.faults.as_ref().filter(|_| self.leads_process())
+        {
+            std::fs::write(path, serde_json::json!(errors).to_string())
+                .map_err(|cause| Error::io("list the faults", &cause))?;
+        }
+        Err(first.clone())
     }
 
     /// The other workers wait for it, so none is reading the input meanwhile.
@@ -226,6 +234,6 @@ impl Shared {
             (std::mem::take(&mut *lock(&self.rejected)), lock(&self.discards));
         rejected.sort_by_key(|(origin, _)| *origin);
         discards.reject(&self.run, rejected.into_iter().map(|(_, line)| line))?;
-        self.turns.with_feed(|feed| feed.accept(discards.take_recent()))
+        self.turns.with_feed(|feed| feed.accept(&mut discards))
     }
 }

@@ -31,15 +31,21 @@ impl Tally {
         *self.0.entry(fault).or_default() += count;
     }
 
-    /// The fault to report, of all the workers' tallies.
-    pub fn first(tallies: impl IntoIterator<Item = Tally>) -> Option<Error> {
+    /// How many faults were raised, less those that were taken back.
+    pub fn total(&self) -> isize {
+        self.0.values().sum()
+    }
+
+    /// The faults of all the workers' tallies. The one to report comes first.
+    pub fn errors(tallies: impl IntoIterator<Item = Tally>) -> Vec<Error> {
         let mut all = Tally::default();
         tallies
             .into_iter()
             .flat_map(|tally| tally.0)
             .for_each(|(fault, count)| all.add(fault, count));
-        let faults = all.0.into_iter().filter(|(_, count)| *count > 0);
-        faults.map(|(fault, _)| fault).min().map(|(_, error)| error)
+        let mut faults: Vec<_> = all.0.into_iter().filter(|(_, count)| *count > 0).collect();
+        faults.sort_unstable();
+        faults.into_iter().map(|((_, error), _)| error).collect()
     }
 }
 

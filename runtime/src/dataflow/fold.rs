@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::counts::count;
 use crate::error::Result;
 use crate::json;
 use crate::reduce::Reduction;
@@ -17,7 +18,8 @@ type Placed = (Vec<u8>, Arc<[u8]>);
 pub(super) struct Fold {
     folded: BTreeMap<Placed, isize>,
     pending: Vec<(Placed, isize)>,
-    reduction: Option<Reduction>,
+    /// The reduction of the documents so far, or why it failed.
+    reduction: Option<Result<Reduction>>,
 }
 
 impl Fold {
@@ -33,27 +35,35 @@ impl Fold {
         differential_dataflow::consolidation::consolidate(&mut self.pending);
         let last = self.folded.keys().next_back();
         let extends = self.pending.iter().all(|(entry, diff)| *diff > 0 && Some(entry) > last);
+        // Rows that SQL leaves in no order share a position, so one entry may stand for several.
+        let copies = |((_, document), count): (&Placed, &isize)| {
+            std::iter::repeat_n(document.clone(), count.unsigned_abs())
+        };
         let mut documents: Vec<_> =
-            self.pending.iter().map(|((_, document), _)| document.clone()).collect();
+            self.pending.iter().flat_map(|(entry, diff)| copies((entry, diff))).collect();
         for (entry, diff) in std::mem::take(&mut self.pending).into_iter().filter(|_| !append_only)
         {
-            match diff > 0 {
-                true => self.folded.insert(entry, diff),
-                false => self.folded.remove(&entry),
-            };
+            count(&mut self.folded, entry, diff);
         }
         if !extends {
             self.reduction = None;
-            documents = self.folded.keys().map(|(_, document)| document.clone()).collect();
+            documents = self.folded.iter().flat_map(copies).collect();
         }
         for document in documents {
             match &mut self.reduction {
-                Some(reduction) => collection.reduce(reduction, &json::to_value(&document))?,
-                None => self.reduction = Some(Reduction::new(&*document)),
+                None => self.reduction = Some(Ok(Reduction::new(&*document))),
+                Some(Ok(reduction)) => {
+                    if let Err(error) = collection.reduce(reduction, &json::to_value(&document)) {
+                        self.reduction = Some(Err(error));
+                    }
+                }
+                Some(Err(_)) => break,
             }
         }
-        let result =
-            self.reduction.as_ref().map(|reduction| collection.result(reduction)).transpose()?;
-        Ok(result.flatten().map(Arc::from))
+        match &self.reduction {
+            None => Ok(None),
+            Some(Ok(reduction)) => Ok(collection.result(reduction)?.map(Arc::from)),
+            Some(Err(error)) => Err(error.clone()),
+        }
     }
 }

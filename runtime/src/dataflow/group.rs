@@ -21,6 +21,7 @@ use super::{Flow, Program, Row, Rows, Site};
 use crate::error::Result;
 use crate::json::order;
 use crate::publish::cannot_reduce;
+use crate::rejection::Rejection;
 use crate::run::Run;
 use crate::spec::{Collection, CollectionId};
 use crate::sql::{Collation, Context, Value};
@@ -75,6 +76,7 @@ struct Group {
     /// One for each cell, then one for the document.
     states: Box<[State]>,
     emitted: Option<OwnedRow>,
+    rejection: Option<Box<Rejection>>,
 }
 
 impl Prefetch for Group {
@@ -124,7 +126,7 @@ impl Reduce {
             DocumentReducer::Last => Some(State::Pick(Pick::default())),
             DocumentReducer::Fold => Some(State::Fold(Box::default())),
         };
-        Group { rows: 0, states: cells.chain(document).collect(), emitted: None }
+        Group { rows: 0, states: cells.chain(document).collect(), emitted: None, rejection: None }
     }
 }
 
@@ -173,11 +175,13 @@ impl Groups {
         let collection = self.run.collection(self.spec.collection);
         self.groups.settle(most, |key, group| {
             if group.rows == 0 {
+                self.run.replace_rejection(&mut group.rejection, None);
                 replace(group.emitted.as_ref(), None);
                 return false;
             }
             self.cx.reset();
-            match group.result(
+            let id = self.spec.collection;
+            let (result, rejection) = match group.result(
                 &self.spec,
                 collection,
                 self.append_only,
@@ -185,16 +189,20 @@ impl Groups {
                 &self.cx,
                 &mut self.scratch,
             ) {
-                Ok(result) => {
-                    replace(group.emitted.as_ref(), result.as_ref());
-                    group.emitted = result;
+                Ok(result) => (result, None),
+                Err(error) => {
+                    let rejection = self.run.reject_result(id, key, error);
+                    (
+                        None,
+                        rejection
+                            .map_err(|error| self.faults.add(Stage::Derivation(id), error, 1))
+                            .ok(),
+                    )
                 }
-                Err(error) => self.faults.add(
-                    Stage::Derivation(self.spec.collection),
-                    error.at(collection.at_key(key)),
-                    1,
-                ),
-            }
+            };
+            self.run.replace_rejection(&mut group.rejection, rejection);
+            replace(group.emitted.as_ref(), result.as_ref());
+            group.emitted = result;
             kept
         })
     }

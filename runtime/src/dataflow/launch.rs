@@ -50,15 +50,17 @@ struct Arguments {
     source: Option<std::path::PathBuf>,
 }
 
-/// The `main` of a pipeline's binary, given its command line.
+/// The `main` of a pipeline's binary, given its command line. A run with `--rejects` takes the second
+/// pipeline, which can go on after a lambda fails.
 pub fn main(
-    compiled: Compiled,
+    [stopping, rejecting]: [Compiled; 2],
     connectors: Connectors,
     arguments: impl Iterator<Item = OsString>,
 ) -> ExitCode {
     let Arguments { mut flags, source } = Arguments::parse_from(arguments);
     flags.live.catalog = source;
     flags.demand_sense();
+    let compiled = if flags.input.rejects.is_some() { rejecting } else { stopping };
     execute(compiled, connectors, flags).map_or_else(|error| error.report(), |()| ExitCode::SUCCESS)
 }
 

@@ -32,6 +32,7 @@ mod program;
 mod python;
 mod radix;
 mod reader;
+mod rejects;
 mod row;
 mod sink;
 mod slots;

@@ -94,7 +94,7 @@ pub(super) fn evaluate(
     let start = batch.end();
     program(cx, row, &mut Emitted { batch, diff, input: row.shared }).map_err(|failure| {
         batch.split_off(start);
-        Error::new(failure.0)
+        Error::from(failure)
     })
 }
 

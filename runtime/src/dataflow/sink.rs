@@ -10,9 +10,9 @@ use std::sync::Arc;
 
 use hashbrown::HashTable;
 
-use super::batch::{Batch, net};
+use super::batch::{Batch, compact, net};
 use super::lines::{Lines, Render};
-use super::operator::BATCH;
+
 use super::row::hash;
 use super::{Flow, Keep, Row, Rows};
 use crate::chunk::Ending;
@@ -73,20 +73,14 @@ fn prefetched<'r>(
 impl Sink {
     /// Keeps what is held in proportion to the live rows, while only the final state is wanted.
     pub fn compact(&mut self) {
-        let mut held = self.held.borrow_mut();
-        if held.len() > 2 * self.settled {
-            let rows = net(held.iter().map(|batch| &**batch));
-            *held =
-                rows.chunks(BATCH).map(|rows| Arc::new(rows.iter().copied().collect())).collect();
-            self.settled = held.len();
-        }
+        compact(&mut self.held.borrow_mut(), &mut self.settled);
     }
 
     #[inline]
     fn render(&mut self, row: Row<'_>, lines: &mut Lines) -> Result<()> {
         self.cx.reset();
         let render = |lines: &mut Lines| (self.render)(&self.cx, row, lines);
-        lines.add_row(self.keep, render).map_err(|failure| Error::new(failure.0))
+        lines.add_row(self.keep, render).map_err(Error::from)
     }
 
     /// Writes the changes of the commit that `ending` ends, or without one the final state.

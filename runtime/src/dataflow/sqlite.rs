@@ -13,8 +13,9 @@ use super::operator::{Outputs, Route, Stateful};
 use super::ordered::Ordered;
 use super::program::identity;
 use super::{Flow, Row, Rows};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::lambda::Database;
+use crate::rejection::Rejection;
 use crate::run::Run;
 use crate::spec::CollectionId;
 use crate::sql::Value;
@@ -31,8 +32,14 @@ pub enum Partitioning {
     Whole,
 }
 
-/// Each read, with the rows that it published.
-type Partition = Ordered<Batch>;
+/// The rows that a read published, or why it is set aside.
+#[derive(Default)]
+struct Outcome {
+    published: Batch,
+    rejection: Option<Box<Rejection>>,
+}
+
+type Partition = Ordered<Outcome>;
 
 struct Replayer {
     run: Arc<Run>,
@@ -43,22 +50,24 @@ struct Replayer {
 
 impl Replayer {
     fn database(&mut self) -> Result<&mut Database> {
-        let database =
-            self.database.take().map_or_else(|| Database::new(self.run.derivation(self.id)), Ok)?;
+        let database = self.database.take().map_or_else(|| self.run.database(self.id), Ok)?;
         Ok(self.database.insert(database))
     }
 
     /// A read is a partition's key, a position, an identity, an arrival, a time and the partition's value.
-    fn read(&mut self, transform: usize, row: Row<'_>) -> Result<Batch> {
+    fn read(&mut self, transform: usize, row: Row<'_>) -> Result<Result<Batch, Rejection>> {
         let [position, read, arrival, time] = [1, 2, 3, 4].map(|index| row.cell(index));
         let (run, id, position) = (self.run.clone(), self.id, position.bytes().unwrap_or_default());
-        let at_read = |error: Error| error.at(run.at_read(id, transform, &identity(read)));
-        let source = json::to_value(row.text().unwrap_or(b"{}"));
+        let source = row.text().unwrap_or(b"{}");
+        let documents = match run.read(id, transform, self.database()?, &json::to_value(source))? {
+            Ok(documents) => documents,
+            Err(error) => {
+                return run.reject_read(id, transform, (&identity(read), source), error).map(Err);
+            }
+        };
         let mut rows = Batch::default();
-        for published in
-            self.database()?.run(run.derivation(id), transform, &source).map_err(at_read)?
-        {
-            let document = run.collection(id).accept(published.document).map_err(at_read)?;
+        for published in documents {
+            let document = published.document;
             let (key, position) = (
                 run.collection(id).key_of(&document),
                 arrival::of_publication(position, published.statement, published.row),
@@ -66,10 +75,10 @@ impl Replayer {
             let cells = [Value::Json(&key), Value::Blob(&position), arrival, time];
             rows.push_cells(1, json::to_text(&document).into(), &cells);
         }
-        Ok(rows)
+        Ok(Ok(rows))
     }
 
-    fn settle(&mut self, reads: &mut Partition, out: &mut Outputs) -> Result<()> {
+    fn settle(&mut self, key: &[u8], reads: &mut Partition, out: &mut Outputs) -> Result<()> {
         const VALUE: usize = 5;
         let (earlier, changes) = (reads.events.len(), reads.take_changes());
         let changed = reads.merge(changes);
@@ -80,23 +89,28 @@ impl Replayer {
                 Partitioning::ByRead => {}
                 Partitioning::ByValue(statements) => {
                     let value = reads.rows.row_at(0).cell(VALUE);
+                    // A read that touches no written table has a key of its own, and no value.
                     statements
                         .iter()
+                        .filter(|_| key.is_empty() || !value.is_null())
                         .try_for_each(|sql| self.database()?.execute(sql, value.into()))?
                 }
                 Partitioning::Whole => self.database = None,
             }
         }
         for event in &mut reads.events[start..] {
-            let published = match event.copies > 0 {
+            let outcome = match event.copies > 0 {
                 true => self.read(event.port.into(), reads.rows.row_at(event.place))?,
-                false => Batch::default(),
+                false => Ok(Batch::default()),
             };
-            let withdrawn: Batch = event.data.iter().map(|(row, _)| (row, -1)).collect();
+            let (published, rejection) = outcome
+                .map_or_else(|rejection| (Batch::default(), Some(rejection)), |rows| (rows, None));
+            self.run.replace_rejection(&mut event.data.rejection, rejection);
+            let withdrawn: Batch = event.data.published.iter().map(|(row, _)| (row, -1)).collect();
             for (row, diff) in net([&withdrawn, &published].into_iter()) {
                 out.to(0).push(row, diff);
             }
-            event.data = published;
+            event.data.published = published;
         }
         reads.sweep_away(&changed);
         Ok(())
@@ -117,8 +131,8 @@ impl Stateful for TableOperator {
     }
 
     fn flush(&mut self, out: &mut Outputs) -> bool {
-        self.partitions.settle(256, |_, partition| {
-            if let Err(error) = self.replayer.settle(partition, out) {
+        self.partitions.settle(256, |key, partition| {
+            if let Err(error) = self.replayer.settle(key, partition, out) {
                 self.faults.add(Stage::Derivation(self.replayer.id), error, 1);
             }
             !partition.events.is_empty() && self.replayer.run.commits_matter

@@ -1,5 +1,8 @@
 //! Sums from which a term can be taken back: the schema's, and SQL's.
 
+use std::collections::BTreeMap;
+
+use super::counts::count;
 use crate::error::Result;
 use crate::json::{self, order};
 use crate::reduce::ExactSum;
@@ -10,8 +13,8 @@ use crate::sql::{Context, Value};
 pub(super) struct Sum {
     exact: ExactSum,
     terms: isize,
-    /// Strings such as "NaN", which cannot be added.
-    unusable: isize,
+    /// Terms such as null and "NaN", which cannot be added.
+    unusable: BTreeMap<Vec<u8>, isize>,
     /// The bytewise sum of the terms whose spelling adding would change. Once a single term is
     /// left, this is its text.
     spelling: Vec<u8>,
@@ -25,7 +28,7 @@ impl Sum {
             return self.exact.add_integer(integer.into(), diff);
         }
         if self.exact.add_json(&json::to_value(term), diff).is_err() {
-            self.unusable += diff;
+            count(&mut self.unusable, term.to_vec(), diff);
         }
         self.spelling.resize(self.spelling.len().max(term.len()), 0);
         for (total, byte) in self.spelling.iter_mut().zip(term) {
@@ -38,10 +41,11 @@ impl Sum {
         Ok(match self.terms {
             0 => Value::Null,
             1 if !lone.is_empty() => Value::Json(lone),
-            _ if self.unusable > 0 => {
-                return Err(Violation::new("has a term that is not a number, but `sum` needs one"));
-            }
             _ => {
+                if let Some(term) = self.unusable.keys().next() {
+                    ExactSum::default().add_json(&json::to_value(term), 1)?;
+                }
+
                 let total = self.exact.to_json()?;
                 Value::Json(cx.build(|out| json::write(out, &total)))
             }

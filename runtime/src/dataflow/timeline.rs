@@ -182,7 +182,7 @@ impl Sweeper {
             _ if read.copies == 0 => None,
             Ok(()) => Some(&self.answer[..]),
             Err(failure) => {
-                let (stage, error) = self.site.blame(&self.run, row, Error::new(failure.0));
+                let (stage, error) = self.site.blame(&self.run, row, Error::from(failure));
                 self.faults.add(stage, error, 1);
                 None
             }

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::change::{self, Admitted, Refusal};
+use crate::json;
 use crate::origin::Origin;
 use crate::run::Run;
 use crate::spec::CollectionId;
@@ -20,20 +21,19 @@ pub enum Parsed {
 }
 
 pub fn parse_line(run: &Run, origin: Origin, line: &[u8]) -> Result<Parsed, Refusal> {
-    let (source, document) = match run.files.collection(origin) {
+    let (source, mut document) = match run.files.collection(origin) {
         Some(source) => {
-            (source, serde_json::from_slice(line).map_err(|error| malformed(&error, origin, line))?)
+            (source, json::parse(line).map_err(|error| malformed(&error, origin, line))?)
         }
         None => {
-            let (name, document): (String, Value) = serde_json::from_slice(line).map_err(|_| {
-                match serde_json::from_slice::<Value>(line) {
+            let (name, document) =
+                json::parse_entry(line).map_err(|_| match json::parse(line) {
                     Ok(_) => Refusal::Invalid(
                         r#"a fixture line is ["collection", {document}] or {"commit": true}"#
                             .into(),
                     ),
                     Err(error) => malformed(&error, origin, line),
-                }
-            })?;
+                })?;
             match run.pipeline.find(&name).filter(|id| run.collection(*id).derivation.is_none()) {
                 Some(source) => (source, document),
                 None if run.files.is_stored(origin) => return Ok(Parsed::Ignored),
@@ -44,7 +44,7 @@ pub fn parse_line(run: &Run, origin: Origin, line: &[u8]) -> Result<Parsed, Refu
     if !run.selection.needed[source] || change::is_acknowledgement(&document) {
         return Ok(Parsed::Ignored);
     }
-    let admitted = run.collection(source).admit(&document)?;
+    let admitted = run.collection(source).admit(&mut document)?;
     Ok(Parsed::Document { source, document, admitted })
 }
 
@@ -77,7 +77,8 @@ fn malformed(error: &serde_json::Error, origin: Origin, record: &[u8]) -> Refusa
         [0x28, 0xb5, 0x2f, 0xfd, ..] => "; this is Zstandard, so the file's name must end in `.zst`".into(),
         _ if record.contains(&0) => "; this is binary, or UTF-16 without a byte-order mark: save it as UTF-8".into(),
         _ if std::str::from_utf8(record).is_err() => "; the text is not UTF-8: save it as that".into(),
-        _ if error.is_eof() || cause == "trailing characters" => {
+        _ if error.line() == 0 => return Refusal::Invalid(format!("malformed JSON: {cause}")),
+ _ if error.is_eof() || cause == "trailing characters" => {
             "; a line holds one whole value, unless that is indented over several, and ends with LF or CRLF".into()
         }
         _ => format!(", at `{}`", visible(&String::from_utf8_lossy(&rest[..rest.len().min(64)]))),

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::file::RecordFile;
 use crate::chunk::{Chunk, Ending, Step};
@@ -28,6 +29,8 @@ pub struct MergedFiles {
     sources: Vec<Source>,
     /// With a state, what has been read of each file that is not a pipe.
     prefixes: Vec<Option<Prefix>>,
+    /// The lines that end a file, and are not whole JSON values.
+    unfinished: Vec<Origin>,
     is_fixture: bool,
     commit_every: Option<u64>,
     commit: u64,
@@ -74,16 +77,15 @@ impl MergedFiles {
                 let (mut ahead, name) =
                     (open(None)?, collection.map(|id| run.collection(id).name.clone()));
                 // A fault in the file is reported when the run itself gets there.
-                let committed =
-                    Prefix::committed(state, index, crate::origin::name(path), name, |prefix| {
-                        text.clear();
-                        ahead
-                            .next(&mut text)
-                            .ok()
-                            .flatten()
-                            .map(|(range, _)| prefix.add(&text[range]))
-                            .is_some()
-                    });
+                let committed = Prefix::committed(run, state, index, name, |prefix| {
+                    text.clear();
+                    ahead
+                        .next(&mut text)
+                        .ok()
+                        .flatten()
+                        .map(|(range, _)| prefix.add(&text[range]))
+                        .is_some()
+                });
                 for _ in 0..committed.records {
                     text.clear();
                     file.next(&mut text)?;
@@ -97,6 +99,7 @@ impl MergedFiles {
             run: run.clone(),
             sources,
             prefixes,
+            unfinished: Vec::new(),
             is_fixture: run.flags.input.fixture.is_some(),
             commit_every: run.flags.input.commit_every.filter(|_| run.commits_matter),
             commit: 0,
@@ -116,7 +119,10 @@ impl MergedFiles {
             return Ok(Some(if owed { self.end_commit(true) } else { Step::End }));
         };
         let line = &chunk.text[range.clone()];
-        if let Some(prefix) = &mut self.prefixes[origin.file()] {
+        // The file may still be growing, and must be known again once that line is whole.
+        if let Some(prefix) = &mut self.prefixes[origin.file()]
+            && !self.unfinished.contains(&origin)
+        {
             prefix.add(line);
         }
         let ends_commit = if self.is_fixture
@@ -157,14 +163,26 @@ impl MergedFiles {
 
     /// The earliest of the files' next lines. Lines without a time come first, in file order.
     fn next_line(&mut self, text: &mut Vec<u8>) -> Result<Option<(Range<usize>, Origin)>> {
+        let resumes = self.run.flags.live.state.is_some();
+        let mut next = |file: &mut RecordFile, text: &mut Vec<u8>| {
+            let record = file.next(text)?;
+            if let Some((range, origin)) = &record
+                && resumes
+                && file.is_finished()?
+                && serde_json::from_slice::<IgnoredAny>(&text[range.clone()]).is_err()
+            {
+                self.unfinished.push(*origin);
+            }
+            Ok::<_, crate::error::Error>(record)
+        };
         if let [Source { file, head: None, .. }] = &mut self.sources[..] {
-            return file.next(text);
+            return next(file, text);
         }
         let mut index = 0;
         while let Some(source) = self.sources.get_mut(index) {
             if source.head.is_none() {
                 let mut line = Vec::new();
-                let Some((range, origin)) = source.file.next(&mut line)? else {
+                let Some((range, origin)) = next(&mut source.file, &mut line)? else {
                     self.sources.remove(index);
                     continue;
                 };

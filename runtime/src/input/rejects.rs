@@ -1,14 +1,20 @@
-//! Accounts for the lines that a run does not use.
+//! Accounts for the lines, reads and results that a run does not use.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
-use std::io::{BufWriter, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
+
+use serde_json::{Value, json};
 
 use crate::change::Refusal;
 use crate::error::{Error, Result, counted, excerpt};
+use crate::json;
+use crate::line_file::LineFile;
+use crate::mutex::lock;
 use crate::origin::Origin;
-use crate::run::Run;
+use crate::rejection::Rejection;
+use crate::run::{Identity, Run};
 
 /// A line that `--rejects` takes.
 pub struct Rejected {
@@ -39,17 +45,20 @@ impl Run {
 
     /// Names the row of a document that is in no file.
     fn key_in(&self, origin: Origin, line: &[u8]) -> Option<String> {
-        let (serde::de::IgnoredAny, document) = serde_json::from_slice(line).ok()?;
+        let (_, document) = json::parse_entry(line).ok()?;
         let key = self.collection(self.source_of(origin, line)?).key_of(&document);
         Some(format!(", at key {}", excerpt(String::from_utf8_lossy(&key))))
     }
 }
 
 pub struct Discards {
-    file: Option<BufWriter<File>>,
-    rejected: usize,
-    /// Those of the commit in hand.
+    file: Option<Box<dyn Write + Send>>,
+    /// By input file: how many of its lines were rejected, and the first of them.
+    lines: BTreeMap<usize, (u64, Rejected)>,
+    /// The lines of the commit in hand.
     recent: Vec<Origin>,
+    reads: usize,
+    results: usize,
     unknown: BTreeMap<String, u64>,
 }
 
@@ -57,36 +66,115 @@ fn cannot_write(path: &Path, cause: &std::io::Error) -> Error {
     Error::new(format!("cannot write `{}`: {cause}", path.display()))
 }
 
+/// What tells a rejection from others, whichever file its document was in at the time.
+fn fingerprint(record: &Value) -> String {
+    json!(["collection", "transform", "reason", "text"].map(|member| &record[member])).to_string()
+}
+
+/// The fingerprints of the reads and results that earlier runs have written to `path`.
+fn already_written(path: &Path) -> HashSet<String> {
+    let file = path.is_file().then(|| File::open(path).ok()).flatten();
+    let lines =
+        file.into_iter().flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));
+    let records = lines.filter_map(|line| serde_json::from_str::<Value>(&line).ok());
+    records
+        .filter(|record| record["collection"].is_string())
+        .map(|record| fingerprint(&record))
+        .collect()
+}
+
+impl Rejection {
+    fn to_record(&self, run: &Run) -> Value {
+        let collection = run.collection(self.derivation);
+        let (origin, key) = match &self.identity {
+            Identity::Line(origin) => (Some(*origin), None),
+            Identity::Key(key) => (None, Some(json::to_value(key))),
+        };
+        json!({
+            "collection": collection.name,
+            "transform": self.transform.map(|transform| &collection.transforms()[transform].name),
+            "file": origin.map(|origin| run.files.name(origin)),
+            "line": origin.map(Origin::line),
+            "key": key,
+            "reason": self.reason,
+            "text": self.text,
+        })
+    }
+}
+
+impl Rejected {
+    /// What is most likely wrong with a file of which this is the first of only bad lines.
+    fn likely_cause(&self, run: &Run) -> &'static str {
+        let is_fixture = run.files.collection(self.origin).is_none();
+        match serde_json::from_str::<Value>(&self.line) {
+            Err(_) => "the file is not JSON, with one value on each line",
+            Ok(Value::Object(_)) if is_fixture => {
+                "these are bare documents, so give the file with --input COLLECTION=FILE"
+            }
+            Ok(_) => {
+                "the schema does not describe these documents, or they are another collection's"
+            }
+        }
+    }
+}
+
 impl Discards {
     pub fn open(run: &Run) -> Result<Self> {
         let create = |path: &Path| {
             run.files.protect(path)?;
             // A run that goes on from another does not meet its lines again.
-            let goes_on = run.flags.live.state.is_some();
-            File::options()
-                .create(true)
-                .write(true)
-                .append(goes_on)
-                .truncate(!goes_on)
-                .open(path)
-                .map(BufWriter::new)
-                .map_err(|cause| cannot_write(path, &cause))
+            let opened: std::io::Result<Box<dyn Write + Send>> = match run.flags.live.state {
+                Some(_) => LineFile::append_to(path).map(|file| Box::new(file) as _),
+                None => File::create(path).map(|file| Box::new(file) as _),
+            };
+            opened.map_err(|cause| cannot_write(path, &cause))
         };
         let file = run.flags.input.rejects.as_deref().map(create).transpose()?;
-        Ok(Discards { file, rejected: 0, recent: Vec::new(), unknown: BTreeMap::new() })
+        Ok(Discards {
+            file,
+            lines: BTreeMap::new(),
+            recent: Vec::new(),
+            reads: 0,
+            results: 0,
+            unknown: BTreeMap::new(),
+        })
+    }
+
+    fn write(&mut self, run: &Run, record: &Value) -> Result<()> {
+        let Some((file, path)) = self.file.as_mut().zip(run.flags.input.rejects.as_ref()) else {
+            return Ok(());
+        };
+        file.write_all(format!("{record}\n").as_bytes()).map_err(|cause| cannot_write(path, &cause))
     }
 
     pub fn reject(&mut self, run: &Run, lines: impl IntoIterator<Item = Rejected>) -> Result<()> {
-        let (Some(file), Some(path)) = (&mut self.file, &run.flags.input.rejects) else {
-            return Ok(());
-        };
-        let written = lines.into_iter().try_for_each(|Rejected { origin, reason, line }| {
-            self.rejected += 1;
-self.recent.push(origin);
-            let record = serde_json::json!({"file": run.files.name(origin), "line": origin.line(), "reason": reason, "text": line});
-            writeln!(file, "{record}")
-        });
-        written.and_then(|()| file.flush()).map_err(|cause| cannot_write(path, &cause))
+        for rejected in lines {
+            let Rejected { origin, reason, line } = &rejected;
+            let file = run.files.name(*origin);
+            self.write(
+                run,
+                &json!({"file": file, "line": origin.line(), "reason": reason, "text": line}),
+            )?;
+            self.recent.push(*origin);
+            self.lines.entry(origin.file()).or_insert((0, rejected)).0 += 1;
+        }
+        Ok(())
+    }
+
+    /// Writes the reads and results that have newly been set aside. If they come from `restored`
+    /// input, those that an earlier run has written are only counted.
+    pub fn write_rejections(&mut self, run: &Run, restored: bool) -> Result<()> {
+        let added = std::mem::take(&mut *lock(&run.rejections));
+        let path = run.flags.input.rejects.as_deref().filter(|_| restored && !added.is_empty());
+        let written = path.map(already_written).unwrap_or_default();
+        for (rejection, _) in added.into_iter().filter(|(_, count)| *count > 0) {
+            *(if rejection.transform.is_some() { &mut self.reads } else { &mut self.results }) += 1;
+            let record = rejection.to_record(run);
+            if !written.contains(&fingerprint(&record)) {
+                self.write(run, &record)?;
+            }
+        }
+        Ok(())
     }
 
     /// The lines that have been rejected since the last call.
@@ -98,7 +186,8 @@ self.recent.push(origin);
         *self.unknown.entry(collection).or_default() += documents;
     }
 
-    pub fn report(&self, run: &Run) {
+    /// `lines_read` is how many lines the run took from each of its files.
+    pub fn report(&self, run: &Run, lines_read: &[u64]) {
         if !self.unknown.is_empty() {
             let counts: Vec<_> = self
                 .unknown
@@ -115,12 +204,25 @@ self.recent.push(origin);
                 excerpt(sources.join(", "))
             ));
         }
-        if let Some(path) = &run.flags.input.rejects {
-            run.remark(format_args!(
-                "{} rejected, written to `{}`",
-                counted(self.rejected, "line"),
-                path.display()
-            ));
+        let Some(path) = &run.flags.input.rejects else { return };
+        for (file, (count, first)) in &self.lines {
+            if lines_read.get(*file) == Some(count) {
+                run.remark(format_args!(
+                    "warning: every line that was read from `{}` was rejected, the first with: {}\n  help: most likely {}",
+                    run.files.name(first.origin),
+                    first.reason,
+                    first.likely_cause(run)
+                ));
+            }
         }
+        let lines: u64 = self.lines.values().map(|(count, _)| count).sum();
+        let others = [(self.reads, "failing read"), (self.results, "invalid result")];
+        let others = others.into_iter().filter(|(count, _)| *count > 0);
+        let counts: Vec<_> = [(lines as usize, "line")]
+            .into_iter()
+            .chain(others)
+            .map(|(count, noun)| counted(count, noun))
+            .collect();
+        run.remark(format_args!("{} rejected, written to `{}`", counts.join(", "), path.display()));
     }
 }

@@ -8,15 +8,16 @@ use serde_json::Value;
 
 use super::contents::{Contents, Key, Row};
 use crate::clock::Clock;
-use crate::error::{Error, Result};
-use crate::lambda::Database;
+use crate::error::Result;
+
 use crate::reduce::Reduction;
+use crate::rejection::Rejection;
 use crate::run::{Identity, Run};
 use crate::spec::{CollectionId, Transform};
 use crate::{arrival, calls, json};
 
 /// Where a read comes among all of a derivation's.
-pub type Position<Arrival = Vec<u8>> =
+type Position<Arrival = Vec<u8>> =
     (Reverse<u32>, bool, Option<(Option<Clock>, Reverse<Clock>)>, Arrival, usize);
 
 struct Read<'c> {
@@ -65,19 +66,31 @@ impl<'c> Read<'c> {
     }
 }
 
-/// A derivation in Python brings what it has already been `told`, so that nothing is asked twice.
+/// What the last backfill of a derivation has left.
+pub struct Previous {
+    /// What Python has been told, so that nothing is asked twice.
+    told: calls::Table<Position>,
+    rejections: Vec<Rejection>,
+}
+
+impl Previous {
+    pub fn new(id: CollectionId) -> Previous {
+        Previous { told: calls::Table::new(id), rejections: Vec::new() }
+    }
+}
+
 pub fn backfill(
     run: &Run,
     id: CollectionId,
     contents: &[Contents],
     floor: Option<Clock>,
-    told: &mut calls::Table<Position>,
+    Previous { told, rejections }: &mut Previous,
 ) -> Result<HashMap<Key, Row>> {
+    rejections.drain(..).for_each(|old| run.set_aside(old, -1));
     let (collection, derivation) = (run.collection(id), run.derivation(id));
     let reads = ordered_reads(run, id, contents, floor)?;
     let (transforms, by_clock) = (&derivation.transforms, collection.has_delay());
-    let mut database =
-        derivation.python.is_none().then(|| Database::new(derivation)).transpose()?;
+    let mut database = derivation.python.is_none().then(|| run.database(id)).transpose()?;
     if database.is_none() {
         told.replace(
             run,
@@ -87,19 +100,18 @@ pub fn backfill(
                 .collect(),
         )?;
     }
-    // Each key's reduction, and the read that first published it.
-    let mut groups: HashMap<Key, (Reduction, &Read)> = HashMap::default();
+    // Each key's reduction, unless that has failed, and the read that first published it.
+    let mut groups: HashMap<Key, (Option<Reduction>, &Read)> = HashMap::default();
     for read in &reads {
-        let at_read = |error: Error| error.at(run.at_read(id, read.transform, &read.identity));
         let documents: Vec<_> = match &mut database {
-            Some(database) => {
-                let published =
-                    database.run(derivation, read.transform, &read.document()).map_err(at_read)?;
-                published
-                    .into_iter()
-                    .map(|each| collection.accept(each.document).map_err(at_read))
-                    .collect::<Result<_>>()?
-            }
+            Some(database) => match run.read(id, read.transform, database, &read.document())? {
+                Ok(published) => published.into_iter().map(|each| each.document).collect(),
+                Err(error) => {
+                    let document = (&read.identity, &json::to_text(&read.document())[..]);
+                    rejections.push(run.reject_read(id, read.transform, document, error)?);
+                    continue;
+                }
+            },
             None => told
                 .published_by(&read.position(transforms, by_clock))
                 .iter()
@@ -109,11 +121,17 @@ pub fn backfill(
         for document in documents {
             let key = collection.key_of(&document);
             match groups.get_mut(&key[..]) {
-                Some((reduction, _)) => collection
-                    .reduce(reduction, &document)
-                    .map_err(|e| e.at(collection.at_key(&key)))?,
+                Some((slot, _)) => {
+                    if let Some(Err(error)) =
+                        slot.as_mut().map(|reduction| collection.reduce(reduction, &document))
+                    {
+                        rejections.push(run.reject_result(id, &key, error)?);
+                        *slot = None;
+                    }
+                }
                 None => drop(
-                    groups.insert(key.into(), (Reduction::new(json::to_text(&document)), read)),
+                    groups
+                        .insert(key.into(), (Some(Reduction::new(json::to_text(&document))), read)),
                 ),
             }
         }
@@ -122,15 +140,28 @@ pub fn backfill(
     let mut rows = HashMap::default();
     let checks_on_read = run.checks_on_read(id);
     for (key, (reduction, first)) in groups {
-        let at_key = |error: Error| error.at(collection.at_key(&key));
-        let Some(document) = collection.result(&reduction).map_err(at_key)? else { continue };
-        if checks_on_read {
-            collection.check_readable(&json::to_value(&document)).map_err(at_key)?;
-        }
+        let Some(reduction) = reduction else { continue };
+        let readable = |document: Vec<u8>| {
+            checks_on_read
+                .then(|| collection.check_readable(&json::to_value(&document)))
+                .transpose()
+                .map(|_| document)
+        };
+        let document =
+            match collection.result(&reduction).and_then(|result| result.map(readable).transpose())
+            {
+                Ok(Some(document)) => document,
+                Ok(None) => continue,
+                Err(error) => {
+                    rejections.push(run.reject_result(id, &key, error)?);
+                    continue;
+                }
+            };
         let (arrival, clock) =
             (arrival::of_row(first.arrival, &key), first.time(&derivation.transforms));
         rows.insert(key, Row { document: document.into(), arrival, clock });
     }
+    rejections.iter().for_each(|new| run.set_aside(new.clone(), 1));
     Ok(rows)
 }
 

@@ -10,7 +10,7 @@ use crate::run::{Identity, Run};
 use crate::spec::{Collection, CollectionId, Kind};
 use crate::{arrival, json};
 
-pub type Key = Rc<[u8]>;
+pub type Key = std::sync::Arc<[u8]>;
 
 pub struct Row {
     /// Canonical text, since trees take several times the memory.

@@ -17,7 +17,6 @@ use contents::{Changed, Contents};
 use log_results::LogResults;
 use source::Source;
 
-use crate::calls;
 use crate::change::Refusal;
 use crate::chunk::{Chunk, Ending, Step};
 use crate::clock::Clock;
@@ -65,7 +64,7 @@ pub fn carry_out(run: &Arc<Run>, standard: Stream, connectors: Connectors) -> Re
 enum Producer {
     Source(Source),
     /// With whether its rows are out of date.
-    Table(calls::Table<backfill::Position>, bool),
+    Table(backfill::Previous, bool),
     Log(Box<(LogDerivation, LogResults)>),
 }
 
@@ -88,7 +87,7 @@ impl<'r> Interpreter<'r> {
         for (id, collection) in run.needed() {
             producers[id] = Some(match (&collection.derivation, collection.kind) {
                 (None, _) => Producer::Source(Source::default()),
-                (Some(_), Kind::Table) => Producer::Table(calls::Table::new(id), false),
+                (Some(_), Kind::Table) => Producer::Table(backfill::Previous::new(id), false),
                 (Some(_), Kind::Log) => {
                     Producer::Log(Box::new((LogDerivation::new(run, id)?, LogResults::default())))
                 }
@@ -116,7 +115,7 @@ impl<'r> Interpreter<'r> {
                 Step::Commit(ending) => {
                     lambdas.clone()?;
                     self.advance(chunk.commit, Some(&ending))?;
-                    feed.accept(discards.take_recent())?;
+                    feed.accept(discards)?;
                     self.show_published(output)?;
                     self.write_changes(&ending, output)?;
                     if run.model.previews && !run.flags.output.is_sorted() {
@@ -198,14 +197,15 @@ impl<'r> Interpreter<'r> {
                         results.settle(run, id, &mut self.contents[id])?;
                     }
                 }
-                (Some(Producer::Table(told, is_stale)), Some(end)) => {
+                (Some(Producer::Table(previous, is_stale)), Some(end)) => {
                     *is_stale |= end.floor != self.floor && collection.has_delay()
                         || collection
                             .transforms()
                             .iter()
                             .any(|transform| self.contents[transform.source].touched);
                     if !run.can_wait(id, end) && std::mem::take(is_stale) {
-                        let rows = backfill::backfill(run, id, &self.contents, end.floor, told)?;
+                        let rows =
+                            backfill::backfill(run, id, &self.contents, end.floor, previous)?;
                         self.contents[id].replace_rows(collection, commit, rows);
                     }
                 }

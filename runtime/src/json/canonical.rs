@@ -5,7 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::Types;
-use super::scan::{MAX_DEPTH, Scanner};
+use super::scan::{MAX_DEPTH, Scanner, is_reserved};
 use super::text;
 
 /// Appends the canonical form of the value that starts `text`, and gives what follows it, less
@@ -76,8 +76,7 @@ impl Rewriter<'_, '_> {
                 b'"' => text::string_len(self.rest),
                 _ => text::number_len(self.rest),
             };
-            let value: serde_json::Value = serde_json::from_slice(self.rest.get(..length)?).ok()?;
-            super::write(self.out, &value);
+            super::write(self.out, &super::parse(self.rest.get(..length)?).ok()?);
             length
         };
         self.rest = &self.rest[length..];
@@ -93,7 +92,7 @@ impl Rewriter<'_, '_> {
             rewriter.rest.starts_with(b"\"").then_some(())?;
             rewriter.scalar()?;
             let label = label_start..rewriter.out.len();
-            rewriter.copy(b':').then_some(())?;
+            (!is_reserved(&rewriter.out[label.clone()]) && rewriter.copy(b':')).then_some(())?;
             rewriter.value(depth)?;
             members.push(Written { label, end: rewriter.out.len() });
             Some(())

@@ -40,7 +40,7 @@ pub fn compare_numbers(left: &Number, right: &Number) -> Ordering {
 }
 
 fn number_rank(number: &Number) -> (u64, u16) {
-    match number.as_i128() {
+    match super::number::integer(number) {
         Some(integer) => integer_rank(integer),
         None => float_rank(number.as_f64().unwrap_or_default()),
     }

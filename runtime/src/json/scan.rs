@@ -7,8 +7,7 @@
 use std::cmp::Ordering;
 
 use super::block::{Block, plain_prefix};
-use super::text;
-use super::{Format, Types};
+use super::{Format, Types, number, text};
 
 /// Below `serde_json`'s limit of 128, so that it alone decides what is too deep.
 pub(super) const MAX_DEPTH: usize = 100;
@@ -85,7 +84,7 @@ impl<'a> Scanner<'a> {
         match self.peek()? {
             b'"' if types.overlaps(Types::STRING) => self.string()?,
             b'-' | b'0'..=b'9' if types.overlaps(Types::NUMBER) => {
-                if !self.number()?.overlaps(types) {
+                if !types.contains(self.number()?) {
                     return None;
                 }
             }
@@ -193,7 +192,8 @@ impl<'a> Scanner<'a> {
         Some(())
     }
 
-    /// A number, giving `INTEGER` if it is whole and `FRACTION` if not.
+    /// A number, giving the types that must all be allowed for it to pass unexamined. A field that
+    /// has only some of them may need `500.0` turned into `500`, or may be a key with too many digits.
     #[inline]
     fn number(&mut self) -> Option<Types> {
         let rest = self.rest();
@@ -236,24 +236,17 @@ fn starts_with_uuid(text: &[u8]) -> bool {
 }
 
 fn uncommon_number(text: &[u8]) -> Option<Types> {
-    let number: serde_json::Number = serde_json::from_slice(text).ok()?;
-    let mut expected = text;
-    let same = serde_json::to_writer(Expect(&mut expected), &number).is_ok() && expected.is_empty();
-    same.then(|| Types::of_number(&number))
+    let number = number::canonical(&serde_json::from_slice(text).ok()?)?;
+    (number.as_str().as_bytes() == text).then(|| match () {
+        () if number::is_long(&number) => Types::SCALAR,
+        () if number::is_whole_float(&number) => Types::NUMBER,
+        () => Types::of_number(&number),
+    })
 }
 
-/// A writer that fails unless it is given exactly these bytes.
-struct Expect<'a, 'b>(&'a mut &'b [u8]);
-
-impl std::io::Write for Expect<'_, '_> {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        *self.0 = self.0.strip_prefix(bytes).ok_or(std::io::ErrorKind::InvalidData)?;
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
+/// `serde_json` gives members of these names a meaning of its own, so it has to see them.
+pub(super) fn is_reserved(label: &[u8]) -> bool {
+    label.starts_with(b"\"$serde_json::private::")
 }
 
 /// A place among an object's members. Labels are names as JSON strings, sought in sorted order.
@@ -302,7 +295,7 @@ impl<'a> Object<'a> {
             if self.last.is_some() {
                 scan.expect(b",")?;
             }
-            let label = scan.value(Types::STRING)?;
+            let label = scan.value(Types::STRING).filter(|label| !is_reserved(label))?;
             let place = target.map_or(Ordering::Less, |target| text::compare_labels(label, target));
             if place.is_gt() {
                 scan.at = before;

@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 
 use super::link::Instruction;
 use crate::clock::Stamp;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, counted, excerpt, tell};
 use crate::json::{self, text};
 use crate::schema::Strategy;
 use crate::spec::{CollectionId, Kind, Pipeline};
@@ -29,6 +29,16 @@ pub struct Expander {
     mirrors: BTreeMap<CollectionId, (LiveRows, Instant)>,
     /// While a table is being replaced, the rows that have not been met again.
     unmet: Option<LiveRows>,
+    /// Meanwhile, how many rows have been added, and how many changed.
+    added: usize,
+    changed: usize,
+    must_be_new: bool,
+}
+
+/// The error of a captured table in which two rows have the same `key`.
+pub fn key_is_not_unique(collection: &str, key: impl std::fmt::Display) -> Error {
+    Error::new(format!("two rows of the table have the key {} of `{collection}`, which can hold only one", excerpt(key)))
+        .hint("key the collection on the table's primary key; or remove one of the rows, and run once with --recapture")
 }
 
 fn columns(document: &Value) -> impl Iterator<Item = (&String, &Value)> {
@@ -50,6 +60,9 @@ impl Expander {
             ready: VecDeque::new(),
             mirrors: BTreeMap::new(),
             unmet: None,
+            added: 0,
+            changed: 0,
+            must_be_new: false,
         }
     }
 
@@ -61,8 +74,8 @@ impl Expander {
         let (source, document) = self.ready.pop_front()?;
         self.may_have_rows[source] = true;
         if let Some((rows, _)) = self.mirrors.get_mut(&source) {
-            let parsed = serde_json::from_slice(&document).unwrap_or_default();
-            rows.apply(&self.pipeline.collections[source], &parsed, u64::MAX, Stamp::Own);
+            let parsed = json::parse(&document).unwrap_or_default();
+            rows.apply(&self.pipeline.collections[source], parsed, u64::MAX, Stamp::Own);
         }
         Some((source, document))
     }
@@ -78,6 +91,9 @@ impl Expander {
         let source = number.iter().fold(0, |source, digit| 10 * source + usize::from(digit - b'0'));
         let is_table = self.pipeline.collections[source].kind == Kind::Table;
         if rest[0] == b' ' {
+            if self.must_be_new {
+                self.check_new(source, &json::parse(&rest[1..]).unwrap_or_default(), state)?;
+            }
             self.add(source, &rest[1..]);
             return Ok(());
         }
@@ -89,12 +105,25 @@ impl Expander {
                 self.mirrors.remove(&source);
             }
             Instruction::Replace => {}
-            Instruction::Replaced { deletion } => {
-                for key in self.unmet.take().map(LiveRows::into_keys).unwrap_or_default() {
-                    self.delete(source, &key, deletion.clone());
+            Instruction::Replaced { deletion, was_read } => {
+                let Some(gone) = self.unmet.take().map(LiveRows::into_keys) else { return Ok(()) };
+                gone.iter().for_each(|key| self.delete(source, key, deletion.clone()));
+                let (added, changed) =
+                    (std::mem::take(&mut self.added), std::mem::take(&mut self.changed));
+                if was_read {
+                    tell(format_args!(
+                        "note: read the table of `{}` again, and corrected {}: {added} added, {changed} changed, {} removed",
+                        self.pipeline.collections[source].name,
+                        counted(added + changed + gone.len(), "row"),
+                        gone.len()
+                    ));
                 }
             }
+            Instruction::MustBeNew => self.must_be_new = true,
             Instruction::Partial { mut document, unchanged, deletion } => {
+                if self.must_be_new {
+                    self.check_new(source, &document, state)?;
+                }
                 if is_table && (deletion.is_some() || !self.merges(source, &document)) {
                     let key = self.pipeline.collections[source]
                         .key_of(deletion.as_ref().unwrap_or(&document));
@@ -113,18 +142,38 @@ impl Expander {
         Ok(())
     }
 
+    fn check_new(
+        &mut self,
+        source: CollectionId,
+        document: &Value,
+        state: &mut State,
+    ) -> Result<()> {
+        self.must_be_new = false;
+        let key = self.pipeline.collections[source].key_of(document);
+        match self.rows(source, state)?.contains(&key) {
+            true => Err(key_is_not_unique(
+                &self.pipeline.collections[source].name,
+                String::from_utf8_lossy(&key),
+            )),
+            false => Ok(()),
+        }
+    }
+
     fn add(&mut self, source: CollectionId, text: &[u8]) {
         let Some(unmet) = &mut self.unmet else {
             return self.ready.push_back((source, text.to_vec()));
         };
-        let mut document: Value = serde_json::from_slice(text).unwrap_or_default();
+        let mut document = json::parse(text).unwrap_or_default();
+        self.pipeline.collections[source].settle_integers(&mut document);
         let key = self.pipeline.collections[source].key_of(&document);
         let Some(before) = unmet.remove(&key) else {
+            self.added += 1;
             return self.ready.push_back((source, text.to_vec()));
         };
         if columns(&before).eq(columns(&document)) {
             return;
         }
+        self.changed += 1;
         // An update that merges could not remove a column.
         if columns(&before).all(|(name, _)| document.get(name).is_some()) {
             document["_meta"]["op"] = "u".into();

@@ -22,6 +22,7 @@ use crate::run::Run;
 use crate::spec::Kind;
 use crate::spec::task::Capture;
 use crate::state::{Note, State};
+use crate::watch::Peer;
 
 /// How many transactions may wait before the captures do.
 const WAITING: usize = 256;
@@ -77,6 +78,10 @@ impl Intake {
                 ));
             }
         }
+        chosen
+            .iter()
+            .flat_map(|task| &task.warnings)
+            .for_each(|warning| tell(format_args!("warning: {warning}")));
         chosen.into_iter().map(prepare).collect()
     }
 
@@ -97,11 +102,12 @@ impl Intake {
                 sender: sender.clone(),
                 durable: durable.clone(),
                 closed: closed.clone(),
+                peer: Peer::Source(name.clone()),
+                warnings: Default::default(),
             };
-            let task = format!("capture `{name}`");
             let thread = std::thread::spawn(move || {
                 let watch = &link.run.watch;
-                if let Err(error) = watch.persist(&task, || capturer.follow(&link))
+                if let Err(error) = watch.persist(&link.peer, || capturer.follow(&link))
                     && !watch.is_stopping()
                     && !link.is_closed()
                 {

@@ -2,6 +2,7 @@
 //!
 //! A capture hands over whole transactions only, so a lost connection leaves nothing to take back.
 
+use std::collections::BTreeSet;
 use std::io::{self, BufReader, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -14,12 +15,12 @@ use serde_json::Value;
 use tempfile::SpooledTempFile;
 
 use crate::clock::Clock;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, tell};
 use crate::mutex::lock;
 use crate::run::Run;
 use crate::spec::task::Capture;
 use crate::spec::{CollectionId, Pipeline};
-use crate::watch::Attempt;
+use crate::watch::{Attempt, Peer};
 
 /// A larger transaction waits on disk.
 const HELD_BYTES: usize = 256 << 10;
@@ -40,6 +41,20 @@ pub struct Link {
     pub(super) sender: SyncSender<Message>,
     pub(super) durable: Arc<Mutex<Value>>,
     pub(super) closed: Arc<AtomicBool>,
+    pub(super) peer: Peer,
+    pub(super) warnings: Warnings,
+}
+
+/// Says each of a capture's warnings once in a run.
+#[derive(Clone, Default)]
+pub struct Warnings(Arc<Mutex<BTreeSet<String>>>);
+
+impl Warnings {
+    pub fn add(&self, warning: String) {
+        if lock(&self.0).insert(warning.clone()) {
+            tell(format_args!("warning: {warning}"));
+        }
+    }
 }
 
 pub(super) struct Message {
@@ -61,8 +76,11 @@ pub(super) enum Content {
 pub(super) enum Instruction {
     /// The documents up to `Replaced` are all the rows of the table.
     Replace,
-    /// `deletion` is what to add to a key, to say that its row has gone.
-    Replaced { deletion: Value },
+    /// `deletion` is what to add to a key, to say that its row has gone. If the table `was_read`, and
+    /// not just emptied, the differences are corrections.
+    Replaced { deletion: Value, was_read: bool },
+    /// The next line creates a row, and nothing upstream keeps its key from being taken.
+    MustBeNew,
     /// An update without the columns that it did not change, perhaps after its old key's deletion.
     Partial { document: Value, unchanged: Vec<String>, deletion: Option<Value> },
 }
@@ -101,6 +119,11 @@ impl Transaction {
         self.write(source, ' ', document)
     }
 
+    /// Has the run stop if the key of the next document is already that of a row.
+    pub fn expect_new_key(&mut self, source: CollectionId) -> Result<()> {
+        self.instruct(source, &Instruction::MustBeNew)
+    }
+
     /// Adds an update that lacks its `unchanged` columns. If it moves the row, `deletion` is that of the old key.
     pub fn add_partial(
         &mut self,
@@ -118,14 +141,28 @@ impl Transaction {
     }
 
     /// Every other row is deleted, by a document that is `deletion` with its key.
-    pub fn end_table(&mut self, source: CollectionId, deletion: Value) -> Result<()> {
-        self.instruct(source, &Instruction::Replaced { deletion })
+    pub fn end_table(
+        &mut self,
+        source: CollectionId,
+        deletion: Value,
+        was_read: bool,
+    ) -> Result<()> {
+        self.instruct(source, &Instruction::Replaced { deletion, was_read })
     }
 }
 
 impl Link {
     pub fn pipeline(&self) -> &Pipeline {
         &self.run.pipeline
+    }
+
+    pub fn warnings(&self) -> &Warnings {
+        &self.warnings
+    }
+
+    /// Says that the server has been reached, and changes are flowing.
+    pub fn mark_up(&self) {
+        self.run.watch.mark_up(&self.peer);
     }
 
     /// Whether the state outlasts the run.

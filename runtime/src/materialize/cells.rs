@@ -9,6 +9,9 @@ use crate::json::{self, Pointer, text};
 use crate::spec::Collection;
 use crate::spec::task::{Column, ColumnKind, Content, Table};
 
+/// No destination has an earlier one.
+pub(super) const FIRST_DAY: &str = "0001-01-01";
+
 pub struct Row<'c> {
     /// One for each column. A boolean is `true` or `false`, and a time is RFC 3339.
     pub cells: Vec<Option<Cow<'c, str>>>,
@@ -92,7 +95,8 @@ fn locate<'d>(pointer: &Pointer, document: &'d [u8]) -> Option<&'d [u8]> {
     pointer.0.iter().try_fold(document, |value, token| Pointer::step(value, token))
 }
 
-fn convert(kind: ColumnKind, value: &[u8]) -> Option<Cow<'_, str>> {
+/// The text of a cell that holds the canonical JSON `value`.
+pub(super) fn convert(kind: ColumnKind, value: &[u8]) -> Option<Cow<'_, str>> {
     let text = match value[0] {
         b'n' => return None,
         b'"' if kind != ColumnKind::Json => match text::unescape(value)? {
@@ -109,8 +113,8 @@ fn convert(kind: ColumnKind, value: &[u8]) -> Option<Cow<'_, str>> {
         }
         ColumnKind::Decimal if text.contains('_') => text.replace('_', "").into(),
         // No destination has a year 0, which is how a capture gives minus infinity.
-        ColumnKind::Date if text.starts_with("0000") => "0001-01-01".into(),
-        ColumnKind::DateTime if text.starts_with("0000") => "0001-01-01T00:00:00Z".into(),
+        ColumnKind::Date if text.starts_with("0000") => FIRST_DAY.into(),
+        ColumnKind::DateTime if text.starts_with("0000") => format!("{FIRST_DAY}T00:00:00Z").into(),
         _ => text,
     })
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Row;
 use crate::error::Result;
-use crate::spec::task::{Column, Materialization, Table};
+use crate::spec::task::{Column, ColumnKind, Materialization, Table};
 use crate::watch::Attempt;
 
 /// The comment by which flowc knows a table that it created.
@@ -50,6 +50,11 @@ pub trait Database: Send {
 
     fn alters_in_transactions(&self) -> bool {
         true
+    }
+
+    /// The form in which a key column holds `cell`, if some other value could be held in that form too.
+    fn shared_form(&self, kind: ColumnKind, cell: &str) -> Option<String> {
+        super::shared_form(kind, cell)
     }
 
     /// The least time between two writes, for a database that prefers few and large ones.

@@ -11,7 +11,7 @@ use crate::clock;
 use crate::error::{Error, Result};
 use crate::run::Run;
 use crate::spec::task::Materialization;
-use crate::watch::Attempt;
+use crate::watch::{Attempt, Peer};
 
 pub struct Keeper {
     run: Arc<Run>,
@@ -28,6 +28,9 @@ pub struct Keeper {
 impl Keeper {
     /// Connects and looks at the tables, but changes nothing.
     pub fn open(run: Arc<Run>, task: &Materialization, dialer: Dialer) -> Result<Keeper> {
+        let warnings =
+            task.warnings.iter().chain(task.bindings.iter().flat_map(|table| &table.warnings));
+        warnings.for_each(|warning| run.remark(format_args!("warning: {warning}")));
         let tables = task
             .bindings
             .iter()
@@ -56,7 +59,7 @@ impl Keeper {
         mut attempt: impl FnMut(&mut Keeper, &mut dyn Database, bool) -> Attempt<T>,
     ) -> Result<T> {
         let (watch, task, mut has_failed) =
-            (self.run.watch.clone(), format!("destination `{}`", self.name), false);
+            (self.run.watch.clone(), Peer::Destination(self.name.clone()), false);
         watch.persist(&task, || {
             let is_retry = std::mem::replace(&mut has_failed, true);
             let mut database = self.connection.take().map_or_else(&mut self.dialer, Ok)?;
@@ -68,6 +71,11 @@ impl Keeper {
 
     /// The first call has every commit since the collections were empty.
     pub fn write(&mut self, commits: &[Arc<Commit>]) -> Result<()> {
+        self.persist(|keeper, database, _| {
+            keeper.tables.iter_mut().try_for_each(|kept| {
+                Ok(kept.keys.update(database, &kept.table, kept.feed, commits)?)
+            })
+        })?;
         let (rows, checkpoints) = match self.is_in_step {
             false => self.persist(|keeper, database, _| keeper.catch_up(database, commits))?,
             true => {

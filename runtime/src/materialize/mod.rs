@@ -6,6 +6,7 @@ mod changes;
 mod checkpoint;
 mod database;
 mod keeper;
+mod keys;
 mod sqlite;
 mod update;
 
@@ -19,6 +20,7 @@ use std::time::{Duration, Instant};
 pub use cells::Row;
 pub(crate) use changes::Changes;
 pub use database::{Database, Dialer, MARK, OpenDestination, VERSION, list};
+pub use keys::{nearest_microsecond, shared_form};
 
 use crate::chunk::Ending;
 use crate::error::{Error, Result};

@@ -44,12 +44,40 @@ fn value<'r>(column: &Column, cell: Option<&'r str>) -> ValueRef<'r> {
     let number = match column.kind {
         ColumnKind::Boolean => Some(ValueRef::Integer((text == "true").into())),
         ColumnKind::Integer => text.parse().ok().map(ValueRef::Integer),
+        ColumnKind::WideInteger if !column.is_key => text.parse().ok().map(ValueRef::Integer),
         ColumnKind::Float | ColumnKind::Decimal => {
             text.parse().ok().filter(|real: &f64| !real.is_nan()).map(ValueRef::Real)
         }
         _ => None,
     };
     number.unwrap_or(ValueRef::Text(text.as_bytes()))
+}
+
+impl Sqlite {
+    /// Fails if a table of the first release, which declared wide integers INTEGER, would round one.
+    fn refuse_rounding(&self, table: &Table, rows: &[Row]) -> Attempt<()> {
+        let wide = table
+            .columns
+            .iter()
+            .enumerate()
+            .filter(|(_, column)| column.kind == ColumnKind::WideInteger && !column.is_key);
+        for (index, column) in wide {
+            let mut cells = rows.iter().filter_map(|row| row.cells[index].as_deref());
+            let Some(large) = cells.find(|cell| cell.parse::<i64>().is_err()) else { continue };
+            let (declared, ..) = self
+                .0
+                .column_metadata(None, table.name.as_str(), column.name.as_str())
+                .map_err(failure)?;
+            if declared.is_some_and(|declared| !declared.is_empty()) {
+                let message = format!(
+                    "the column `{}` is an INTEGER, which would round {large}",
+                    column.name
+                );
+                return Err(Error::new(message).hint("drop the table, and flowc makes it again with a column that keeps every digit").into());
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Database for Sqlite {
@@ -65,7 +93,9 @@ impl Database for Sqlite {
         match column.kind {
             ColumnKind::Boolean => "BOOLEAN",
             ColumnKind::WideInteger if column.is_key => "TEXT",
-            ColumnKind::Integer | ColumnKind::WideInteger => "INTEGER",
+            // A column of any numeric type would turn the digits of a large one into a float.
+            ColumnKind::WideInteger => "",
+            ColumnKind::Integer => "INTEGER",
             ColumnKind::Float | ColumnKind::Decimal => "REAL",
             _ => "TEXT",
         }
@@ -111,6 +141,7 @@ impl Database for Sqlite {
     }
 
     fn write(&mut self, table: &Table, rows: &[Row], _: u64) -> Attempt<()> {
+        self.refuse_rounding(table, rows)?;
         let (path, names) =
             (self.path(table), list(table.columns.iter().map(|column| self.quote(&column.name))));
         let insert = format!(

@@ -7,11 +7,12 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::changes::{Change, Commit};
 use super::checkpoint::{Checkpoint, Layout};
+use super::keys::SharedKeys;
 use super::{Database, VERSION, cells};
 use crate::error::Error;
-use crate::spec::task::{Column, Content, Table};
+use crate::spec::task::{Column, ColumnKind, Content, Table};
 use crate::spec::{Collection, CollectionId};
-use crate::watch::Attempt;
+use crate::watch::{Attempt, Failure};
 
 /// The most that is handed to a database at once.
 const BATCH_ROWS: usize = 20_000;
@@ -22,6 +23,7 @@ pub struct Kept {
     pub feed: CollectionId,
     /// As this run last left it.
     pub checkpoint: Checkpoint,
+    pub keys: SharedKeys,
 }
 
 pub enum Alteration {
@@ -43,7 +45,7 @@ pub struct Update<'c> {
 
 impl Kept {
     pub fn new(table: Table, feed: CollectionId) -> Kept {
-        Kept { table, feed, checkpoint: Checkpoint::default() }
+        Kept { table, feed, checkpoint: Checkpoint::default(), keys: SharedKeys::default() }
     }
 
     fn digest(&self, before: u64, commits: &[Arc<Commit>]) -> u64 {
@@ -109,8 +111,12 @@ impl Kept {
         }
 
         // What each column is made from counts too, so that a change to it has the rows written again.
-        let empty =
-            xxh3_64(serde_json::json!([table.columns, table.backfill]).to_string().as_bytes());
+        let recipe = serde_json::json!([table.columns, table.backfill]).to_string();
+        // So does the way in which these kinds are stored, since the first release lost parts of them.
+        let is_revised =
+            |column: &Column| matches!(column.kind, ColumnKind::Time | ColumnKind::WideInteger);
+        let empty = xxh3_64(recipe.as_bytes())
+            ^ u64::from(!table.is_delta && table.columns.iter().any(is_revised));
         let stored = stored.unwrap_or_default();
         let mut update = Update {
             alteration: Alteration::Create,
@@ -194,10 +200,12 @@ impl Kept {
         if update.replaces && has_rows {
             database.begin_replacing(table)?;
         }
-        let changes = self
-            .net(update.commits)
-            .into_iter()
-            .filter(|change| change.document.is_some() || !update.replaces);
+        let mut changes = self.net(update.commits);
+        changes.retain(|change| {
+            change.document.is_some()
+                || !update.replaces && !self.keys.is_taken(database, table, change.key)
+        });
+        let changes = changes.into_iter();
         let rows = self.send(database, feed, changes.map(|change| (change, version)), version)?;
         if update.replaces && has_rows {
             database.end_replacing(table, version)?;
@@ -239,7 +247,10 @@ impl Kept {
                 bytes += change.document.map_or(0, <[u8]>::len);
                 rows.push(cells::row(&self.table, feed, change, version)?);
             }
-            database.write(&self.table, &rows, version)?;
+            database.write(&self.table, &rows, version).map_err(|failure| match failure {
+                Failure::Final(error) => error.at(format!("table `{}`", self.table.name)).into(),
+                passing => passing,
+            })?;
             count += rows.len() as u64;
         }
         Ok(count)

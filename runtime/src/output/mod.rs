@@ -65,6 +65,10 @@ impl Output {
                 replaces: None,
                 written: 0,
                 is_terminal,
+                may_close: !run.destinations.is_empty()
+                    || run.flags.live.state.is_some()
+                        && !run.flags.live.live
+                        && !run.files.has_pipe(),
             });
         }
         let collections = &run.pipeline.collections;
@@ -185,7 +189,7 @@ impl Output {
         self.run.close_python()?;
         self.delivery.finish()?;
         feed.finish()?;
-        discards.report(&self.run);
+        discards.report(&self.run, feed.lines_of_files());
         let rows =
             self.run.watch.tally().destinations.values().map(|each| each.rows).reduce(|a, b| a + b);
         self.run

@@ -1,12 +1,13 @@
 //! A stream or a file that results are written to.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempPath;
 
 use crate::error::{Error, Result};
+use crate::line_file::LineFile;
 
 pub type Stream = Box<dyn Write + Send>;
 
@@ -18,6 +19,8 @@ pub struct Target {
     pub written: u64,
     /// A progress bar would be drawn among the lines.
     pub is_terminal: bool,
+    /// The run has other work to finish, so it goes on if the reader goes away.
+    pub may_close: bool,
 }
 
 impl Target {
@@ -26,13 +29,23 @@ impl Target {
             crate::terminal::clear();
         }
         self.written += bytes.len() as u64;
-        self.stream
-            .write_all(bytes)
-            .map_err(|cause| Error::io(format!("write {}", self.name), &cause))
+        let outcome = self.stream.write_all(bytes);
+        self.check(outcome)
     }
 
     pub fn flush(&mut self) -> Result<()> {
-        self.stream.flush().map_err(|cause| Error::io(format!("write {}", self.name), &cause))
+        let outcome = self.stream.flush();
+        self.check(outcome)
+    }
+
+    fn check(&mut self, outcome: std::io::Result<()>) -> Result<()> {
+        match outcome.map_err(|cause| Error::io(format!("write {}", self.name), &cause)) {
+            Err(Error::OutputClosed) if self.may_close => {
+                self.stream = Box::new(std::io::sink());
+                Ok(())
+            }
+            other => other,
+        }
     }
 }
 
@@ -52,13 +65,20 @@ pub fn create(path: PathBuf, goes_on: bool) -> Result<Target> {
         let folder = path.parent().unwrap_or(Path::new("."));
         fs::create_dir_all(folder)?;
         if goes_on {
-            return Ok((File::options().create(true).append(true).open(&path)?, None));
+            return Ok((LineFile::append_to(&path)?, None));
         }
 
         let (file, temporary) =
-            tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?.into_parts();
+            tempfile::Builder::new().make_in(folder, LineFile::create_new)?.into_parts();
         Ok((file, Some((temporary, path.clone()))))
     };
     let (file, replaces) = open().map_err(|cause| Error::io(format!("write {name}"), &cause))?;
-    Ok(Target { stream: Box::new(file), name, replaces, written: 0, is_terminal: false })
+    Ok(Target {
+        stream: Box::new(file),
+        name,
+        replaces,
+        written: 0,
+        is_terminal: false,
+        may_close: true,
+    })
 }

@@ -6,4 +6,4 @@ mod module;
 mod worker;
 
 pub use answers::{Answer, Question};
-pub use module::Module;
+pub use module::{Answered, Module};

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::answers::{Answer, Answers, Question};
-use super::worker::Worker;
+use super::worker::{Worker, raised};
 use crate::error::{Error, Result};
 use crate::spec::{Collection, Python};
 
@@ -21,6 +21,9 @@ pub type Call<'d> = (usize, &'d [u8]);
 
 /// An error, with the call that it arose in. One from `flush` is the last call's.
 pub type Blamed = (usize, Error);
+
+/// What a call published or the exception that it raised, and the answer that says so.
+pub type Answered = (Result<Vec<Value>>, Answer);
 
 /// What the worker said in one transaction of a module that keeps state.
 #[derive(Deserialize)]
@@ -45,6 +48,8 @@ pub struct Module {
     python: Python,
     transforms: Vec<String>,
     worker: Option<Worker>,
+    /// An exception in a read is an answer, and the worker goes on.
+    survives_exceptions: bool,
     pub answers: Answers,
     /// How many reads there are of each document, since equal facts are separate questions.
     copies: HashMap<Question, u64>,
@@ -71,9 +76,21 @@ fn parse<T: serde::de::DeserializeOwned>(answer: &[u8]) -> Result<T> {
         .map_err(|cause| Error::new(format!("cannot read what Python gave: {cause}")))
 }
 
+fn is_exception(answer: &[u8]) -> bool {
+    answer.starts_with(b"\"")
+}
+
+fn settled(mut documents: Vec<Value>) -> Result<Vec<Value>> {
+    let outcome = documents.iter_mut().try_for_each(crate::json::settle_numbers);
+    outcome
+        .map(|()| documents)
+        .map_err(|cause| Error::new(format!("cannot read what Python gave: {cause}")))
+}
+
 impl Module {
-    pub fn new(collection: &Collection, python: &Python) -> Module {
+    pub fn new(collection: &Collection, python: &Python, sets_failures_aside: bool) -> Module {
         Module {
+            survives_exceptions: sets_failures_aside && !python.keeps_state,
             python: python.clone(),
             transforms: collection
                 .transforms()
@@ -103,7 +120,7 @@ impl Module {
     }
 
     /// What each call publishes, and for a module without state the answer to give back with it.
-    pub fn publish(&mut self, calls: &[Call]) -> Result<Vec<(Vec<Value>, Answer)>, Blamed> {
+    pub fn publish(&mut self, calls: &[Call]) -> Result<Vec<Answered>, Blamed> {
         let outcome =
             if self.python.keeps_state { self.transact(calls) } else { self.answer_each(calls) };
         outcome.inspect_err(|_| (self.worker, self.worker_at) = (None, None))
@@ -125,7 +142,7 @@ impl Module {
             .for_each(|(question, answer)| self.answers.release(question, answer));
     }
 
-    fn answer_each(&mut self, calls: &[Call]) -> Result<Vec<(Vec<Value>, Answer)>, Blamed> {
+    fn answer_each(&mut self, calls: &[Call]) -> Result<Vec<Answered>, Blamed> {
         let mut question = |call: &Call| {
             let content = self.content(*call);
             let copies = self.copies.entry(content).and_modify(|copies| *copies += 1).or_insert(1);
@@ -142,16 +159,24 @@ impl Module {
         for (index, answer) in
             unknown.iter().zip(self.ask(&asked).map_err(|(at, error)| (unknown[at], error))?)
         {
-            self.answers.record(questions[*index], answers[*index].insert(answer.into()));
+            let answer = answers[*index].insert(answer.into());
+            // An exception may not come again, so a later run asks anew.
+            if !is_exception(answer) {
+                self.answers.record(questions[*index], answer);
+            }
         }
         let parsed = |(index, answer): (usize, Answer)| {
-            Ok((parse(&answer).map_err(|error| (index, error))?, answer))
+            let outcome = match is_exception(&answer) {
+                true => parse::<String>(&answer).map(|traceback| Err(raised(&traceback))),
+                false => parse(&answer).and_then(|documents| settled(documents).map(Ok)),
+            };
+            Ok((outcome.map_err(|error| (index, error))?, answer))
         };
         answers.into_iter().flatten().enumerate().map(parsed).collect()
     }
 
     /// The calls are one transaction, except for those at the start that earlier runs made as others.
-    fn transact(&mut self, calls: &[Call]) -> Result<Vec<(Vec<Value>, Answer)>, Blamed> {
+    fn transact(&mut self, calls: &[Call]) -> Result<Vec<Answered>, Blamed> {
         let after = calls.iter().scan(self.history, |history, call| {
             *history = hash(&[history, &self.content(*call)]);
             Some(*history)
@@ -183,7 +208,8 @@ impl Module {
                 .into_iter()
                 .zip([end.flushed])
                 .for_each(|(read, flushed)| read.extend(flushed));
-            published.extend(reads.into_iter().map(|documents| (documents, Answer::default())));
+            published
+                .extend(reads.into_iter().map(|documents| (settled(documents), Answer::default())));
             match end.state {
                 Some(StateUpdate { updated, merge_patch: true }) => {
                     json_patch::merge(&mut self.state, &updated)
@@ -218,11 +244,12 @@ impl Module {
 
     fn ask(&mut self, calls: &[Call]) -> Result<Vec<Vec<u8>>, Blamed> {
         let mut replies = Vec::with_capacity(calls.len());
+        let verb = if self.survives_exceptions { "try" } else { "read" };
         while replies.len() < calls.len() {
             let worker = self.worker().map_err(|error| (replies.len(), error))?;
             let (mut lines, mut count) = (Vec::new(), 0);
             for (transform, document) in calls[replies.len()..].iter().take(BATCH_READS) {
-                lines.extend([format!("read {transform} ").as_bytes(), document, b"\n"].concat());
+                lines.extend([format!("{verb} {transform} ").as_bytes(), document, b"\n"].concat());
                 count += 1;
                 if lines.len() >= BATCH_BYTES {
                     break;

@@ -5,6 +5,7 @@
 | `load {sources}`       | Whether the module keeps state         |
 | `open {state}`         | null                                   |
 | `read TRANSFORM {doc}` | The documents that it published        |
+| `try TRANSFORM {doc}`  | The same, or a traceback as a string   |
 | `commit`               | What `flush` and `start_commit` gave   |
 | `reset`                | null                                   |
 
@@ -92,6 +93,11 @@ class Session:
 
     async def answer(self, verb: bytes, rest: bytes) -> str:
         request = self.types.Request
+        if verb == b"try":
+            try:
+                return await self.answer(b"read", rest)
+            except Exception as error:  # noqa: BLE001
+                return json.dumps(describe(error))
         if verb == b"read":
             index, _, document = rest.partition(b" ")
             method, model = self.transforms[int(index)]

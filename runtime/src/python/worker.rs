@@ -24,6 +24,10 @@ pub struct Worker {
     timeout: Duration,
 }
 
+pub fn raised(traceback: &str) -> Error {
+    Error::new(format!("Python raised an exception:\n{traceback}"))
+}
+
 impl Worker {
     pub fn start(python: &Python) -> Result<Worker> {
         let mut command = worker_command(&python.requirements)?;
@@ -97,7 +101,7 @@ impl Worker {
             Some((b'+', reply)) => Ok(reply.into()),
             Some((b'!', traceback)) => {
                 let traceback: String = serde_json::from_slice(traceback).unwrap_or_default();
-                Err(Error::new(format!("Python raised an exception:\n{traceback}")))
+                Err(raised(&traceback))
             }
             _ => Err(Error::new(format!("the Python worker died ({})", self.end(END_TIME)))),
         }

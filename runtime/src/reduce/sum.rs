@@ -7,7 +7,7 @@ use bigdecimal::{BigDecimal, ToPrimitive, Zero};
 use serde_json::Value;
 
 use super::apply::wrong_type;
-use crate::json::decimal;
+use crate::json::{decimal, number};
 use crate::schema::Violation;
 
 #[derive(Clone, Debug, Default)]
@@ -81,7 +81,7 @@ impl ExactSum {
     }
 
     pub fn add_json(&mut self, term: &Value, copies: isize) -> Result<(), Violation> {
-        if let Some(integer) = term.as_number().and_then(serde_json::Number::as_i128) {
+        if let Some(integer) = term.as_number().and_then(number::integer) {
             self.add_integer(integer, copies);
         } else if let Some(float) = term.as_f64() {
             self.add_float(float, copies);
@@ -119,7 +119,7 @@ impl ExactSum {
     pub fn to_json(&self) -> Result<Value, Violation> {
         let overflow = || Violation::new("is a sum too large for a 64-bit number");
         if let Some(integer) = self.to_integer() {
-            return serde_json::Number::from_i128(integer).map(Value::Number).ok_or_else(overflow);
+            return number::of_integer(integer).map(Value::Number).ok_or_else(overflow);
         }
         let decimals =
             self.other.as_ref().and_then(|other| Some((other, *other.places.keys().next_back()?)));

@@ -248,6 +248,7 @@ impl Builder<'_> {
             "contentEncoding" => {
                 return Ok(Vec::from_iter((value == "base64").then_some(Keyword::Base64)));
             }
+            "x-time-zone" if *value == true => Keyword::TimeZone,
             "reduce" => Keyword::Reduce(parse(value)?),
             "redact" => Keyword::Redact(parse(value)?),
             _ if name.starts_with("x-") || name.starts_with("X-") => return Ok(Vec::new()),

@@ -95,6 +95,8 @@ pub enum Keyword {
 
     Default(Value),
     Base64,
+    /// `x-time-zone: true`: the offset of a `time` is part of its value.
+    TimeZone,
     Reduce(Strategy),
     Redact(Redaction),
 }

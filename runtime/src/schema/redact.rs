@@ -44,7 +44,9 @@ fn digest(value: &Value, salt: &[u8]) -> Value {
             let float = number.as_f64().unwrap_or_default();
             let whole =
                 (float.fract() == 0.0 && float.abs() <= 2f64.powi(53)).then_some(float as i128);
-            let bits = number.as_i128().or(whole).map_or(float.to_bits(), |integer| integer as u64);
+            let bits = json::number::integer(number)
+                .or(whole)
+                .map_or(float.to_bits(), |integer| integer as u64);
             bits.to_le_bytes().to_vec()
         }
         Value::Array(_) | Value::Object(_) => json::to_text(value),

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde_json::{Number, Value};
 
 use super::{Format, Keyword, NodeId, Schema, Types};
-use crate::json::{Pointer, order};
+use crate::json::{Pointer, number, order};
 use crate::schema::Strategy;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -18,11 +18,14 @@ pub struct Shape {
     pub default: Option<Value>,
     /// Every strategy that may apply here.
     pub strategies: Vec<Strategy>,
+    /// Only some documents have these strategies, and a condition may narrow their types.
+    pub reduces_conditionally: bool,
     /// The first schema that declares the location.
     pub node: Option<NodeId>,
 
     pub format: Option<Format>,
     pub base64: bool,
+    pub has_time_zone: bool,
     pub min_length: usize,
     pub max_length: Option<usize>,
 
@@ -52,9 +55,11 @@ impl Default for Shape {
             values: None,
             default: None,
             strategies: Vec::new(),
+            reduces_conditionally: false,
             node: None,
             format: None,
             base64: false,
+            has_time_zone: false,
             min_length: 0,
             max_length: None,
             minimum: None,
@@ -95,6 +100,38 @@ impl Shape {
         })
     }
 
+    /// What the schemas that always apply at `pointer` say of it, if any do. Unlike [`Shape::locate`],
+    /// this takes in `additionalProperties` and `patternProperties`, and leaves out alternatives.
+    pub fn applied_at(schema: &Schema, pointer: &Pointer) -> Option<Shape> {
+        let nodes = pointer
+            .0
+            .iter()
+            .fold(vec![Schema::ROOT], |nodes, token| schema.child_nodes(&nodes, token));
+        nodes.into_iter().map(|node| Shape::of_node(schema, node)).reduce(Shape::intersect)
+    }
+
+    /// Writes each whole number within `value` as an integer, wherever no fraction is allowed.
+    pub fn settle_integers(&self, value: &mut Value) {
+        match value {
+            Value::Number(written) if !self.types.overlaps(Types::FRACTION) => {
+                number::whole(written).into_iter().for_each(|integer| *written = integer)
+            }
+            Value::Array(items) => {
+                let shapes = self.tuple.iter().chain(self.items.as_deref().into_iter().cycle());
+                shapes.zip(items).for_each(|(shape, item)| shape.settle_integers(item));
+            }
+            Value::Object(members) => {
+                for (name, member) in members {
+                    let declared = self.properties.get(name).map(|property| &property.shape);
+                    declared
+                        .or(self.additional.as_deref())
+                        .inspect(|shape| shape.settle_integers(member));
+                }
+            }
+            _ => {}
+        }
+    }
+
     /// What passes both. Of two annotations, this side's is kept.
     #[must_use]
     pub fn intersect(mut self, mut other: Shape) -> Shape {
@@ -124,10 +161,12 @@ impl Shape {
             types: values.as_deref().map_or(types, types_of),
             values,
             default: self.default.or(other.default),
+            reduces_conditionally: self.reduces_conditionally || other.reduces_conditionally,
             strategies: merged(self.strategies, other.strategies),
             node: self.node.or(other.node),
             format: self.format.or(other.format),
             base64: self.base64 || other.base64,
+            has_time_zone: self.has_time_zone || other.has_time_zone,
             min_length: self.min_length.max(other.min_length),
             max_length: either(self.max_length, other.max_length, usize::min),
             minimum: either(self.minimum, other.minimum, greater),
@@ -172,6 +211,9 @@ impl Shape {
             types: self.types | other.types,
             values,
             default,
+            reduces_conditionally: self.reduces_conditionally
+                || other.reduces_conditionally
+                || self.strategies != other.strategies,
             strategies: merged(self.strategies, other.strategies),
             node: self.node.or(other.node),
             format: match self.format == other.format {
@@ -179,6 +221,7 @@ impl Shape {
                 false => (numeric(self.format) && numeric(other.format)).then_some(Format::Number),
             },
             base64: self.base64 && other.base64,
+            has_time_zone: self.has_time_zone || other.has_time_zone,
             min_length: self.min_length.min(other.min_length),
             max_length: self.max_length.zip(other.max_length).map(|(a, b)| a.max(b)),
             minimum: self.minimum.zip(other.minimum).map(|(a, b)| lesser(a, b)),
@@ -280,6 +323,7 @@ fn infer(schema: &Schema, node: NodeId, open: &mut Vec<NodeId>) -> Shape {
             Keyword::Reduce(strategy) => shape.strategies.push(strategy.clone()),
             Keyword::Format(format) => shape.format = Some(*format),
             Keyword::Base64 => shape.base64 = true,
+            Keyword::TimeZone => shape.has_time_zone = true,
             Keyword::MinLength(length) => shape.min_length = *length,
             Keyword::MaxLength(length) => shape.max_length = Some(*length),
             Keyword::Minimum { limit, .. } => shape.minimum = Some(limit.clone()),

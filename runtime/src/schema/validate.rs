@@ -81,9 +81,13 @@ impl Schema {
         Ok(Annotations(validator.annotations))
     }
 
-    /// Whether canonical `text` passes `node`. Generated readers leave rare keywords to this.
+    /// Whether canonical `text` passes `node`. Generated readers leave rare keywords to this. Like
+    /// the scanner, it declines the numbers that need a closer look.
     pub fn accepts(&self, node: NodeId, text: &[u8]) -> bool {
-        serde_json::from_slice(text).is_ok_and(|value| self.validate_at(node, &value).is_ok())
+        use crate::json::number::{any, is_long, is_whole_float};
+        let is_plain = |value: &Value| !any(value, &|each| is_whole_float(each) || is_long(each));
+        serde_json::from_slice(text)
+            .is_ok_and(|value| is_plain(&value) && self.validate_at(node, &value).is_ok())
     }
 }
 

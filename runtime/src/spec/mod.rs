@@ -5,13 +5,15 @@
 
 pub mod task;
 
+use std::sync::OnceLock;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::json::{Pointer, order};
-use crate::schema::Schema;
+use crate::schema::{Schema, Shape};
 use task::Tasks;
 
 pub type CollectionId = usize;
@@ -39,6 +41,9 @@ pub struct Collection {
     pub kind: Kind,
     pub key: Vec<KeyField>,
     pub read_schema: Schema,
+    /// The shape of the read schema, once something has needed it.
+    #[serde(skip)]
+    pub read_shape: OnceLock<Shape>,
     /// The field that holds a source document's time.
     pub clock: Option<Pointer>,
     /// Whether anything downstream depends on this collection's clocks.
@@ -182,6 +187,11 @@ pub enum Coercion {
 }
 
 impl Collection {
+    /// The shape of the read schema.
+    pub fn shape(&self) -> &Shape {
+        self.read_shape.get_or_init(|| Shape::infer(&self.read_schema))
+    }
+
     pub fn write_schema(&self) -> &Schema {
         self.derivation.as_ref().and_then(|d| d.write_schema.as_ref()).unwrap_or(&self.read_schema)
     }

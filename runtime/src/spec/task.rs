@@ -2,6 +2,7 @@
 //!
 //! Invariant: nothing here is secret, since a binary carries it.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -25,6 +26,8 @@ pub struct Task<Binding> {
     /// Or why flowc cannot run it, which only matters to a run that wants it.
     pub endpoint: Result<Endpoint>,
     pub bindings: Vec<Binding>,
+    /// What a run that uses it has to say first, such as the settings that it ignores.
+    pub warnings: Vec<String>,
 }
 
 pub type Capture = Task<CapturedTable>;
@@ -65,6 +68,27 @@ pub struct CapturedTable {
     pub backfill: u32,
     /// The write schema and the salt, if the schema redacts.
     pub redaction: Option<(Schema, Vec<u8>)>,
+    /// The columns that results depend on, each with what reads it.
+    pub readers: BTreeMap<String, ColumnReader>,
+}
+
+/// What depends on a captured column.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ColumnReader {
+    /// The derivation or the materialization.
+    pub name: String,
+    pub dependence: Dependence,
+}
+
+/// How much a result depends on a column, from the most to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Dependence {
+    /// A transform names it and the schema declares it, so the table must have it.
+    Required,
+    /// A transform may use it, so it must not go away.
+    Used,
+    /// A destination copies it. It may be dropped, but under another name its values would be lost.
+    Copied,
 }
 
 /// A destination's table.
@@ -84,6 +108,8 @@ pub struct Table {
     pub backfill: u32,
     pub after_create: Option<String>,
     pub columns: Vec<Column>,
+    /// What a run that writes it has to say first.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -119,6 +145,8 @@ pub enum ColumnKind {
     Date,
     DateTime,
     Time,
+    /// A time of day whose offset matters.
+    TimeWithZone,
     Duration,
     IpAddress,
     MacAddress,

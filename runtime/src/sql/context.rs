@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::cell::{Cell, OnceCell, RefCell};
-use std::fmt::Display;
+
 use std::sync::{Arc, LazyLock};
 
 use bumpalo::Bump;
@@ -10,6 +10,7 @@ use rusqlite::Connection;
 use rusqlite::types::ValueRef;
 
 use super::{Failure, Outcome, Value};
+use crate::error::Error;
 use crate::json::text::Gaps;
 use crate::sandbox::{open_database, sql_error};
 use crate::spec::Pipeline;
@@ -71,8 +72,8 @@ impl Context {
     }
 
     #[cold]
-    pub fn fail(&self, reason: impl Display) -> Failure<'_> {
-        Failure(self.arena.alloc_str(&reason.to_string()))
+    pub fn fail(&self, error: Error) -> Failure<'_> {
+        Failure(self.arena.alloc_str(&error.to_report()))
     }
 
     /// Calls one of SQLite's functions.
@@ -126,7 +127,7 @@ impl Context {
         // Only a column applies an affinity.
         connection
             .execute_batch("CREATE TABLE stored (value NUMERIC)")
-            .map_err(|error| self.fail(error))?;
+            .map_err(|error| self.fail(sql_error(error)))?;
         Ok(self.sqlite.get_or_init(|| connection))
     }
 

@@ -7,8 +7,9 @@ use base64::prelude::*;
 use super::convert::{integer_text, number_in, plain_decimal};
 use super::json::{any_element, quote};
 use super::{Context, Failure, Outcome, Value};
+use crate::error::Error;
 use crate::json::order::small_integer;
-use crate::json::{self, Pointer, Scanner, Types, text};
+use crate::json::{self, MAX_DEPTH, Pointer, Scanner, Types, text};
 use crate::schema::Schema;
 use crate::spec::{Coercion, CollectionId};
 use crate::{arrival, clock, lambda};
@@ -64,12 +65,11 @@ pub fn bindable<'a>(cx: &'a Context, field: Value<'a>, pointer: &str) -> Outcome
 #[cold]
 fn bind_long_number<'a>(cx: &'a Context, json: &[u8], pointer: &str) -> Outcome<'a> {
     let number = json::to_value(json);
-    let bound = if number.is_f64() {
-        number.as_f64().map(Value::Real)
-    } else {
-        number.as_i64().map(Value::Integer)
+    let bound = match number.as_number().and_then(json::number::integer) {
+        Some(integer) => integer.try_into().ok().map(Value::Integer),
+        None => number.as_f64().map(Value::Real),
     };
-    bound.ok_or_else(|| cx.fail(format_args!("`{pointer}`: {}", lambda::too_large(number))))
+    bound.ok_or_else(|| cx.fail(Error::new(lambda::too_large(number)).at(format!("`{pointer}`"))))
 }
 
 #[inline]
@@ -112,16 +112,44 @@ pub(crate) fn uuid_clock(field: Option<&[u8]>) -> Option<clock::Clock> {
     clock::of_uuid(field?.strip_prefix(b"\"")?.strip_suffix(b"\"")?)
 }
 
+/// A field as binding and then publishing it would leave it: a long number becomes a float.
+#[inline]
+pub fn rounded<'a>(cx: &'a Context, field: Value<'a>) -> Value<'a> {
+    match field {
+        Value::Json(number @ [b'-' | b'0'..=b'9', ..]) if number.len() > 15 => {
+            round_long_number(cx, number)
+        }
+        _ => field,
+    }
+}
+
+fn round_long_number<'a>(cx: &'a Context, text: &'a [u8]) -> Value<'a> {
+    if small_integer(text).is_some() {
+        return Value::Json(text);
+    }
+    let value = json::to_value(text);
+    let long = value.as_number().filter(|number| json::number::is_long(number));
+    Value::Json(
+        long.and_then(json::number::nearest_float)
+            .map_or(text, |float| cx.copy(float.as_str().as_bytes())),
+    )
+}
+
+/// The document that a statement's only column is published as.
+pub fn publish_document<'a>(cx: &'a Context, value: Value<'a>) -> Outcome<'a> {
+    publish_other(cx, value, MAX_DEPTH)
+}
+
 /// The field that a result column is published as.
 #[inline]
 pub fn publish<'a>(cx: &'a Context, value: Value<'a>) -> Outcome<'a> {
     match value {
         Value::Integer(integer) => Ok(Value::Json(integer_text(cx, integer))),
-        _ => publish_other(cx, value),
+        _ => publish_other(cx, value, MAX_DEPTH - 1),
     }
 }
 
-fn publish_other<'a>(cx: &'a Context, value: Value<'a>) -> Outcome<'a> {
+fn publish_other<'a>(cx: &'a Context, value: Value<'a>, depth: usize) -> Outcome<'a> {
     let (field, done) = cx.build_with(|out| match value {
         Value::Text(text @ ([b'{', .., b'}'] | [b'[', .., b']']))
         | Value::Json(text @ [b'{' | b'[', ..]) => {
@@ -136,7 +164,7 @@ fn publish_other<'a>(cx: &'a Context, value: Value<'a>) -> Outcome<'a> {
     if done.is_some() {
         return Ok(Value::Json(field));
     }
-    let tree = lambda::to_json(value.into()).map_err(|error| cx.fail(error))?;
+    let tree = lambda::to_json(value.into(), depth).map_err(|error| cx.fail(error))?;
     Ok(Value::Json(cx.copy(&json::to_text(&tree))))
 }
 
@@ -160,12 +188,11 @@ fn canonical<'a>(cx: &'a Context, json: &'a [u8]) -> Outcome<'a> {
     }
     match cx.build_with(|out| json::canonicalize(json, out)) {
         (field, Some(_)) => Ok(Value::Json(field)),
-        (_, None) => match serde_json::from_slice(json) {
-            Ok(tree) => Ok(Value::Json(cx.copy(&json::to_text(&tree)))),
-            Err(error) => {
-                Err(cx.fail(format_args!("the published document is not valid JSON: {error}")))
-            }
-        },
+        (_, None) => {
+            let tree = lambda::nested_json(json, MAX_DEPTH - 1).map_err(|error| cx.fail(error))?;
+            let tree = tree.ok_or(Failure("the published document is not valid JSON"))?;
+            Ok(Value::Json(cx.copy(&json::to_text(&tree))))
+        }
     }
 }
 

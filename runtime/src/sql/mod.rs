@@ -95,6 +95,12 @@ impl<'a, T: Into<Value<'a>>> From<Option<T>> for Value<'a> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Failure<'a>(pub &'a str);
 
+impl From<Failure<'_>> for crate::error::Error {
+    fn from(failure: Failure<'_>) -> Self {
+        Self::from_report(failure.0)
+    }
+}
+
 pub type Outcome<'a, T = Value<'a>> = Result<T, Failure<'a>>;
 
 /// True, for a value that matters only if computing it fails.

@@ -125,7 +125,5 @@ pub fn collection_of(line: &[u8]) -> Option<String> {
 }
 
 pub fn document_of(line: &[u8]) -> serde_json::Value {
-    serde_json::from_slice(line)
-        .map(|(serde::de::IgnoredAny, document)| document)
-        .unwrap_or_default()
+    crate::json::parse_entry(line).map(|(_, document)| document).unwrap_or_default()
 }

@@ -125,7 +125,7 @@ pub fn compact(pipeline: &Pipeline, blocks: &[Vec<u8>], through: u64) -> io::Res
             && let Some((table, _, rows)) =
                 collection_of(line).and_then(|name| tables.get_mut(&name))
         {
-            rows.apply(table, &document_of(line), number, stamp);
+            rows.apply(table, document_of(line), number, stamp);
         }
         Ok(())
     })?;

@@ -234,7 +234,7 @@ impl State {
                 if let Record::Document(line, stamp) = record
                     && block::collection_of(line).is_some_and(|name| name == table.name)
                 {
-                    rows.apply(table, &block::document_of(line), rows.documents as u64, stamp);
+                    rows.apply(table, block::document_of(line), rows.documents as u64, stamp);
                 }
             }
             place = next;

@@ -2,14 +2,13 @@
 //!
 //! The hash is of records rather than bytes, so compressing a file or ending its last line keeps it.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{Note, State};
-use crate::error::tell;
+use crate::error::counted;
+use crate::run::Run;
 
 #[derive(Serialize, Deserialize)]
 struct Committed {
@@ -17,7 +16,7 @@ struct Committed {
     collection: Option<String>,
     records: u64,
     sha256: String,
-    /// Only for a warning.
+    /// Only for messages.
     path: String,
 }
 
@@ -36,33 +35,54 @@ pub struct Prefix {
 impl Prefix {
     /// The longest start of a file that `state` has. `next` gives the file's records, and is false at its end.
     pub fn committed(
+        run: &Run,
         state: &State,
         index: usize,
-        path: String,
         collection: Option<String>,
         mut next: impl FnMut(&mut Prefix) -> bool,
     ) -> Prefix {
         let notes = state.notes.iter().filter(|((kind, _), _)| kind == Note::File.name());
-        let mut known: BTreeMap<u64, Vec<Committed>> = BTreeMap::new();
-        for file in notes
-            .filter_map(|(_, note)| Committed::deserialize(note).ok())
-            .filter(|file| file.collection == collection)
-        {
-            known.entry(file.records).or_default().push(file);
-        }
-        let name = format!("{}.{index}", state.commits() + 1);
+        // A note's name starts with the first commit of its run.
+        let dated = |((_, name), note): (&(String, String), &Value)| {
+            Some((name.split('.').next()?.parse::<u64>().ok()?, Committed::deserialize(note).ok()?))
+        };
+        let mut known: Vec<_> =
+            notes.filter_map(dated).filter(|(_, file)| file.collection == collection).collect();
+        known.retain(|_| !run.flags.live.no_resume);
+        known.sort_by_key(|(commit, file)| (file.records, *commit));
+
+        let (name, path) = (
+            format!("{}.{index}", state.commits() + 1),
+            crate::origin::name(&run.files.given[index].0),
+        );
+        let namesake =
+            known.iter().filter(|(_, file)| file.path == path).max_by_key(|(commit, _)| *commit);
         let mut read = Prefix { collection, path, name, hash: Sha256::new(), records: 0, noted: 0 };
-        let mut longest = read.clone();
-        for (records, files) in &known {
-            while read.records < *records && next(&mut read) {}
-            if files.iter().any(|file| file.sha256 == read.digest()) {
-                longest = Prefix { noted: read.records, ..read.clone() };
+        let (mut longest, mut taken_from) = (read.clone(), None);
+        for (commit, file) in &known {
+            while read.records < file.records && next(&mut read) {}
+            if file.sha256 == read.digest() {
+                (longest, taken_from) =
+                    (Prefix { noted: read.records, ..read.clone() }, Some((commit, file)));
             }
         }
-        if longest.records == 0 && known.values().flatten().any(|file| file.path == read.path) {
-            tell(format_args!(
-                "warning: `{}` does not start with what was committed from a file of that name, so all of it is added",
-                read.path
+
+        let (path, skipped) = (&read.path, counted(longest.records as usize, "line"));
+        if let Some((_, file)) = taken_from {
+            run.remark(format_args!(
+                "note: skipped the first {skipped} of `{path}`, since the state has just the same from `{}`; --no-resume takes every line",
+                file.path
+            ));
+        }
+        if namesake.is_some_and(|(latest, _)| taken_from.is_none_or(|(commit, _)| commit < latest))
+        {
+            let added = if longest.records == 0 {
+                "all of it".into()
+            } else {
+                format!("all that follows its first {skipped}")
+            };
+            run.remark(format_args!(
+                "warning: `{path}` does not start with what was committed from a file of that name, so {added} is added"
             ));
         }
         longest

@@ -29,15 +29,15 @@ pub struct LiveRows {
 }
 
 impl LiveRows {
-    pub fn apply(&mut self, table: &Collection, document: &Value, number: u64, stamp: Stamp) {
+    pub fn apply(&mut self, table: &Collection, mut document: Value, number: u64, stamp: Stamp) {
         self.documents += 1;
-        self.is_inexact |= self.try_apply(table, document, number, stamp).is_none();
+        self.is_inexact |= self.try_apply(table, &mut document, number, stamp).is_none();
     }
 
     fn try_apply(
         &mut self,
         table: &Collection,
-        document: &Value,
+        document: &mut Value,
         number: u64,
         stamp: Stamp,
     ) -> Option<()> {
@@ -55,7 +55,7 @@ impl LiveRows {
             return Some(());
         };
         let mut reduction = Reduction::new(row.document.clone());
-        let Some(live) = table.update_row(&mut reduction, document).ok()? else {
+        let Some(mut live) = table.update_row(&mut reduction, document).ok()? else {
             self.rows.remove(&key);
             return Some(());
         };
@@ -63,7 +63,11 @@ impl LiveRows {
             row.stamp = Stamp::Given(clock::published_at(&json::to_value(&row.document)));
         }
         row.document = json::to_text(&live).into();
-        table.admit(&live).ok().map(drop)
+        table.admit(&mut live).ok().map(drop)
+    }
+
+    pub fn contains(&self, key: &[u8]) -> bool {
+        self.rows.contains_key(key)
     }
 
     pub fn get(&self, key: &[u8]) -> Option<Value> {

@@ -7,7 +7,8 @@ use std::time::Duration;
 use indicatif::{DecimalBytes, HumanCount};
 use tiny_http::{Header, Response, Server};
 
-use super::{Tally, Watch};
+use super::{Peer, Tally, Watch};
+use crate::clock::{self, Clock, TICKS_PER_SECOND};
 use crate::error::{Error, Result, tell};
 
 /// Redraws the line on a terminal, and elsewhere writes one a minute while something happens.
@@ -29,9 +30,14 @@ pub fn show_status(watch: Arc<Watch>) {
 }
 
 fn status(tally: &mut Tally) -> String {
+    let outages = tally.outages.iter().filter_map(|(peer, since)| {
+        let since = since.map(|since| since - since % TICKS_PER_SECOND)?;
+        Some(format!("{peer} is down since {}", clock::to_rfc3339(since)))
+    });
+    let working = || if tally.is_caught_up { "following" } else { "catching up" }.into();
+    let condition = outages.reduce(|all, next| format!("{all}, {next}")).unwrap_or_else(working);
     format!(
-        "{}: {} events in {} commits, {:.1} s behind, {} of state",
-        if tally.is_caught_up { "following" } else { "catching up" },
+        "{condition}: {} events in {} commits, {:.1} s behind, {} of state",
         HumanCount(tally.events),
         HumanCount(tally.commits),
         tally.lag(),
@@ -55,13 +61,44 @@ pub fn serve(watch: Arc<Watch>, address: &str) -> Result<()> {
     Ok(())
 }
 
+fn label(name: &str, value: &str) -> String {
+    format!(
+        "{{{name}=\"{}\"}}",
+        value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
+    )
+}
+
 fn exposition(tally: &mut Tally) -> String {
     let plain = |value: f64| vec![(String::new(), value)];
-    let rows = tally.destinations.iter().map(|(name, delivered)| {
-        let name = name.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-        (format!("{{destination=\"{name}\"}}"), delivered.rows as f64)
-    });
+    let rows = tally
+        .destinations
+        .iter()
+        .map(|(name, delivered)| (label("destination", name), delivered.rows as f64));
+    let (mut sources, mut destinations) = (Vec::new(), Vec::new());
+    for (peer, since) in &tally.outages {
+        match peer {
+            Peer::Source(name) => sources.push((label("capture", name), *since)),
+            Peer::Destination(name) => destinations.push((label("destination", name), *since)),
+        }
+    }
+    let up = |peers: &[(String, Option<Clock>)]| {
+        peers.iter().map(|(label, since)| (label.clone(), f64::from(since.is_none()))).collect()
+    };
+    let down_since = |peers: &[(String, Option<Clock>)]| {
+        peers
+            .iter()
+            .map(|(label, since)| (label.clone(), (since.unwrap_or(0) / TICKS_PER_SECOND) as f64))
+            .collect()
+    };
     let metrics = [
+        ("source_up", "Whether a capture can reach its server", up(&sources)),
+        ("source_down_since_seconds", "Unix time since when it cannot, or 0", down_since(&sources)),
+        ("destination_up", "Whether the last write to a destination reached it", up(&destinations)),
+        (
+            "destination_down_since_seconds",
+            "Unix time since when none has, or 0",
+            down_since(&destinations),
+        ),
         ("rows_written_total", "Changes written to a destination", rows.collect()),
         ("events_total", "Documents taken in by this run", plain(tally.events as f64)),
         ("commits_total", "Commits made by this run", plain(tally.commits as f64)),

@@ -35,6 +35,8 @@ pub(crate) struct Tally {
     /// The last commit that has left the engine.
     pub published: u64,
     pub destinations: BTreeMap<String, Delivered>,
+    /// Each capture and destination, with the time since when it cannot be reached, if it cannot.
+    pub outages: BTreeMap<Peer, Option<Clock>>,
     /// The commits on their way, each with the time of its first upstream transaction.
     pub in_flight: VecDeque<(u64, Clock)>,
 }
@@ -43,6 +45,22 @@ pub(crate) struct Tally {
 pub(crate) struct Delivered {
     pub commit: u64,
     pub rows: u64,
+}
+
+/// A server that the run depends on, by the name of its task.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Peer {
+    Source(String),
+    Destination(String),
+}
+
+impl std::fmt::Display for Peer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Peer::Source(name) => write!(f, "capture `{name}`"),
+            Peer::Destination(name) => write!(f, "destination `{name}`"),
+        }
+    }
 }
 
 impl Tally {
@@ -90,6 +108,14 @@ impl Watch {
 
     pub(crate) fn tally(&self) -> MutexGuard<'_, Tally> {
         lock(&self.tally)
+    }
+
+    pub(crate) fn mark_up(&self, peer: &Peer) {
+        self.tally().outages.insert(peer.clone(), None);
+    }
+
+    fn mark_down(&self, peer: &Peer) {
+        self.tally().outages.entry(peer.clone()).or_default().get_or_insert_with(clock::wall);
     }
 
     fn count_retry(&self) {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::Watch;
+use super::{Peer, Watch};
 use crate::error::{Error, Result, tell};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -30,17 +30,21 @@ impl Watch {
     /// Repeats `attempt` for `task` with growing pauses, until it ends one way or the other.
     pub(crate) fn persist<T>(
         &self,
-        task: &str,
+        task: &Peer,
         mut attempt: impl FnMut() -> Attempt<T>,
     ) -> Result<T> {
         let (mut pause, mut trouble) = (FIRST_PAUSE, None);
         loop {
             let started = Instant::now();
             let cause = match attempt() {
-                Ok(outcome) => return Ok(outcome),
+                Ok(outcome) => {
+                    self.mark_up(task);
+                    return Ok(outcome);
+                }
                 Err(Failure::Final(error)) => return Err(error.at(task)),
                 Err(Failure::Passing(cause)) => cause.chars().take(400).collect::<String>(),
             };
+            self.mark_down(task);
             // An attempt that went on for a while was working, unless it was waiting for a timeout.
             if started.elapsed() > LONGEST_PAUSE / 5 {
                 pause = FIRST_PAUSE;

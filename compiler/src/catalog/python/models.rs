@@ -235,7 +235,8 @@ impl Writer<'_> {
         body.statements.push(format!("model_config = {config}\n{fields}"));
         let indent = |line: &str| if line == "\n" { line.into() } else { format!("    {line}") };
         format!(
-            "class {name}(pydantic.BaseModel):\n{}",
+            "class {name}({}):\n{}",
+            if self.built.open { "_Undeclared" } else { "pydantic.BaseModel" },
             body.statements.join("\n").split_inclusive('\n').map(indent).collect::<String>()
         )
     }

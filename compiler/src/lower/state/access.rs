@@ -55,7 +55,7 @@ impl Planner<'_> {
             let leading = query.steps.iter().take_while(|step| step.tables().is_empty()).count();
             if leading > 0 {
                 let mut steps: Vec<_> = query.steps.drain(..leading).collect();
-                crate::lower::order::check(&Query { steps: steps.clone(), outputs: Vec::new() })?;
+                self.check_order(&Query { steps: steps.clone(), outputs: Vec::new() })?;
                 let ordinal = self.number_rows(&mut steps);
                 access.stream = Stream::Local { input: Box::new(access.stream), steps, ordinal };
             }

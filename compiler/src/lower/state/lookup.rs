@@ -9,6 +9,7 @@ use super::matching::filters;
 use super::model::assigned;
 use crate::catalog::Rowid;
 use crate::ir::{ColumnId, ColumnSet, Comparison, Function, Literal, Query, Scalar, Step, defined};
+use crate::lower::order::ColumnClasses;
 use crate::lower::planner::Planner;
 use crate::lower::stream::{Lookup, Stream};
 use crate::optimize::{self, Surroundings};
@@ -141,6 +142,15 @@ impl Planner<'_> {
         true
     }
 
+    fn scanned_classes(&self, scan: &Scan) -> ColumnClasses {
+        let columns = scan.columns.iter().enumerate();
+        ColumnClasses(
+            columns
+                .map(|(index, column)| (*column, self.stored_classes(scan.table, index)))
+                .collect(),
+        )
+    }
+
     /// A scan by a whole key becomes that row's columns, which are NULL if there is none.
     pub(super) fn look_up_row(
         &mut self,
@@ -205,6 +215,7 @@ impl Planner<'_> {
                 continue;
             };
             let own: ColumnSet = scan.columns.iter().copied().collect();
+            let classes = self.scanned_classes(&scan);
             let payload = calls.iter().map(|call| {
                 let is_total = matches!(
                     call.function,
@@ -222,6 +233,7 @@ impl Planner<'_> {
                 );
                 (is_total
                     && call.distinct.is_none()
+                    && !classes.shows_ties(call)
                     && value.free().is_subset(&own)
                     && !value.has_subquery())
                 .then_some(value)
@@ -240,9 +252,7 @@ impl Planner<'_> {
                     eager: false,
                 }),
             );
-            self.result.rounds |= calls.iter().any(|call| {
-                matches!(call.function, Aggregate::Sum | Aggregate::Total | Aggregate::Average)
-            });
+
             let gather = Gather::Totals(calls.iter().map(|call| call.function).collect());
             return self.look_up(access, &scan, &scan.conditions.inner, gather, &payload, attached);
         }
@@ -317,6 +327,7 @@ impl Planner<'_> {
         let ordered = by_rowid.is_some()
             || table.keys.iter().any(|key| key.iter().all(|column| is_fixed(*column)));
 
+        self.listed.0.extend(self.scanned_classes(&scan).0);
         let list = self.plan.columns.add(&table.name);
         let columns: Vec<_> = [self.plan.columns.add("listed")]
             .into_iter()

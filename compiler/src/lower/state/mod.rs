@@ -23,6 +23,7 @@ use super::planner::Planner;
 use super::publisher::Publisher;
 use crate::catalog::Table;
 use crate::ir::{Function, Lowered, Query, Scalar, Unsupported, Write, unsupported};
+use crate::plan::OnFailure;
 
 /// A bound statement.
 #[derive(Clone)]
@@ -83,9 +84,12 @@ impl<'a> Planner<'a> {
                 queries.push((statement, query));
             }
         }
-        if let Some(merged) =
-            self.symmetric_join(&queries).or_else(|| self.grouped_totals(statements, &queries))
-        {
+        if let Some(merged) = self.symmetric_join(&queries).or_else(|| {
+            // To be set aside, each read has to be seen to fail.
+            (self.plan.on_failure == OnFailure::Stop)
+                .then(|| self.grouped_totals(statements, &queries))?
+        }) {
+            self.result.regroups_reads = true;
             return Ok(vec![merged]);
         }
         self.result.early = self.early_sides(&queries);

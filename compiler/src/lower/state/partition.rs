@@ -14,7 +14,7 @@ use crate::catalog::{Rowid, Table, quoted};
 use crate::ir::{ColumnId, Function, Present, Scalar, Step, Unsupported};
 use crate::lower::planner::Planner;
 use crate::optimize::{conjuncts, each_list};
-use crate::plan::{Op, Partitioning, Unstable};
+use crate::plan::{Members, NodeId, Op, Partitioning};
 
 /// One use of a table: the value that it confines each column to, where it does.
 struct Use {
@@ -33,16 +33,9 @@ struct Confinement {
 impl Planner<'_> {
     /// `statements` is `None` if some could not be bound.
     pub fn plan_sqlite(&mut self, statements: Option<&[Statement]>, why: Unsupported) {
-        let checked = || {
-            self.catalog
-                .transforms(self.id)
-                .iter()
-                .flat_map(|transform| &transform.lambda.statements)
-        };
-        if checked().any(|statement| statement.volatile) {
-            self.result.unstable = Unstable::Everything;
+        if self.checked_statements().any(|statement| statement.volatile) {
+            self.result.unstable = Members::All;
         }
-        let writes = checked().any(|statement| statement.writes);
         self.result.fallback = Some(why);
         if self.collection().kind == Kind::Log {
             let inputs = self.open_whole_documents();
@@ -50,6 +43,18 @@ impl Planner<'_> {
             return self.finish_published(published);
         }
 
+        self.open_all_reads();
+        let published = self.sqlite_table(statements, |_, reads| reads);
+        self.finish_published(published);
+    }
+
+    /// Adds the operator of a table derivation. Each transform's reads reach it by way of `gate`.
+    pub fn sqlite_table(
+        &mut self,
+        statements: Option<&[Statement]>,
+        gate: impl Fn(&mut Self, NodeId) -> NodeId,
+    ) -> NodeId {
+        let writes = self.checked_statements().any(|statement| statement.writes);
         let confinement =
             statements.filter(|_| writes).and_then(|statements| self.confinement(statements));
         let inputs = self.whole_reads(|transform, position| {
@@ -62,10 +67,11 @@ impl Planner<'_> {
                     Scalar::Call(Function::MatchKey(vec![*collation]), vec![value.clone()]),
                     value.clone(),
                 ),
-                // Its statements touch no written table, so emptying its partition deletes nothing.
-                _ => (position.clone(), Value::Blob(b"no partition").into()),
+                // Its statements touch no written table, so its partition has no rows to delete.
+                _ => (position.clone(), Scalar::NULL),
             }
         });
+        let inputs: Vec<_> = inputs.into_iter().map(|reads| gate(self, reads)).collect();
         let columns = confinement
             .iter()
             .flat_map(|(found, _)| &found.columns)
@@ -92,8 +98,7 @@ impl Planner<'_> {
             None => (Partitioning::ByRead, "only that document, since no lambda writes".into()),
         };
         self.note(format!("a change replays {replay}"));
-        let published = self.add("published", Op::SqliteTable(partitioning), &inputs, None);
-        self.finish_published(published);
+        self.add("published", Op::SqliteTable(partitioning), &inputs, None)
     }
 
     fn confinement(&self, statements: &[Statement]) -> Option<(Confinement, Collation)> {
@@ -211,8 +216,12 @@ impl Planner<'_> {
             };
             for (column, value) in values.iter_mut().enumerate() {
                 let moves = matches!(&write.present, Present::Set { values: set, .. } if set[column] != Scalar::Column(write.old[column]) && Some(&set[column]) != value.as_ref());
+                // In place of a NULL, SQLite chooses a rowid, and `ON CONFLICT REPLACE` takes the default.
+                let declared = &table.columns[column];
+                let replaces_null =
+                    table.obstacle.is_some() && declared.not_null && declared.default.is_some();
                 let is_chosen = write.insert.is_some()
-                    && table.rowid == Rowid::Column(column)
+                    && (table.rowid == Rowid::Column(column) || replaces_null)
                     && value.as_ref().is_some_and(Scalar::may_be_null);
                 value.take_if(|_| moves || is_chosen);
             }

@@ -99,7 +99,7 @@ impl Planner<'_> {
             && self.identifies(&key, &publisher.stream))
         .then_some(())?;
         self.totalled.push(id);
-        self.result.rounds = true;
+
         self.note(format!(
             "only the last version of each row of `{}` is seen, so it is a grouped aggregate",
             table.name
@@ -228,6 +228,12 @@ impl Planner<'_> {
                     Reducer::Add,
                     term.clone().with(Function::Operator(Operator::Add), Scalar::integer(0)),
                 )
+            }
+            // Which of two equal values is kept depends on the order of the arguments.
+            Function::Least(collation) | Function::Greatest(collation)
+                if inserted.classes().has_ties(collation) =>
+            {
+                return None;
             }
             Function::Least(collation) if is_same => (Reducer::Least(collation), inserted.clone()),
             Function::Greatest(collation) if is_same => {

@@ -116,7 +116,7 @@ impl Planner<'_> {
         };
         let (stream, ordinals) = write.as_query(|query| {
             let (stream, rest) = self.read_tables(statement, std::mem::take(query))?;
-            order::check(&rest)?;
+            self.check_order(&rest)?;
             *query = rest;
             Ok((stream.clone(), stream.ordinals()))
         })?;

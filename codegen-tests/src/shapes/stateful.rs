@@ -1,140 +1,14 @@
-//! Random catalogs: each of the stateful shapes, written in many ways, and near misses of each.
-//!
-//! A near miss looks like a shape but differs in one thing that changes what it means.
+//! The shapes in which lambdas keep state.
 
 use rand::prelude::*;
-use serde_json::{Value, json};
+use serde_json::json;
 
-pub struct Sample {
-    pub shape: &'static str,
-    pub near_miss: bool,
-    pub catalog: String,
-    pub settings: String,
-}
-
-pub fn random_catalog(seed: u64) -> Sample {
-    let mut rng = StdRng::seed_from_u64(seed);
-    let near_miss = rng.random_bool(0.3);
-    let mut writer = Writer {
-        rng,
-        near_miss,
-        migrations: Vec::new(),
-        transforms: Vec::new(),
-        history: Vec::new(),
-        key: "id",
-        reduce: json!({}),
-    };
-    type Shape = fn(&mut Writer);
-    let shapes: [(&str, Shape); 8] = [
-        ("lookup", Writer::lookup),
-        ("versioned", Writer::versioned),
-        ("join", Writer::join),
-        ("accumulator", Writer::accumulator),
-        ("window", Writer::window),
-        ("first row", Writer::first_row),
-        ("query", Writer::query),
-        ("shared row", Writer::shared_row),
-    ];
-    let (shape, write) = shapes[(seed % 8) as usize];
-    write(&mut writer);
-    writer.finish(shape)
-}
-
-struct Writer {
-    rng: StdRng,
-    near_miss: bool,
-    migrations: Vec<String>,
-    transforms: Vec<Value>,
-    history: Vec<String>,
-    key: &'static str,
-    /// The derived schema's strategies, by member.
-    reduce: Value,
-}
-
-/// A column: its name, its declaration and the value that is inserted.
-type Column<'a> = (&'a str, &'a str, &'a str);
+use super::{Expectation, Writer};
 
 impl Writer {
-    fn pick<'a>(&mut self, from: &[&'a str]) -> &'a str {
-        from[self.rng.random_range(0..from.len())]
-    }
-
-    fn chance(&mut self, probability: f64) -> bool {
-        self.rng.random_bool(probability)
-    }
-
-    /// Which of a shape's `count` near misses this is, from 1, or 0.
-    fn miss(&mut self, count: u32) -> u32 {
-        if self.near_miss { self.rng.random_range(1..=count) } else { 0 }
-    }
-
-    fn transform(&mut self, source: &str, statements: &[String]) -> &mut Value {
-        let name = format!("{source}{}", self.transforms.len());
-        self.transforms.push(json!({"name": name, "source": format!("t/{source}"), "shuffle": "any", "lambda": statements.join(" ")}));
-        self.transforms.last_mut().expect("it was just pushed")
-    }
-
-    /// Creates a table whose key is its first column, and gives an INSERT that lacks only its ending.
-    fn table(&mut self, name: &str, columns: &[Column], guard: &str) -> String {
-        let mut order = columns.to_vec();
-        order.shuffle(&mut self.rng);
-        let in_place = self.chance(0.5);
-        let declare = |(column, declared, _): &Column| {
-            format!(
-                "{column} {declared}{}",
-                if in_place && *column == columns[0].0 { " PRIMARY KEY" } else { "" }
-            )
-        };
-        let key = (!in_place).then(|| format!("PRIMARY KEY ({})", columns[0].0));
-        self.migrations.push(format!(
-            "CREATE TABLE {name} ({});",
-            order.iter().map(declare).chain(key).collect::<Vec<_>>().join(", ")
-        ));
-        if self.chance(0.3) {
-            self.migrations.push(format!("CREATE INDEX {name}_index ON {name} ({});", order[0].0));
-        }
-        let is_listed = self.chance(0.5);
-        if is_listed {
-            order.shuffle(&mut self.rng);
-        }
-        let (names, values): (Vec<_>, Vec<_>) =
-            order.iter().map(|(column, _, value)| (*column, *value)).unzip();
-        let list = if is_listed { format!(" ({})", names.join(", ")) } else { String::new() };
-        match (guard, self.chance(0.5)) {
-            ("", true) => format!("INTO {name}{list} VALUES ({})", values.join(", ")),
-            _ => format!(
-                "INTO {name}{list} SELECT {} WHERE {}",
-                values.join(", "),
-                if guard.is_empty() { "true" } else { guard }
-            ),
-        }
-    }
-
-    /// Creates a table, and gives a statement that overwrites a row of it.
-    fn overwritten(&mut self, name: &str, columns: &[Column], guard: &str) -> String {
-        let insert = self.table(name, columns, guard);
-        let direct = self.chance(0.3);
-        let set = |(column, _, value): &Column| {
-            if direct {
-                format!("{column} = {value}")
-            } else {
-                format!("{column} = excluded.{column}")
-            }
-        };
-        let sets = columns[1..].iter().map(set).collect::<Vec<_>>().join(", ");
-        match self.rng.random_range(0..4) {
-            0 => format!("INSERT OR REPLACE {insert};"),
-            1 => format!("REPLACE {insert};"),
-            2 => format!("INSERT {insert} ON CONFLICT DO UPDATE SET {sets};"),
-            _ => format!("INSERT {insert} ON CONFLICT ({}) DO UPDATE SET {sets};", columns[0].0),
-        }
-    }
-
-    fn either_order(&mut self, write: String, read: String) -> [String; 2] {
-        if self.chance(0.5) { [write, read] } else { [read, write] }
-    }
-
     fn owners(&mut self, miss: u32) -> String {
+        self.expect_if(miss == 1 || miss == 2, Expectation::OnSqlite);
+        self.expect_if(miss == 3, Expectation::NotRecognised("`o` mirrors"));
         let (key, name) = (
             self.pick(&["INTEGER", "INT NOT NULL", "TEXT", ""]),
             ["TEXT", "TEXT UNIQUE", "TEXT CHECK (name != 'Two')"][miss.min(2) as usize],
@@ -167,6 +41,7 @@ impl Writer {
     }
 
     fn regions(&mut self, merges_keys: bool) -> String {
+        self.expect_if(merges_keys, Expectation::NotRecognised("`r` mirrors"));
         let key = if merges_keys {
             self.pick(&["TEXT COLLATE NOCASE", "NUMERIC"])
         } else {
@@ -195,7 +70,7 @@ impl Writer {
         .into()
     }
 
-    fn lookup(&mut self) {
+    pub fn lookup(&mut self) {
         let miss = self.miss(4);
         let (owners, regions, query) =
             (self.owners(miss % 4), self.regions(miss == 4), self.lookup_query());
@@ -209,7 +84,7 @@ impl Writer {
         self.transform(source, &[query])["priority"] = priority.into();
     }
 
-    fn versioned(&mut self) {
+    pub fn versioned(&mut self) {
         let miss = self.miss(4);
         let (owners, regions, query) =
             (self.owners(miss % 4), self.regions(miss == 4), self.lookup_query());
@@ -225,9 +100,10 @@ impl Writer {
         self.transform(source, &[query]);
     }
 
-    fn join(&mut self) {
+    pub fn join(&mut self) {
         let miss = self.miss(4);
         let wide = self.chance(0.6);
+        self.expect_if(miss != 0, Expectation::NotRecognised("sides of one inner join"));
         let guard = self.pick(&["", "$n > 0", "$owner IS NOT NULL"]);
         let items = self.overwritten(
             "i",
@@ -278,8 +154,9 @@ impl Writer {
         self.transforms.shuffle(&mut self.rng);
     }
 
-    fn accumulator(&mut self) {
+    pub fn accumulator(&mut self) {
         let miss = self.miss(3);
+        self.expect_if(miss > 1, Expectation::NotRecognised("grouped aggregate"));
         let source = if miss == 1 { "items" } else { self.pick(&["items", "items", "events"]) };
         let key = if miss == 2 {
             self.pick(&["TEXT COLLATE NOCASE", "NUMERIC"])
@@ -341,10 +218,11 @@ impl Writer {
         self.transform(source, &statements);
     }
 
-    fn window(&mut self) {
+    pub fn window(&mut self) {
         let miss = self.miss(3);
         let (source, guard) =
             (self.pick(&["items", "items", "events"]), self.pick(&["", "$n != 2"]));
+        self.expect_if(miss != 0, Expectation::NotRecognised("sliding window"));
         let key = if miss == 3 { "$id % 3 + 0 * $n" } else { "$id" };
         let insert = self.table(
             "w",
@@ -377,8 +255,9 @@ impl Writer {
         self.transforms.shuffle(&mut self.rng);
     }
 
-    fn first_row(&mut self) {
+    pub fn first_row(&mut self) {
         let miss = self.miss(3);
+        self.expect_if(miss == 3, Expectation::OnSqlite);
         let key = [self.pick(&["TEXT", "TEXT NOT NULL"]), "TEXT COLLATE NOCASE", "NUMERIC", "TEXT"]
             [miss as usize];
         let columns = [
@@ -422,7 +301,7 @@ impl Writer {
     }
 
     /// Queries over all the earlier rows of the source itself.
-    fn query(&mut self) {
+    pub fn query(&mut self) {
         let insert = self.table(
             "h",
             &[
@@ -433,7 +312,9 @@ impl Writer {
             ],
             "",
         );
-        let query = match self.miss(3) {
+        let miss = self.miss(3);
+        self.expect_if(miss == 1, Expectation::OnSqlite);
+        let query = match miss {
             0 => self.pick(&[
                 "SELECT $id, count(*) AS docs, sum(n) AS total, count(owner) FILTER (WHERE n > 1) AS owned FROM h WHERE grp = $grp;",
                 "SELECT $id, (SELECT n FROM h WHERE grp = $grp ORDER BY n, id DESC LIMIT 1 OFFSET 1) AS second;",
@@ -455,8 +336,9 @@ impl Writer {
     }
 
     /// Several transforms write parts of one row.
-    fn shared_row(&mut self) {
+    pub fn shared_row(&mut self) {
         let miss = self.miss(3);
+        self.expect_if(miss != 0, Expectation::OnSqlite);
         self.migrations.push("CREATE TABLE s (id INTEGER PRIMARY KEY, name TEXT, total INTEGER NOT NULL DEFAULT 0, seen JSON DEFAULT '[]');".into());
         let select = |key: &str| format!("SELECT id, name, total, seen FROM s WHERE id = {key};");
         let set = "total = total + $n, seen = json_insert(seen, '$[#]', $id)";
@@ -475,33 +357,6 @@ impl Writer {
                 source,
                 &["UPDATE s SET total = total - $n WHERE id = $owner;".into()],
             )["readDelay"] = "4h".into();
-        }
-    }
-
-    fn finish(mut self, shape: &'static str) -> Sample {
-        let schema = |key: &str, reduce: &Value| {
-            let mut schema = json!({"type": "object", "required": [key], "properties": {key: {"type": if key == "id" { "integer" } else { "string" }}}});
-            for (name, strategy) in reduce.as_object().into_iter().flatten() {
-                schema["reduce"] = json!({"strategy": "merge"});
-                schema["properties"][name] = json!({"type": if strategy == "sum" { "number" } else { "array" }, "reduce": {"strategy": strategy}});
-            }
-            schema
-        };
-        let derive = json!({"using": {"sqlite": {"migrations": self.migrations}}, "transforms": self.transforms});
-        let mut collections = json!({"t/out": {"key": [format!("/{}", self.key)], "schema": schema(self.key, &self.reduce), "derive": derive}});
-        if self.chance(0.3) {
-            // What reads it shows the order in which its rows arrive.
-            let transform = json!({"name": "t", "source": "t/out", "shuffle": "any", "lambda": format!("SELECT 0 AS id, json_array(${}) AS seen;", self.key)});
-            collections["t/seen"] = json!({"key": ["/id"], "schema": schema("id", &json!({"seen": "append"})), "derive": {"using": {"sqlite": {}}, "transforms": [transform]}});
-        }
-        let clocks =
-            "[sources.\"t/items\"]\nclock = \"/at\"\n[sources.\"t/events\"]\nclock = \"/at\"\n";
-        Sample {
-            shape,
-            near_miss: self.near_miss,
-            catalog: json!({"import": ["sources.flow.yaml"], "collections": collections})
-                .to_string(),
-            settings: format!("{clocks}[derivations.\"t/out\"]\nhistory = {}", json!(self.history)),
         }
     }
 }
