@@ -9,7 +9,6 @@ use crate::connectors::Connectors;
 use crate::error::{Error, Result};
 use crate::input::{Discards, MergedFiles};
 use crate::live::{Capturer, Intake};
-
 use crate::run::Run;
 use crate::state::{Restore, State, expire_answers};
 

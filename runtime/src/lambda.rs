@@ -1,7 +1,6 @@
 //! Runs a derivation's lambdas on SQLite, one source document at a time.
 
 use base64::prelude::*;
-
 use rusqlite::types::{Null, ValueRef};
 use rusqlite::{Connection, Statement as Prepared};
 use serde::de::IgnoredAny;

@@ -1,7 +1,6 @@
 //! What both engines work out from the flags of a run.
 
 use std::collections::BTreeMap;
-
 use std::sync::{Arc, Mutex};
 
 use crate::choice;

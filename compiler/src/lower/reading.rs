@@ -9,7 +9,6 @@ use flowc_runtime::spec::{self, Coercion, Field, Kind, Parameter, Selector};
 use flowc_runtime::sql::{Rules, Value};
 
 use super::planner::Planner;
-
 use crate::ir::{Binding, Column, ColumnId, ColumnSet, Comparison, Facts, Function, Need, Scalar};
 
 /// The first readings are the transforms' own, and have their numbers. A join adds one more.

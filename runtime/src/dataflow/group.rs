@@ -10,13 +10,12 @@ use super::cells::{Cells, pack};
 use super::faults::{Faults, Stage};
 use super::fold::Fold;
 use super::keyed::{Keyed, Prefetch};
-use super::sum::{SqlSum, Sum};
-
 use super::operator::{BATCH, Outputs, Route, Stateful};
 use super::ordered::POSITION;
 use super::pick::{Pick, invert};
 use super::prefetch::prefetch;
 use super::row::OwnedRow;
+use super::sum::{SqlSum, Sum};
 use super::{Flow, Program, Row, Rows, Site};
 use crate::error::Result;
 use crate::json::order;

@@ -12,7 +12,6 @@ use hashbrown::HashTable;
 
 use super::batch::{Batch, compact, net};
 use super::lines::{Lines, Render};
-
 use super::row::hash;
 use super::{Flow, Keep, Row, Rows};
 use crate::chunk::Ending;

@@ -78,7 +78,7 @@ fn malformed(error: &serde_json::Error, origin: Origin, record: &[u8]) -> Refusa
         _ if record.contains(&0) => "; this is binary, or UTF-16 without a byte-order mark: save it as UTF-8".into(),
         _ if std::str::from_utf8(record).is_err() => "; the text is not UTF-8: save it as that".into(),
         _ if error.line() == 0 => return Refusal::Invalid(format!("malformed JSON: {cause}")),
- _ if error.is_eof() || cause == "trailing characters" => {
+        _ if error.is_eof() || cause == "trailing characters" => {
             "; a line holds one whole value, unless that is indented over several, and ends with LF or CRLF".into()
         }
         _ => format!(", at `{}`", visible(&String::from_utf8_lossy(&rest[..rest.len().min(64)]))),

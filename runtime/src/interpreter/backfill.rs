@@ -9,7 +9,6 @@ use serde_json::Value;
 use super::contents::{Contents, Key, Row};
 use crate::clock::Clock;
 use crate::error::Result;
-
 use crate::reduce::Reduction;
 use crate::rejection::Rejection;
 use crate::run::{Identity, Run};

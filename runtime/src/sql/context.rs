@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::cell::{Cell, OnceCell, RefCell};
-
 use std::sync::{Arc, LazyLock};
 
 use bumpalo::Bump;
