@@ -23,7 +23,6 @@ pub struct Choice {
     pub excluded: Vec<String>,
     pub is_grouped: bool,
     pub is_delta: bool,
-
     pub leaves_out_document: bool,
 }
 
@@ -142,14 +141,19 @@ pub fn add_columns(
             continue;
         }
         match forms.get(&name_form(connector, name)) {
-Some(other) if !is_named && other.eq_ignore_ascii_case(name) => table.warnings.push(format!(
-"the table `{}` has no column for `{name}`, since its database takes that for `{other}`; give one of them another name under `projections`", table.name)),
-_ => {
-forms.insert(name_form(connector, name), name);
-locations.insert(&pointer.0);
-chosen.push((name, pointer));
-}
-}
+            Some(other) if !is_named && other.eq_ignore_ascii_case(name) => {
+                table.warnings.push(format!(
+                    "the table `{}` has no column for `{name}`, since its database takes that for \
+                     `{other}`; give one of them another name under `projections`",
+                    table.name
+                ));
+            }
+            _ => {
+                forms.insert(name_form(connector, name), name);
+                locations.insert(&pointer.0);
+                chosen.push((name, pointer));
+            }
+        }
     }
 
     let columns = chosen.iter().enumerate().map(|(index, (name, pointer))| {
