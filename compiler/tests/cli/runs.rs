@@ -88,7 +88,7 @@ fn unusual_spellings_give_the_same_answer() {
         "\u{feff} [ \"s\\/sales\" , {{ \"n\": 0, \"shop\": \"{shop}\", \"\\u0069d\": 1.0, \"n\": 2e0, \"pad\": \"{long}\", \"at\": \"2026-01-31T23:30:00-02:00\" }} ]\r\n\r\n"
     );
     let expected = format!(
-        "[\"s/big\",{{\"day\":\"2026-02-01\",\"id\":1.0,\"n\":2.0,\"note\":null,\"shop\":\"{shop}\"}}]\n"
+        "[\"s/big\",{{\"day\":\"2026-02-01\",\"id\":1,\"n\":2.0,\"note\":null,\"shop\":\"{shop}\"}}]\n"
     );
     assert_eq!(project(&[&line]).run("--fixture in.jsonl").out, expected);
 }

@@ -35,6 +35,8 @@ pub fn nearest_float(number: &Number) -> Option<Number> {
 /// The one way in which `number` is written. `None` if it is beyond a float's range.
 pub fn canonical(number: &Number) -> Option<Number> {
     match integer(number) {
+        // An integer would lose the sign.
+        Some(0) if number.as_str() == "-0" => nearest_float(number),
         Some(integer) => of_integer(integer),
         None if is_long(number) => Some(number.clone()),
         None => nearest_float(number),
@@ -91,6 +93,7 @@ mod tests {
         for (written, expected) in [
             ("1.50", "1.5"),
             ("1e2", "100.0"),
+            ("-0", "-0.0"),
             ("0.10000000000000001", "0.1"),
             ("0.0046489718173923379", "0.004648971817392338"),
             ("2.500000000000000000000", "2.5"),

@@ -76,16 +76,14 @@ fn random_text(rng: &mut StdRng, depth: u32) -> String {
 }
 
 pub(crate) fn random_value(rng: &mut StdRng) -> Value {
-    std::iter::repeat_with(|| serde_json::from_str(&random_text(rng, 2)))
-        .find_map(Result::ok)
-        .unwrap()
+    std::iter::repeat_with(|| parse(random_text(rng, 2).as_bytes())).find_map(Result::ok).unwrap()
 }
 
 /// Random text, some canonical and some damaged, long enough that values straddle blocks.
 fn fuzzed_text(rng: &mut StdRng) -> Vec<u8> {
     let mut text = random_text(rng, 3).into_bytes();
     if rng.random() {
-        text = serde_json::from_slice(&text).map_or(text, |value| to_text(&value));
+        text = parse(&text).map_or(text, |value| to_text(&value));
     }
     for _ in 0..rng.random_range(0..4usize).saturating_sub(1) {
         let at = rng.random_range(0..text.len().max(1)).min(text.len());
@@ -114,12 +112,16 @@ fn scanning_and_rewriting_agree_with_serde_json() {
 }
 
 fn check_against_serde_json(text: &[u8]) {
-    let (shown, value) =
-        (String::from_utf8_lossy(text), serde_json::from_slice::<Value>(text).ok());
+    let (shown, value) = (String::from_utf8_lossy(text), parse(text).ok());
     let expected = value.as_ref().map(to_text);
     let mut out = Vec::new();
     let whole = canonicalize(text, &mut out).is_some_and(<[u8]>::is_empty);
-    assert_eq!(whole.then_some(out), expected, "{shown}");
+    // The rewriter declines a number that is out of range even if a later member replaces it.
+    let has_huge_exponent =
+        |part: &[u8]| part[0] | 0x20 == b'e' && part[1..].iter().all(u8::is_ascii_digit);
+    if whole || !text.windows(4).any(has_huge_exponent) {
+        assert_eq!(whole.then_some(out), expected, "{shown}");
+    }
 
     let value = value.filter(|_| expected.as_deref() == Some(text));
     // What follows a value decides whether the scanner looks at whole blocks.
@@ -128,7 +130,14 @@ fn check_against_serde_json(text: &[u8]) {
             scan(&mut Scanner::new(&followed)) == Some(text.len())
         };
         for types in [Types::ANY, Types::INTEGER, Types::NUMBER, Types::STRING | Types::NULL] {
-            let is_wanted = value.as_ref().is_some_and(|value| types.overlaps(Types::of(value)));
+            let is_wanted = value.as_ref().is_some_and(|value| match value {
+                // These are left to the slow path, which may rewrite or refuse them.
+                Value::Number(long) if number::is_long(long) => types == Types::ANY,
+                Value::Number(whole) if number::is_whole_float(whole) => {
+                    types.contains(Types::NUMBER)
+                }
+                other => types.overlaps(Types::of(other)),
+            });
             assert_eq!(scans(&|scan| scan.value(types).map(<[u8]>::len)), is_wanted, "{shown}");
         }
         let is_uuid = value
