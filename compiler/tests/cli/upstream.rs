@@ -147,11 +147,11 @@ fn postgres_being_down_shows_in_the_metrics() {
         })
         .unwrap();
     };
-    come_to(&["\nflowc_source_up 1\n", "\nflowc_caught_up 1\n"]);
+    come_to(&["\nflowc_source_up{capture=\"p/capture\"} 1\n", "\nflowc_caught_up 1\n"]);
     server.stop("fast").unwrap();
     come_to(&[
-        "\nflowc_source_up 0\n",
+        "\nflowc_source_up{capture=\"p/capture\"} 0\n",
         "\nflowc_caught_up 0\n",
-        "\nflowc_source_down_since_seconds 1",
+        "\nflowc_source_down_since_seconds{capture=\"p/capture\"} 1",
     ]);
 }

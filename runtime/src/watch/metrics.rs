@@ -81,6 +81,7 @@ fn exposition(tally: &mut Tally) -> String {
             Peer::Destination(name) => destinations.push((label("destination", name), *since)),
         }
     }
+    let is_caught_up = tally.is_caught_up && sources.iter().all(|(_, since)| since.is_none());
     let up = |peers: &[(String, Option<Clock>)]| {
         peers.iter().map(|(label, since)| (label.clone(), f64::from(since.is_none()))).collect()
     };
@@ -114,8 +115,8 @@ fn exposition(tally: &mut Tally) -> String {
         ),
         (
             "caught_up",
-            "Whether the captures have reached the time that the run began",
-            plain(tally.is_caught_up.into()),
+            "Whether the captures are up, and have reached the time that the run began",
+            plain(is_caught_up.into()),
         ),
         ("state_bytes", "Size of the stored input", plain(tally.state_bytes as f64)),
     ];
