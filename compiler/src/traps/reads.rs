@@ -38,7 +38,7 @@ pub fn find(
             .peekable();
         if read.peek().is_none() {
             continue;
-        } else if is_keyed_by_document(statement, &key) {
+        } else if is_keyed_by_document(statement, &key, fields) {
             warnings.extend(read.find_map(|table| partial_total(statement, table, uses, fields)));
         } else if !deletes {
             warnings.extend(
@@ -50,7 +50,7 @@ pub fn find(
 }
 
 /// Whether no other document's read publishes the same key.
-fn is_keyed_by_document(statement: &Use, key: &[&str]) -> bool {
+fn is_keyed_by_document(statement: &Use, key: &[&str], fields: &Fields) -> bool {
     let query = statement.query();
     let published = members(statement, query);
     let has = |pointer: String, member: &str| {
@@ -61,6 +61,12 @@ fn is_keyed_by_document(statement: &Use, key: &[&str]) -> bool {
         match value.map(|(value, query)| (defined(value, query), query)) {
             Some((value, _)) if let Some(field) = field_of(value) => field.pointer == pointer,
             Some((value, query)) if is_limited(value, query) => false,
+            Some((value, _))
+                if let Some(stored) = fields.find(value, |_| true, |_| false)
+                    && stored.pointer != pointer =>
+            {
+                false
+            }
             _ => pointer[1..] == *member && !is_alias_of_extreme(&statement.written.sql, member),
         }
     };
