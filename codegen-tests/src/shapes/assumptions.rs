@@ -1,5 +1,6 @@
 //! Shapes that try what the compiler concludes from a schema, a collation, a constraint or a setting.
 
+use flowc_runtime::json::number;
 use rand::prelude::*;
 use serde_json::{Value, json};
 
@@ -54,6 +55,8 @@ impl Writer {
     fn odd_field(&mut self, name: &'static str, root: &mut Value) -> Vec<Option<Value>> {
         let field = self.pick_value(&serde_json::from_str(FIELDS).expect("the fields are JSON"));
         let (schema, own) = (&field[0], self.pick_value(&field[1]));
+        // A catalog cannot hold an integer of more than 64 bits.
+        let own = if own.as_number().is_some_and(number::is_long) { json!(0.5) } else { own };
         let mut values: Vec<_> =
             field[1].as_array().into_iter().flatten().cloned().map(Some).collect();
         let stranger = self.pick_value(&json!([null, null, "{}", 1.0, 2.5, [1], true]));
