@@ -38,6 +38,35 @@ pub fn odd_stream(seed: u64, events: usize, fields: &[(&str, Vec<Option<Value>>)
     (0..events).map(&mut line).collect::<Vec<_>>().join("\n")
 }
 
+/// Loads `rows` items, nearly all of one group, and then changes them, early and late alike.
+pub fn busy_stream(seed: u64, rows: u32, commits: usize) -> String {
+    let mut stream = Stream { rng: StdRng::seed_from_u64(seed), hour: 0, serial: 0 };
+    let mut lines = Vec::new();
+    for commit in 0..commits {
+        let start = stream.rng.random_range(0..rows);
+        let ids = match if commit == 0 { 0 } else { stream.rng.random_range(1..10) } {
+            0 => Vec::from_iter(0..rows),
+            1 => Vec::from_iter(start..start + rows / 4),
+            count => (0..count).map(|_| stream.rng.random_range(0..rows)).collect(),
+        };
+        let op = if commit == 0 { "c" } else { stream.pick(&["u", "u", "d"]) };
+        for id in ids {
+            let minute = stream.pick(&[id, id, id, id, id, id, id, start]) * 20;
+            let item = json!({
+                "_meta": {"op": op},
+                "id": id,
+                "grp": if stream.rng.random_bool(0.95) { "busy" } else { "quiet" },
+                "n": stream.rng.random_range(0..40),
+                "label": format!("l{}", stream.rng.random_range(0..30)),
+                "at": format!("2026-01-{:02}T{:02}:{:02}:00Z", 1 + minute / 1440, minute / 60 % 24, minute % 60),
+            });
+            lines.push(json!(["t/items", item]).to_string());
+        }
+        lines.push(r#"{"commit":true}"#.into());
+    }
+    lines.join("\n")
+}
+
 struct Stream {
     rng: StdRng,
     hour: i64,

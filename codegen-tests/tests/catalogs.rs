@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use codegen_tests::stream::random_stream;
+use codegen_tests::stream::{busy_stream, random_stream};
 use codegen_tests::{Suite, catalogs, on_workers};
 use flowc::testing::Compilation;
 use flowc_runtime::flags::InputFlags;
@@ -58,6 +58,18 @@ fn compiled_catalogs_agree_with_the_interpreter_on_random_streams() {
         }
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+/// The short streams never give a key enough events to need several chunks, or a distant seek.
+#[test]
+fn a_busy_key_agrees_with_the_interpreter() {
+    let suite = Suite::build(vec![compile(&catalogs().join("groups/flow.yaml"), false)]);
+    for (seed, workers) in [(0, 1), (1, 3)] {
+        let verdict = suite
+            .verify(0, &busy_stream(seed, 600, 40), on_workers(workers))
+            .unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+        assert_eq!((verdict.commits, verdict.stopped), (40, None));
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@ use codegen_tests::conformance::{Tally, run, shrink};
 #[test]
 fn random_catalogs_agree_with_the_interpreter_and_most_are_lowered() {
     let mut tally = Tally::default();
-    run(0..195, &mut tally);
+    run(0..210, &mut tally);
     assert!(tally.is_good(), "{tally}");
 }
 

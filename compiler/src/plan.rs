@@ -4,11 +4,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flowc_runtime::dataflow::{DocumentReducer, Keep};
+use flowc_runtime::dataflow::{Keep, Total};
+pub use flowc_runtime::dataflow::{Reduce, Reducer};
 use flowc_runtime::flags::InputFlags;
 use flowc_runtime::json::{Format, Types};
 use flowc_runtime::spec::CollectionId;
-use flowc_runtime::sql::{Aggregate, Collation};
 
 use crate::ir::{ColumnId, ColumnSet, Columns, Need, Query, Unsupported};
 
@@ -200,7 +200,7 @@ pub enum Op {
     Join,
     /// Each row of the first input, with what the second says that a table holds at its position.
     /// State: both inputs; for a log derivation, the table's present rows.
-    Timeline {
+    AsOf {
         table: String,
         site: Site,
         gather: Gather,
@@ -249,7 +249,7 @@ pub enum Op {
 #[derive(Clone, PartialEq)]
 pub enum Gather {
     One,
-    Totals(Vec<Aggregate>),
+    Totals(Vec<Total>),
     /// The first of `columns` is only there to make a row.
     List {
         limit: Option<usize>,
@@ -269,28 +269,6 @@ pub enum Partitioning {
     /// Holds the statements that delete one partition's rows.
     ByValue(Vec<String>),
     Whole,
-}
-
-#[derive(Clone)]
-pub struct Reduce {
-    /// Each cell's name and reducer.
-    pub cells: Vec<(String, Reducer)>,
-    pub document: DocumentReducer,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Reducer {
-    Same,
-    Earliest,
-    First,
-    Last,
-    Min,
-    Max,
-    Sum,
-    Latest,
-    Add,
-    Least(Collation),
-    Greatest(Collation),
 }
 
 impl Op {

@@ -3,6 +3,7 @@
 //! A near miss looks like a shape but differs in one thing that changes what it means.
 
 mod assumptions;
+mod groups;
 mod stateful;
 
 use rand::prelude::*;
@@ -47,7 +48,7 @@ pub fn random_catalog(seed: u64) -> Sample {
         odd_values: Vec::new(),
     };
     type Shape = fn(&mut Writer);
-    let shapes: [(&str, Shape); 13] = [
+    let shapes: [(&str, Shape); 15] = [
         ("lookup", Writer::lookup),
         ("versioned", Writer::versioned),
         ("join", Writer::join),
@@ -61,8 +62,10 @@ pub fn random_catalog(seed: u64) -> Sample {
         ("reduced ties", Writer::reduced_ties),
         ("conflict", Writer::conflict),
         ("setting", Writer::setting),
+        ("group total", Writer::group_total),
+        ("nested", Writer::nested_reduction),
     ];
-    let (shape, write) = shapes[(seed % 13) as usize];
+    let (shape, write) = shapes[(seed % 15) as usize];
     write(&mut writer);
     writer.finish(shape)
 }

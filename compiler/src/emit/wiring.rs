@@ -1,10 +1,12 @@
 //! A derivation's operators as calls on the runtime's `Flow`.
 
+use flowc_runtime::dataflow::Total;
 use proc_macro2::{Ident, TokenStream};
 use quote::quote;
 
 use super::names::Names;
-use super::program::Target;
+use super::program::{Target, aggregate};
+use super::scalar::collation;
 use super::{Module, number, variant};
 use crate::plan::{
     DerivationPlan, Gather, Layout, NodeId, Op, Partitioning, Reduce, Reducer, Site,
@@ -21,20 +23,47 @@ fn site(derivation: &DerivationPlan, site: Site, input: &Layout) -> TokenStream 
     quote!(Site::Read { derivation: #id, transform: #transform, cell: #cell })
 }
 
-fn reduce(derivation: &DerivationPlan, reduce: &Reduce) -> TokenStream {
-    let cells = reduce.cells.iter().map(|(name, reducer)| {
-        let kind = variant(reducer);
-        match reducer {
-            Reducer::Sum => quote!(Reducer::#kind(#name)),
-            Reducer::Least(order) | Reducer::Greatest(order) => {
-                let order = super::scalar::collation(*order);
-                quote!(Reducer::#kind(#order))
-            }
-            _ => quote!(Reducer::#kind),
+fn reducer(how: &Reducer) -> TokenStream {
+    let kind = variant(how);
+    match how {
+        Reducer::Least(order) | Reducer::Greatest(order) => {
+            let order = collation(*order);
+            quote!(Reducer::#kind(#order))
         }
-    });
-    let (id, document) = (number(derivation.id), variant(&reduce.document));
-    quote!(Reduce { collection: #id, cells: &[#(#cells),*], document: DocumentReducer::#document })
+        Reducer::Merge(named, others) => {
+            let (named, others) = (named_reducers(named), reducer(others));
+            quote!(Reducer::#kind(#named, Box::new(#others)))
+        }
+        Reducer::MinBy(key, ties) | Reducer::MaxBy(key, ties) => {
+            let (tokens, ties) = (key.iter().map(|pointer| &pointer.0), reducer(ties));
+            let key = tokens.map(|tokens| quote!(Pointer::of(&[#(#tokens),*])));
+            quote!(Reducer::#kind(Vec::from([#(#key),*]), Box::new(#ties)))
+        }
+        _ => quote!(Reducer::#kind),
+    }
+}
+
+fn named_reducers(named: &[(String, Reducer)]) -> TokenStream {
+    let (names, reducers) =
+        (named.iter().map(|(name, _)| name), named.iter().map(|(_, how)| reducer(how)));
+    quote!(Vec::from([#((#names.into(), #reducers)),*]))
+}
+
+fn reduce(reduce: &Reduce) -> TokenStream {
+    let (id, cells, document) =
+        (number(reduce.collection), named_reducers(&reduce.cells), variant(&reduce.document));
+    quote!(Reduce { collection: #id, cells: #cells, document: DocumentReducer::#document })
+}
+
+fn total(total: &Total) -> TokenStream {
+    let function = aggregate(total.function());
+    match total {
+        Total::All(_) => quote!(Total::All(#function)),
+        Total::Distinct(_, order) => {
+            let order = collation(*order);
+            quote!(Total::Distinct(#function, #order))
+        }
+    }
 }
 
 fn gather(gather: &Gather, width: usize) -> TokenStream {
@@ -43,9 +72,9 @@ fn gather(gather: &Gather, width: usize) -> TokenStream {
             let width = number(width);
             quote!(Gather::One(#width))
         }
-        Gather::Totals(aggregates) => {
-            let aggregates = aggregates.iter().copied().map(super::program::aggregate);
-            quote!(Gather::Totals(&[#(#aggregates),*]))
+        Gather::Totals(totals) => {
+            let totals = totals.iter().map(total);
+            quote!(Gather::Totals(&[#(#totals),*]))
         }
         Gather::List { limit, .. } => limit
             .map(number)
@@ -117,12 +146,12 @@ fn operator(
             quote!(flow.map_once(&#input, #site, #program))
         }
         Op::MapAndReduce { site: blamed, reduce: how, .. } => {
-            let (site, reduce) = (site(blamed), reduce(derivation, how));
+            let (site, reduce) = (site(blamed), reduce(how));
             quote!(flow.map_and_reduce(&#input, #site, #program, #reduce))
         }
         Op::Concat => quote!(flow.concat(&[#(&#inputs),*])),
         Op::Reduce(how) => {
-            let reduce = reduce(derivation, how);
+            let reduce = reduce(how);
             quote!(flow.reduce(&#input, #reduce))
         }
         Op::History => quote!(flow.history(#id, &#input)),
@@ -136,9 +165,9 @@ fn operator(
         }
         Op::Sequence => quote!(flow.sequence(#id, &[#(&#inputs),*])),
         Op::Join => quote!(flow.join(#(&#inputs),*)),
-        Op::Timeline { site: blamed, gather: how, width, .. } => {
+        Op::AsOf { site: blamed, gather: how, width, .. } => {
             let (site, gather) = (site(blamed), gather(how, *width));
-            quote!(flow.timeline(#(&#inputs),*, #site, #gather))
+            quote!(flow.as_of(#(&#inputs),*, #site, #gather))
         }
         Op::Versions { writers, .. } => {
             let sites = writers.iter().map(|writer| site_in(&writer.site, &writer.layout));

@@ -1,5 +1,6 @@
 //! Describes a plan: as text, as JSON, or as a Mermaid diagram.
 
+mod cost;
 mod render;
 
 use std::fmt::Write;
@@ -39,6 +40,11 @@ struct Collection {
     key: Vec<String>,
     /// `native`, `sqlite` or `python`.
     engine: &'static str,
+    /// How much a derivation keeps, and what one change costs it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    state: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cost: Option<&'static str>,
     recognised: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     fallback: Option<Fallback>,
@@ -94,6 +100,8 @@ fn collection(catalog: &Catalog, id: CollectionId) -> Collection {
         reason: catalog.collections[id].reason.clone(),
         key: spec.key.iter().map(|part| part.field.pointer.to_string()).collect(),
         engine: "native",
+        state: None,
+        cost: None,
         recognised: Vec::new(),
         fallback: None,
         operators: Vec::new(),
@@ -144,12 +152,16 @@ fn describe_derivation(
     let operators = (1..)
         .zip(&derivation.nodes)
         .map(|(id, node)| describe_node(catalog, &plan.columns, derivation, id, node));
+    let (state, cost) =
+        cost::of_derivation(&catalog.pipeline.collections[derivation.id], derivation);
     Collection {
         engine: match catalog.pipeline.collections[derivation.id].python() {
             Some(_) => "python",
             None if fallback.is_some() => "sqlite",
             None => "native",
         },
+        state: Some(state.words()),
+        cost: Some(cost.words()),
         recognised: derivation.notes.clone(),
         fallback,
         operators: operators.collect(),
@@ -172,10 +184,28 @@ fn program_lines(columns: &Columns, program: &Program) -> Vec<String> {
     lines
 }
 
+fn named_reducer((name, how): &(String, Reducer)) -> String {
+    format!("{}: {}", name.escape_debug(), reducer(how))
+}
+
+fn reducer(how: &Reducer) -> String {
+    match how {
+        Reducer::Merge(named, others) => {
+            let named: String = named.iter().map(|member| named_reducer(member) + ", ").collect();
+            format!("merge({named}*: {})", reducer(others))
+        }
+        Reducer::MinBy(key, ties) | Reducer::MaxBy(key, ties) => {
+            let extreme = if let Reducer::MinBy(..) = how { "min" } else { "max" };
+            let key: Vec<_> =
+                key.iter().map(|part| part.to_string().escape_debug().to_string()).collect();
+            format!("{extreme} by {} then {}", key.join(" and "), reducer(ties))
+        }
+        simple => format!("{simple:?}").to_lowercase(),
+    }
+}
+
 fn reduction(reduce: &Reduce) -> String {
-    let cells = reduce.cells.iter().map(|(name, reducer)| {
-        format!("{}: {}", name.escape_debug(), format!("{reducer:?}").to_lowercase())
-    });
+    let cells = reduce.cells.iter().map(named_reducer);
     let document = match reduce.document {
         DocumentReducer::None => None,
         DocumentReducer::Last => Some("the last document".to_owned()),
@@ -215,14 +245,10 @@ fn describe_node(
         Op::Concat => ("unite", None),
         Op::Reduce(reduce) => {
             details.push(reduction(reduce));
-            let only_totals = reduce.document == DocumentReducer::None
-                && reduce
-                    .cells
-                    .iter()
-                    .all(|(_, r)| matches!(r, Reducer::Same | Reducer::Sum | Reducer::Add));
+
             (
                 "reduce",
-                Some(if only_totals || spec.kind == Kind::Log {
+                Some(if cost::keeps_only_totals(reduce) || spec.kind == Kind::Log {
                     "one entry for each key"
                 } else {
                     "one entry for each published row, so that a value can fall back"
@@ -238,7 +264,7 @@ fn describe_node(
             ("order by priority and time", Some("the delayed reads that are not yet due"))
         }
         Op::Join => ("join", Some("both inputs, by key")),
-        Op::Timeline { table, gather, .. } => {
+        Op::AsOf { table, gather, .. } => {
             details.push(match gather {
                 Gather::One => format!("the row of `{table}`, if any"),
                 Gather::Totals(_) => format!("totals over the rows of `{table}`"),

@@ -13,7 +13,33 @@ impl Operator {
 }
 
 impl Explanation {
+    /// A table with one line for each derivation, and a blank line after it.
+    fn write_overview(&self, out: &mut String) -> std::fmt::Result {
+        let lines = self
+            .collections
+            .iter()
+            .filter_map(|each| Some([&each.name, each.kind, each.engine, each.state?, each.cost?]));
+        let lines: Vec<[&str; 5]> = [["derivation", "kind", "runs as", "state", "a change costs"]]
+            .into_iter()
+            .chain(lines)
+            .collect();
+        if lines.len() == 1 {
+            return Ok(());
+        }
+        let widths: [usize; 4] = std::array::from_fn(|at| {
+            lines.iter().map(|line| line[at].chars().count()).fold(0, usize::max)
+        });
+        for line in &lines {
+            line.iter()
+                .zip(widths)
+                .try_for_each(|(cell, width)| write!(out, "{cell:<width$}  "))?;
+            writeln!(out, "{}", line[4])?;
+        }
+        writeln!(out)
+    }
+
     pub fn write_text(&self, out: &mut String) -> std::fmt::Result {
+        self.write_overview(out)?;
         for (index, collection) in self.collections.iter().enumerate() {
             let Collection { name, role, kind, reason, .. } = collection;
             writeln!(

@@ -176,7 +176,7 @@ impl Planner<'_> {
                 ["first_arrival", "first_clock"].map(|name| (name.to_owned(), Reducer::Earliest)),
             );
         }
-        let reduce = Reduce { cells, document: self.whole_document_reducer() };
+        let reduce = Reduce { collection: self.id, cells, document: self.whole_document_reducer() };
         let reduced = self.add("reduced", Op::Reduce(reduce.clone()), &[published], None);
         self.finish_reduced(reduced, &reduce, 0);
     }

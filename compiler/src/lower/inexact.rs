@@ -131,7 +131,7 @@ impl Planner<'_> {
                 for (at, column) in carried.iter().enumerate() {
                     origins.define(*column, program.iter().map(|query| &query.outputs[first + at]));
                     origins.sums.extend(
-                        matches!(&lookup.gather, Gather::Totals(totals) if adds(totals[at]))
+                        matches!(&lookup.gather, Gather::Totals(totals) if adds(totals[at].function()))
                             .then_some(column),
                     );
                 }

@@ -140,6 +140,7 @@ pub fn lower(catalog: &Catalog, on_failure: OnFailure) -> Plan {
     for node in plan.derivations.iter_mut().flat_map(|derivation| &mut derivation.nodes) {
         for program in node.op.programs_mut() {
             crate::optimize::share(program, &mut plan.columns);
+            crate::optimize::hoist_invariants(program, &mut plan.columns);
         }
     }
     plan

@@ -2,15 +2,16 @@
 
 use flowc_runtime::arrival;
 use flowc_runtime::dataflow::Keep;
-use flowc_runtime::spec::Kind;
+use flowc_runtime::spec::{Kind, Parameter};
 use flowc_runtime::sql::Value;
 
 use super::planner::Planner;
 use super::stream::{Stream, free};
+use super::template::Template;
 use crate::ir::{
     ColumnId, ColumnSet, Function, Literal, Need, Operator, Part, Query, Scalar, Step,
 };
-use crate::plan::{Layout, NodeId, Op, Site};
+use crate::plan::{Layout, NodeId, OnFailure, Op, Site};
 
 /// Builds a position, joining neighbouring constants.
 #[derive(Clone, Default)]
@@ -159,8 +160,9 @@ impl Planner<'_> {
         let reads = |transform| {
             let position = self.position(transform).scalar();
             let (key, value) = partition(transform, &position);
-            let [identity, arrival, document] = [Need::Identity, Need::Arrival, Need::Document]
+            let [identity, arrival] = [Need::Identity, Need::Arrival]
                 .map(|need| Scalar::Column(self.need(transform, need)));
+            let document = self.document_as_read(transform);
             let time = if self.source(transform).needs_clock {
                 self.read_time(transform)
             } else {
@@ -179,6 +181,27 @@ impl Planner<'_> {
             )
         };
         transforms.map(reads).collect()
+    }
+
+    /// A document with only the members that a transform's lambda binds, so that an update to any
+    /// other changes nothing. A module, and the report of a rejected read, need all of it.
+    fn document_as_read(&mut self, transform: usize) -> Scalar {
+        let statements = &self.transform(transform).statements;
+        let parameters = statements.iter().flat_map(|statement| &statement.parameters);
+        let names = parameters.filter_map(|parameter| match parameter {
+            Parameter::Field(field, _) => Some(field.pointer.0.first().map(String::as_str)),
+            Parameter::PublishedAt => Some(Some("_meta")),
+            Parameter::Constant(_) => None,
+        });
+        let may_prune =
+            self.collection().python().is_none() && self.plan.on_failure == OnFailure::Stop;
+        let Some(names) = names.collect::<Option<Vec<_>>>().filter(|_| may_prune) else {
+            return self.need(transform, Need::Document).into();
+        };
+        let member = |name: &str| {
+            (name.to_owned(), self.need(transform, Need::Member(name.to_owned())).into())
+        };
+        Template { base: None, members: names.into_iter().map(member).collect() }.document()
     }
 
     /// Adds the nodes that exist only to fail where SQLite would.

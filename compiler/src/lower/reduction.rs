@@ -1,7 +1,7 @@
 //! Chooses how the documents of one key are reduced.
 //!
-//! Where every member is known and has a simple strategy, each is reduced by itself, and a sum
-//! needs one total per key. Otherwise whole documents are kept.
+//! Where every member is known and its strategy can be taken back, each is reduced by itself, and a
+//! sum needs one total per key. Otherwise whole documents are kept.
 
 use std::collections::BTreeSet;
 
@@ -20,7 +20,8 @@ use flowc_runtime::sql::Collation;
 
 impl Planner<'_> {
     pub fn choose_reduction(&mut self, publishers: &[Publisher]) -> Reduce {
-        let whole = |document| Reduce { cells: Vec::new(), document };
+        let collection = self.id;
+        let whole = |document| Reduce { collection, cells: Vec::new(), document };
         let has_meta = publishers.iter().any(|publisher| {
             publisher.template.base.is_some() || publisher.template.members.contains_key("_meta")
         });
@@ -49,10 +50,11 @@ impl Planner<'_> {
                     .iter()
                     .flat_map(|publisher| publisher.template.members.keys())
                     .collect();
-                let cells = names.into_iter().map(|name| {
-                    Some((name.clone(), self.reducer(name, &root.member(name)?.strategy)?))
-                });
+                let cells = names
+                    .into_iter()
+                    .map(|name| Some((name.clone(), self.reducer(name, &root.member(name)?)?)));
                 cells.collect::<Option<_>>().map_or(whole(DocumentReducer::Fold), |cells| Reduce {
+                    collection,
                     cells,
                     document: DocumentReducer::None,
                 })
@@ -69,22 +71,17 @@ impl Planner<'_> {
         if reduces { DocumentReducer::Fold } else { DocumentReducer::Last }
     }
 
-    fn reducer(&self, name: &str, strategy: &Strategy) -> Option<Reducer> {
+    fn reducer(&self, name: &str, location: &Location) -> Option<Reducer> {
         let shape = &self.catalog.collections[self.id].definition.written().shape;
         let key = self.collection().key.iter().find(|part| part.field.pointer.is(&[name]));
         // A number can be spelled `1` in one document and `1.0` in another.
         let one_spelling = key
             .and_then(|part| shape.locate(&part.field.pointer))
             .is_some_and(|(shape, required)| required && !shape.types.overlaps(Types::NUMBER));
-        Some(match strategy {
-            Strategy::LastWriteWins { delete: false, .. } if one_spelling => Reducer::Same,
-            Strategy::LastWriteWins { delete: false, .. } => Reducer::Last,
-            Strategy::FirstWriteWins {} => Reducer::First,
-            Strategy::Sum {} => Reducer::Sum,
-            Strategy::Minimize { key } if key.0.is_empty() => Reducer::Min,
-            Strategy::Maximize { key } if key.0.is_empty() => Reducer::Max,
-            _ => return None,
-        })
+        match location.reducer(0)? {
+            Reducer::Last if one_spelling => Some(Reducer::Same),
+            other => Some(other),
+        }
     }
 
     /// Whether the member `name` can have two values that are equal, but written differently.
@@ -123,10 +120,10 @@ impl Planner<'_> {
             self.column_classes(&Query { steps: publisher.steps.clone(), outputs: Vec::new() });
         let is_hidden = |(name, field): (&String, &Scalar)| {
             let reducer =
-                reduce.cells.iter().find(|(cell, _)| cell == name).map(|(_, reducer)| *reducer);
+                reduce.cells.iter().find(|(cell, _)| cell == name).map(|(_, reducer)| reducer);
             let is_one_value =
                 matches!(reducer, Some(Reducer::Min | Reducer::Max)) || known.has(field);
-            reducer == Some(Reducer::Sum)
+            reducer == Some(&Reducer::Sum)
                 || known.has_exactly(field)
                 || is_one_value && !self.has_ties(name, field, &classes)
         };

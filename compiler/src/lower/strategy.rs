@@ -1,13 +1,16 @@
 //! Finds the `reduce` strategies of a schema where they are the same for every document.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use flowc_runtime::json::{Pointer, Types};
 use flowc_runtime::schema::{Keyword, NodeId, Schema, Shape, Strategy};
 use serde_json::{Value, json};
 
 use crate::catalog::BuiltSchema;
-use crate::plan::Merge;
+use crate::plan::{Merge, Reducer};
+
+/// How deep strategies are followed. A schema that refers to itself has no end.
+const MAX_DEPTH: usize = 8;
 
 /// The schemas that apply at one location, and the strategy that they give it.
 pub struct Location<'s> {
@@ -82,36 +85,95 @@ impl<'s> Location<'s> {
         Location::new(self.schema, &children, &[])
     }
 
+    /// The members that the schemas name.
+    fn names(&self) -> BTreeSet<&'s String> {
+        let named = self.keywords().filter_map(|keyword| match keyword {
+            Keyword::Properties { named, .. } => Some(named.keys()),
+            _ => None,
+        });
+        named.flatten().collect()
+    }
+
+    /// The location of every other member, unless their strategies depend on their names.
+    fn others(&self) -> Option<Location<'s>> {
+        let mut nodes = Vec::new();
+        for keyword in self.keywords() {
+            let Keyword::Properties { patterns, additional, .. } = keyword else { continue };
+            // A member that matches a pattern is exempt from `additionalProperties`.
+            let mut by_name = patterns.iter().map(|(_, node)| node).chain(additional);
+            if patterns.is_empty() {
+                nodes.extend(additional);
+            } else if by_name.any(|node| reduces(self.schema, *node)) {
+                return None;
+            }
+        }
+        Location::new(self.schema, &nodes, &[])
+    }
+
+    fn keywords(&self) -> impl Iterator<Item = &'s Keyword> {
+        self.nodes.iter().flat_map(|node| &self.schema.nodes[*node])
+    }
+
     fn merge(&self, shape: Option<&Shape>, depth: usize) -> Option<Merge> {
         let shape = match (&self.strategy, shape) {
             (Strategy::LastWriteWins { delete: false, .. }, _) => return Some(Merge::Replace),
             (Strategy::FirstWriteWins {}, _) => return Some(Merge::Keep),
             (Strategy::Merge { delete: false, .. }, Some(shape))
-                if shape.types == Types::OBJECT && depth < 8 =>
+                if shape.types == Types::OBJECT && depth < MAX_DEPTH =>
             {
                 shape
             }
             _ => return None,
         };
+        self.others().filter(|others| others.merge(None, depth + 1) == Some(Merge::Replace))?;
         let mut members = BTreeMap::new();
-        for keyword in self.nodes.iter().flat_map(|node| &self.schema.nodes[*node]) {
-            let Keyword::Properties { named, patterns, additional } = keyword else { continue };
-            if patterns
-                .iter()
-                .map(|(_, node)| node)
-                .chain(additional)
-                .any(|node| reduces(self.schema, *node))
-            {
-                return None;
-            }
-            for name in named.keys() {
-                let rule = self
-                    .member(name)?
-                    .merge(shape.properties.get(name).map(|property| &property.shape), depth + 1)?;
-                members.extend((rule != Merge::Replace).then(|| (name.clone(), rule)));
-            }
+        for name in self.names() {
+            let declared = shape.properties.get(name).map(|property| &property.shape);
+            let rule = self.member(name)?.merge(declared, depth + 1)?;
+            members.extend((rule != Merge::Replace).then(|| (name.clone(), rule)));
         }
         Some(Merge::Members(members))
+    }
+
+    /// How the values here are reduced, if that can be done so that any can be taken back.
+    pub fn reducer(&self, depth: usize) -> Option<Reducer> {
+        let merged = || self.members_reducer(depth);
+        // A sum could fail among objects that tie and are later beaten, and those are never merged.
+        let ties = || merged().filter(|ties| !has_sum(ties)).map(Box::new);
+        Some(match &self.strategy {
+            Strategy::LastWriteWins { delete: false, .. } => Reducer::Last,
+            Strategy::FirstWriteWins {} => Reducer::First,
+            Strategy::Sum {} => Reducer::Sum,
+            Strategy::Minimize { key } if key.0.is_empty() => Reducer::Min,
+            Strategy::Maximize { key } if key.0.is_empty() => Reducer::Max,
+            Strategy::Minimize { key } => Reducer::MinBy(key.0.clone(), ties()?),
+            Strategy::Maximize { key } => Reducer::MaxBy(key.0.clone(), ties()?),
+            Strategy::Merge { delete: false, .. } => merged()?,
+            _ => return None,
+        })
+    }
+
+    fn members_reducer(&self, depth: usize) -> Option<Reducer> {
+        let is_object = self
+            .keywords()
+            .any(|keyword| matches!(keyword, Keyword::Type(types) if *types == Types::OBJECT));
+        (is_object && depth < MAX_DEPTH).then_some(())?;
+        let others = self.others()?.reducer(depth + 1)?;
+        let mut named = Vec::new();
+        for name in self.names() {
+            let reducer = self.member(name)?.reducer(depth + 1)?;
+            named.extend((reducer != others).then(|| (name.clone(), reducer)));
+        }
+        Some(Reducer::Merge(named, Box::new(others)))
+    }
+}
+
+fn has_sum(reducer: &Reducer) -> bool {
+    match reducer {
+        Reducer::Merge(named, others) => {
+            has_sum(others) || named.iter().any(|(_, own)| has_sum(own))
+        }
+        other => *other == Reducer::Sum,
     }
 }
 

@@ -3,8 +3,8 @@
 //! A stream says what its rows are. Its nodes are added only once it is known which columns are
 //! needed of it, so that no operator carries any other.
 
-use flowc_runtime::dataflow::{DocumentReducer, Keep};
-use flowc_runtime::sql::Collation;
+use flowc_runtime::dataflow::{DocumentReducer, Keep, Total};
+use flowc_runtime::sql::{Aggregate, Collation};
 
 use super::determine::{Dependencies, Dependency};
 use super::planner::Planner;
@@ -353,7 +353,8 @@ impl Planner<'_> {
             self.map(&format!("{table}_entries"), &stream, writer, program, Layout::default());
 
         let identity = self.need(*transform, Need::Identity);
-        let may_overflow = matches!(gather, Gather::Totals(aggregates) if aggregates.contains(&flowc_runtime::sql::Aggregate::Sum));
+        let is_sum = |total: &Total| total.function() == Aggregate::Sum;
+        let may_overflow = matches!(gather, Gather::Totals(totals) if totals.iter().any(is_sum));
         let kept = (needed & &self.columns_of(&lookup.input))
             .into_iter()
             .chain(may_overflow.then_some(identity))
@@ -367,7 +368,7 @@ impl Planner<'_> {
             true,
         );
         layout.cells.extend(columns.iter().copied().map(Some));
-        let op = Op::Timeline {
+        let op = Op::AsOf {
             table: table.clone(),
             site: Site::Read { transform: *transform, identity },
             gather: gather.clone(),
@@ -400,9 +401,10 @@ impl Planner<'_> {
             Layout::default(),
         );
         let reduce = Reduce {
+            collection: self.id,
             cells: cells
                 .iter()
-                .map(|cell| (self.plan.columns[cell.0].name.clone(), cell.1))
+                .map(|cell| (self.plan.columns[cell.0].name.clone(), cell.1.clone()))
                 .collect(),
             document: DocumentReducer::None,
         };

@@ -3,6 +3,7 @@
 mod filters;
 mod fold;
 mod inline;
+mod invariants;
 mod lists;
 mod prune;
 mod share;
@@ -11,6 +12,7 @@ use flowc_runtime::sql::Context;
 
 pub use filters::conjuncts;
 pub use fold::fold;
+pub use invariants::hoist_invariants;
 pub use lists::{Surroundings, each_list};
 pub use prune::prune;
 pub use share::{is_worth_moving, name_of, share};

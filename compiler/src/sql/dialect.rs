@@ -173,6 +173,11 @@ impl Dialect for Sqlite {
         true
     }
 
+    fn is_column_alias(&self, keyword: &Keyword, parser: &mut Parser) -> bool {
+        // An upsert's ON CONFLICT may follow a SELECT that has no FROM.
+        *keyword != Keyword::ON && SQLiteDialect {}.is_column_alias(keyword, parser)
+    }
+
     fn supports_limit_comma(&self) -> bool {
         true
     }

@@ -1,8 +1,9 @@
-//! Tells each read what a table held, for its key, at the read's position.
+//! The as-of lookup, which tells each read what a table held, for its key, at the read's position.
 //!
 //! Input 0 is the reads. Input 1 is the entries: a row entering the table, or leaving it. Each key
-//! has its events in order, and a [`Ledger`] as of some place among them. A commit sweeps forward
-//! from each change only as far as it makes a difference, so a change to a window costs that window.
+//! has both in order, and a [`Summary`] of the entries before one position. A commit visits only
+//! the reads that are new, or at which the table differs from what it was. So an append costs one
+//! read, and a change within a window costs the reads of that window.
 
 use std::sync::Arc;
 
@@ -13,63 +14,64 @@ use super::batch::Batch;
 use super::cells::pack;
 use super::faults::Faults;
 use super::keyed::{Keyed, Prefetch};
-use super::ledger::{Gather, Ledger};
 use super::operator::{Outputs, Route, Stateful};
-use super::ordered::{Event, Ordered, POSITION};
+use super::ordered::{Event, Ordered, POSITION, Position};
 use super::radix::ByRange;
+use super::sorted_list::Index;
+use super::summary::{Gather, Summary};
 use super::{Flow, Row, Rows, Site};
 use crate::error::Error;
 use crate::run::Run;
 use crate::sql::{Context, Value};
 
-const READS: u16 = 0;
+const READS: usize = 0;
+
+/// The next read is usually within this many entries, which are quicker to pass than to search.
+const NEAR: usize = 8;
+
+/// Making a summary again costs about this many steps for each row that it will hold.
+const REBUILD_COST: usize = 4;
 
 #[derive(Default)]
-struct Marks {
-    /// How many rows the table holds after this event.
+struct Answer {
+    /// How many rows the table holds at the read.
     rows: isize,
-    /// For a read, the cells that it was given.
-    answer: Option<SmallVec<[u8; 16]>>,
+    cells: Option<SmallVec<[u8; 16]>>,
 }
 
-struct Line {
-    ordered: Ordered<Marks>,
-    ledger: Ledger,
-    /// How many of the events the ledger reflects.
-    cursor: usize,
+/// The state of one key.
+struct Timeline {
+    reads: Ordered<Answer>,
+    entries: Ordered<()>,
+    summary: Summary,
+    /// The summary is of the entries before this position.
+    summary_end: SmallVec<[u8; 32]>,
 }
 
-impl Prefetch for Line {
+impl Timeline {
+    fn new(summary: Summary) -> Timeline {
+        let (reads, entries, summary_end) = Default::default();
+        Timeline { reads, entries, summary, summary_end }
+    }
+}
+
+impl Prefetch for Timeline {
     fn prefetch_for_update(&self, depth: usize) {
-        self.ordered.prefetch_for_update(depth);
+        self.reads.prefetch_for_update(depth);
+        self.entries.prefetch_for_update(depth);
     }
 
     fn prefetch_for_settling(&self, depth: usize) {
-        self.ordered.prefetch_for_settling(depth);
-        self.ledger.prefetch();
+        self.reads.prefetch_for_settling(depth);
+        self.entries.prefetch_for_settling(depth);
+        self.summary.prefetch();
     }
-}
-
-struct Timeline {
-    lines: Keyed<Line>,
-    sweeper: Sweeper,
-}
-
-struct Sweeper {
-    gather: Gather,
-    /// No event will ever come before one that has been swept, so none need be kept.
-    forgets: bool,
-    site: Site,
-    cx: Context,
-    answer: Vec<u8>,
-    run: Arc<Run>,
-    faults: Faults,
 }
 
 /// What one copy of an entry does to the number of rows, and its packed values.
 #[inline]
-fn entry<'r>(rows: &'r Batch, event: &Event<Marks>) -> (isize, &'r [u8]) {
-    let mut cells = rows.row_at(event.place).cells();
+fn unpack<'r>(entries: &'r Ordered<()>, entry: &Event<()>) -> (isize, &'r [u8]) {
+    let mut cells = entries.rows.row_at(entry.place).cells();
     (cells.after(POSITION + 1).integer().unwrap_or_default() as isize, cells.packed)
 }
 
@@ -79,115 +81,196 @@ fn count<'r>(counts: &mut HashMap<&'r [u8], isize>, values: &'r [u8], diff: isiz
     counts.extend((count != 0).then_some((values, count)));
 }
 
-impl Sweeper {
+/// Moves a key's summary among its entries.
+struct Cursor<'t> {
+    entries: &'t Ordered<()>,
+    summary: &'t mut Summary,
+    /// The first entry that the summary does not reflect.
+    at: Index,
+    gather: Gather,
+    cx: &'t Context,
+}
+
+impl Cursor<'_> {
     #[inline]
-    fn apply(&self, ledger: &mut Ledger, rows: &Batch, event: &Event<Marks>, direction: isize) {
-        if event.port != READS && event.copies != 0 {
-            let (sign, values) = entry(rows, event);
-            ledger.update(&self.cx, self.gather, values, direction * sign * event.copies as isize);
+    fn apply(&mut self, direction: isize) {
+        let entry = &self.entries.events[self.at];
+        if entry.copies != 0 {
+            let (sign, values) = unpack(self.entries, entry);
+            let diff = direction * sign * entry.copies as isize;
+            self.summary.update(self.cx, self.gather, values, diff);
         }
     }
 
-    /// Brings `ledger` from just before event `from` to just before `to`, by whichever way is shorter.
-    fn seek(
-        &self,
-        ledger: &mut Ledger,
-        rows: &Batch,
-        events: &[Event<Marks>],
-        [from, to]: [usize; 2],
-    ) {
-        let held = to.checked_sub(1).map_or(0, |last| events[last].data.rows);
-        if from.abs_diff(to) <= 8 + 4 * held.unsigned_abs() {
-            let (passed, direction) = if from < to { (from..to, 1) } else { (to..from, -1) };
-            return events[passed]
-                .iter()
-                .for_each(|event| self.apply(ledger, rows, event, direction));
+    #[inline]
+    fn step(&mut self) {
+        self.apply(1);
+        self.at = self.entries.events.after(self.at);
+    }
+
+    /// Passes at most `limit` entries on the way forward to `target`, and says whether it is there.
+    #[inline]
+    fn advance(&mut self, target: Position<'_>, limit: usize) -> bool {
+        let entries = self.entries;
+        let is_before =
+            |at| entries.events.get(at).is_some_and(|entry| entries.is_before(entry, target));
+        if entries.events.before(self.at).is_some_and(|passed| !is_before(passed)) {
+            return false;
         }
-        // Going back, an entry is still in the table unless a later one has taken it out.
-        *ledger = Ledger::new(self.gather);
-        let mut left = HashMap::default();
-        for event in events[..to].iter().rev().filter(|event| event.port != READS) {
-            if ledger.rows == held {
+        for _ in 0..limit {
+            if !is_before(self.at) {
+                return true;
+            }
+            self.step();
+        }
+        false
+    }
+
+    /// Goes to the read `to`, from where it is or from the read before that, whichever is shorter.
+    fn seek(&mut self, reads: &Ordered<Answer>, to: Index) {
+        let entry_at = |read: &Event<Answer>| self.entries.first_from(reads.position(read));
+        let target = entry_at(&reads.events[to]);
+        let earlier = std::iter::successors(reads.events.before(to), |at| reads.events.before(*at));
+        let previous = earlier.map(|at| &reads.events[at]).find(|read| read.copies > 0);
+        let (start, rows) =
+            previous.map_or((Index::FIRST, 0), |read| (entry_at(read), read.data.rows));
+        if REBUILD_COST * rows.unsigned_abs() + start.distance(target) < self.at.distance(target) {
+            self.rebuild(start, rows);
+        }
+        while self.at < target {
+            self.step();
+        }
+        while let Some(earlier) = self.entries.events.before(self.at).filter(|_| self.at > target) {
+            self.at = earlier;
+            self.apply(-1);
+        }
+    }
+
+    /// Makes the summary again for the place `at`, where the table is known to hold `rows` rows.
+    fn rebuild(&mut self, at: Index, rows: isize) {
+        (*self.summary, self.at) = (Summary::new(self.gather), at);
+        // Going back, a row is still in the table unless a later entry has taken it out.
+        let (events, mut taken_out) = (&self.entries.events, HashMap::default());
+        for entry in std::iter::successors(events.before(at), |at| events.before(*at)) {
+            if self.summary.rows == rows {
                 break;
             }
-            let (sign, values) = entry(rows, event);
-            let change = sign * event.copies as isize;
-            let staying = (change - left.get(values).copied().unwrap_or(0)).max(0);
-            count(&mut left, values, staying - change);
+            let (sign, values) = unpack(self.entries, &events[entry]);
+            let change = sign * events[entry].copies as isize;
+            let staying = (change - taken_out.get(values).copied().unwrap_or(0)).max(0);
+            count(&mut taken_out, values, staying - change);
             if staying > 0 {
-                ledger.update(&self.cx, self.gather, values, staying);
+                self.summary.update(self.cx, self.gather, values, staying);
             }
         }
     }
+}
 
-    fn settle(&mut self, Line { ordered, ledger, cursor }: &mut Line, out: &mut Outputs) {
-        let changes = ordered.take_changes();
-        if changes.is_empty() {
-            return ordered.sweep_away(&[]);
+/// What all the keys of one operator share.
+struct Lookup {
+    gather: Gather,
+    /// No event will ever come before one that has been settled, so none need be kept.
+    forgets: bool,
+    site: Site,
+    run: Arc<Run>,
+    faults: Faults,
+}
+
+impl Lookup {
+    fn settle(
+        &self,
+        timeline: &mut Timeline,
+        cx: &Context,
+        scratch: &mut Vec<u8>,
+        out: &mut Outputs,
+    ) {
+        let Timeline { reads, entries, summary, summary_end } = timeline;
+        let (read_changes, entry_changes) = (reads.take_changes(), entries.take_changes());
+        let (gather, end) = (self.gather, Position::new(summary_end));
+        for entry in entry_changes.iter().take_while(|entry| entries.is_before(entry, end)) {
+            let (sign, values) = unpack(entries, entry);
+            summary.update(cx, gather, values, sign * entry.change as isize);
         }
-        let start = ordered.before(&changes);
-        self.cx.reset();
-        self.seek(
-            ledger,
-            &ordered.rows,
-            &ordered.events,
-            [std::mem::replace(cursor, start), start],
-        );
-        let changed = ordered.merge(changes);
-        let Ordered { rows, events, .. } = ordered;
+        let affects_old_reads = (entry_changes.first().zip(reads.events.last()))
+            .is_some_and(|(entry, read)| entries.is_before(entry, reads.position(read)));
+        let (changed_reads, changed_entries) =
+            (reads.merge(read_changes), entries.merge(entry_changes));
 
-        // The rows by which the table now differs from what it held, at the cursor, before this commit.
+        let mut cursor = Cursor { entries, summary, at: entries.first_from(end), gather, cx };
+        let mut upcoming_reads = changed_reads.iter().copied().peekable();
+        let upcoming_entries = if affects_old_reads { &changed_entries[..] } else { &[] };
+        let mut upcoming_entries =
+            upcoming_entries.iter().map(|at| &entries.events[*at]).peekable();
+        // The rows by which the table differs, at the read in hand, from what it held before this commit.
         let mut difference = HashMap::default();
-        let all_new = changed.len() == events.len() - start;
-        let mut upcoming = changed.iter().copied().peekable();
+        let (mut at, mut last_answered) = (Index::FIRST, None);
         loop {
             if difference.is_empty() {
-                let Some(&next) = upcoming.peek() else { break };
-                if next > *cursor {
-                    self.seek(ledger, rows, events, [std::mem::replace(cursor, next), next]);
+                let affected =
+                    upcoming_entries.peek().map(|entry| reads.first_from(entries.position(entry)));
+                let next = affected.into_iter().chain(upcoming_reads.peek().copied()).min();
+                let Some(next) = next else { break };
+                at = at.max(next);
+            }
+            let Some(read) = reads.events.get(at) else { break };
+            let position = reads.position(read);
+            while let Some(entry) =
+                upcoming_entries.next_if(|entry| entries.is_before(entry, position))
+            {
+                let (sign, values) = unpack(entries, entry);
+                count(&mut difference, values, sign * entry.change as isize);
+            }
+            if upcoming_reads.next_if_eq(&at).is_some() || !difference.is_empty() {
+                if read.copies != 0 {
+                    if !cursor.advance(position, if self.forgets { usize::MAX } else { NEAR }) {
+                        cursor.seek(reads, at);
+                    }
+                    last_answered = Some(at);
+                }
+                if let Some(read) = reads.events.get_mut(at) {
+                    self.answer(reads.rows.row_at(read.place), read, cursor.summary, scratch, out);
                 }
             }
-            upcoming.next_if_eq(cursor);
-            let Some(event) = events.get_mut(*cursor) else { break };
-            *cursor += 1;
-            self.apply(ledger, rows, event, 1);
-            event.data.rows = ledger.rows;
-            if event.port == READS {
-                self.answer(rows.row_at(event.place), event, ledger, out);
-            } else if event.change != 0 && !all_new {
-                let (sign, values) = entry(rows, event);
-                count(&mut difference, values, sign * event.change as isize);
-            }
+            at = reads.events.after(at);
         }
         drop(difference);
 
         if self.forgets {
-            (*ordered, *cursor) = (Ordered::default(), 0);
-        } else {
-            *cursor -= changed.iter().filter(|at| events[**at].copies == 0).count();
-            ordered.sweep_away(&changed);
+            while self.run.commits_matter && cursor.entries.events.get(cursor.at).is_some() {
+                cursor.step();
+            }
+            (*reads, *entries) = Default::default();
+            return;
         }
+        if let Some(last) = last_answered {
+            *summary_end = SmallVec::from_slice(reads.position(&reads.events[last]).bytes);
+        }
+        reads.end_commit(&changed_reads);
+        entries.end_commit(&changed_entries);
     }
 
+    /// Emits the step from what `read` was last told to what `summary` tells it.
     #[inline]
     fn answer(
-        &mut self,
+        &self,
         row: Row<'_>,
-        read: &mut Event<Marks>,
-        ledger: &Ledger,
+        read: &mut Event<Answer>,
+        summary: &Summary,
+        cells: &mut Vec<u8>,
         out: &mut Outputs,
     ) {
-        self.answer.clear();
-        let answer = match ledger.report(self.gather, &mut self.answer) {
-            _ if read.copies == 0 => None,
-            Ok(()) => Some(&self.answer[..]),
-            Err(failure) => {
+        cells.clear();
+        let answer = match (read.copies != 0).then(|| summary.report(self.gather, cells)) {
+            None => None,
+            Some(Ok(())) => Some(&cells[..]),
+            Some(Err(failure)) => {
                 let (stage, error) = self.site.blame(&self.run, row, Error::from(failure));
                 self.faults.add(stage, error, 1);
                 None
             }
         };
-        let earlier = read.data.answer.as_deref();
+        read.data.rows = summary.rows;
+        let earlier = read.data.cells.as_deref();
         if answer == earlier && read.change == 0 {
             return;
         }
@@ -200,25 +283,37 @@ impl Sweeper {
                 out.extend_from_slice(answer);
             });
         }
-        read.data.answer = answer.filter(|_| !self.forgets).map(SmallVec::from_slice);
+        read.data.cells = answer.filter(|_| !self.forgets).map(SmallVec::from_slice);
     }
 }
 
-impl Stateful for Timeline {
+struct AsOf {
+    timelines: Keyed<Timeline>,
+    lookup: Lookup,
+    cx: Context,
+    scratch: Vec<u8>,
+}
+
+impl Stateful for AsOf {
     fn absorb(&mut self, port: usize, batch: Arc<Batch>, _: &mut Outputs) {
-        let gather = self.sweeper.gather;
-        let start = || Line { ordered: Ordered::default(), ledger: Ledger::new(gather), cursor: 0 };
-        self.lines.expect(&batch);
+        self.timelines.expect(&batch);
         for (row, diff) in batch.iter() {
-            self.lines.touch(row.key(), start).ordered.push(port, row, diff);
+            let start = || Timeline::new(Summary::new(self.lookup.gather));
+            let timeline = self.timelines.touch(row.key(), start);
+            match port {
+                READS => timeline.reads.push(port, row, diff),
+                _ => timeline.entries.push(port, row, diff),
+            }
         }
     }
 
     fn flush(&mut self, out: &mut Outputs) -> bool {
-        let commits_matter = self.sweeper.run.commits_matter;
-        self.lines.settle(128, |_, line| {
-            self.sweeper.settle(line, out);
-            !line.ordered.events.is_empty() || line.ledger.rows != 0 && commits_matter
+        self.timelines.settle(128, |_, timeline| {
+            self.cx.reset();
+            self.lookup.settle(timeline, &self.cx, &mut self.scratch, out);
+            let has_events =
+                !timeline.reads.events.is_empty() || !timeline.entries.events.is_empty();
+            has_events || timeline.summary.rows != 0 && self.lookup.run.commits_matter
         })
     }
 }
@@ -226,27 +321,22 @@ impl Stateful for Timeline {
 impl<'s> Flow<'s> {
     /// Each row of `reads`, followed by what `gather` makes of the entries with its key that are in
     /// the table at its position. State: both inputs; for a log derivation, only the table's rows.
-    pub fn timeline(
+    pub fn as_of(
         &self,
         reads: &Rows<'s>,
         entries: &Rows<'s>,
         site: Site,
         gather: Gather,
     ) -> Rows<'s> {
-        let (cx, forgets) = (self.context(), self.only_appends(site.derivation()));
-        let sweeper = Sweeper {
-            gather,
-            forgets,
-            site,
-            cx,
-            answer: Vec::new(),
-            run: self.run.clone(),
-            faults: self.faults.clone(),
-        };
-        let (inputs, timeline) = ([reads, entries], Timeline { lines: Keyed::default(), sweeper });
+        let (run, faults) = (self.run.clone(), self.faults.clone());
+        let lookup =
+            Lookup { gather, forgets: self.only_appends(site.derivation()), site, run, faults };
+        let operator =
+            AsOf { timelines: Keyed::default(), lookup, cx: self.context(), scratch: Vec::new() };
+        let inputs = [reads, entries];
         match self.run.commits_matter {
-            true => self.stateful_rows("Timeline", &inputs, Route::ByKey, timeline),
-            false => self.stateful_rows("Timeline", &inputs, Route::ByKey, ByRange::new(timeline)),
+            true => self.stateful_rows("AsOf", &inputs, Route::ByKey, operator),
+            false => self.stateful_rows("AsOf", &inputs, Route::ByKey, ByRange::new(operator)),
         }
     }
 }

@@ -6,45 +6,24 @@
 use std::sync::Arc;
 
 use super::batch::Batch;
-use super::cells::{Cells, pack};
+
 use super::faults::{Faults, Stage};
 use super::fold::Fold;
 use super::keyed::{Keyed, Prefetch};
 use super::operator::{BATCH, Outputs, Route, Stateful};
 use super::ordered::POSITION;
-use super::pick::{Pick, invert};
+use super::pick::Pick;
 use super::prefetch::prefetch;
+use super::reducer::{Reducer, State, Term};
 use super::row::OwnedRow;
-use super::sum::{SqlSum, Sum};
 use super::{Flow, Program, Row, Rows, Site};
 use crate::error::Result;
-use crate::json::order;
+
 use crate::publish::cannot_reduce;
 use crate::rejection::Rejection;
 use crate::run::Run;
 use crate::spec::{Collection, CollectionId};
-use crate::sql::{Collation, Context, Value};
-
-/// How one field is reduced. Rows that lack the field do not count, unless it says so.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Reducer {
-    /// The same in every row of a group.
-    Same,
-    /// The cell of the first row, even if it is NULL.
-    Earliest,
-    First,
-    Last,
-    Min,
-    Max,
-    /// Holds the field's name, for errors.
-    Sum(&'static str),
-    /// The cell of the last row, even if it is NULL.
-    Latest,
-    /// These three are for SQL values, and not for fields.
-    Add,
-    Least(Collation),
-    Greatest(Collation),
-}
+use crate::sql::{Context, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DocumentReducer {
@@ -54,26 +33,23 @@ pub enum DocumentReducer {
     Fold,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Reduce {
     pub collection: CollectionId,
-    pub cells: &'static [Reducer],
+    /// Each cell's name and reducer.
+    pub cells: Vec<(String, Reducer)>,
     pub document: DocumentReducer,
 }
 
-enum State {
-    /// The packed value, once there is one.
-    Same(Vec<u8>),
-    Pick(Pick),
-    Sum(Sum),
-    Add(SqlSum),
-    Fold(Box<Fold>),
+enum Documents {
+    Last(Pick),
+    Fold(Fold),
 }
 
 struct Group {
     rows: isize,
-    /// One for each cell, then one for the document.
-    states: Box<[State]>,
+    cells: Box<[State]>,
+    documents: Option<Box<Documents>>,
     emitted: Option<OwnedRow>,
     rejection: Option<Box<Rejection>>,
 }
@@ -84,14 +60,22 @@ impl Prefetch for Group {
     #[inline]
     fn prefetch_for_update(&self, depth: usize) {
         match depth {
-            0 => prefetch(&*self.states),
+            0 => {
+                prefetch(&*self.cells);
+                self.documents.as_deref().into_iter().for_each(prefetch);
+            }
             // Until a commit has ended, a pick may well have nothing behind it.
             _ if self.emitted.is_none() => {}
-            _ => self.states.iter().for_each(|state| {
-                if let State::Pick(pick) = state {
+            _ => {
+                for state in &self.cells {
+                    if let State::Pick(pick) = state {
+                        pick.prefetch(depth - 1);
+                    }
+                }
+                if let Some(Documents::Last(pick)) = self.documents.as_deref() {
                     pick.prefetch(depth - 1);
                 }
-            }),
+            }
         }
     }
 
@@ -114,18 +98,13 @@ struct Groups {
 
 impl Reduce {
     fn start(&self) -> Group {
-        let cells = self.cells.iter().map(|reducer| match reducer {
-            Reducer::Same => State::Same(Vec::new()),
-            Reducer::Sum(_) => State::Sum(Sum::default()),
-            Reducer::Add => State::Add(SqlSum::default()),
-            _ => State::Pick(Pick::default()),
-        });
-        let document = match self.document {
+        let cells = self.cells.iter().map(|(_, reducer)| reducer.start()).collect();
+        let documents = match self.document {
             DocumentReducer::None => None,
-            DocumentReducer::Last => Some(State::Pick(Pick::default())),
-            DocumentReducer::Fold => Some(State::Fold(Box::default())),
+            DocumentReducer::Last => Some(Documents::Last(Pick::default())),
+            DocumentReducer::Fold => Some(Documents::Fold(Fold::default())),
         };
-        Group { rows: 0, states: cells.chain(document).collect(), emitted: None, rejection: None }
+        Group { rows: 0, cells, documents: documents.map(Box::new), emitted: None, rejection: None }
     }
 }
 
@@ -137,26 +116,16 @@ impl Groups {
         let position = cells.after(POSITION - 1).bytes().unwrap_or_default();
         let group = self.groups.touch(key, || self.spec.start());
         group.rows += diff;
-        for (state, reducer) in group.states.iter_mut().zip(self.spec.cells) {
+        for (state, (_, reducer)) in group.cells.iter_mut().zip(&self.spec.cells) {
             let (before, value) = (cells.packed, cells.after(0));
-            match state {
-                _ if value.is_null() && !matches!(reducer, Reducer::Earliest | Reducer::Latest) => {
-                }
-                State::Same(same) if same.is_empty() => pack(same, value),
-                State::Same(_) | State::Fold(_) => {}
-                State::Sum(sum) => sum.update(value.bytes().unwrap_or_default(), diff),
-                State::Add(sum) => sum.update(value, diff),
-                State::Pick(pick) => {
-                    rank(*reducer, value, position, &mut self.scratch);
-                    // The cell may be a part of the document.
-                    let packed = &before[..before.len() - cells.packed.len()];
-                    pick.update(&self.scratch, Row { packed, ..row }, diff, self.append_only);
-                }
-            }
+            // The cell may be a part of the document.
+            let cell = Row { packed: &before[..before.len() - cells.packed.len()], ..row };
+            let term = Term { value, cell, position, diff, append_only: self.append_only };
+            state.update(reducer, term, &mut self.scratch);
         }
-        match (&mut group.states[self.spec.cells.len()..], row.shared) {
-            ([State::Fold(fold)], Some(document)) => fold.update(position, document, diff),
-            ([State::Pick(pick)], Some(_)) => {
+        match (group.documents.as_deref_mut(), row.shared) {
+            (Some(Documents::Fold(fold)), Some(document)) => fold.update(position, document, diff),
+            (Some(Documents::Last(pick)), Some(_)) => {
                 pick.update(position, Row { packed: &[], ..row }, diff, self.append_only)
             }
             _ => {}
@@ -207,26 +176,6 @@ impl Groups {
     }
 }
 
-/// Bytes that are greatest for the row that `reducer` picks. Of equal extremes that is the last,
-/// except that SQL's `max` keeps the first.
-#[inline]
-fn rank(reducer: Reducer, value: Value<'_>, position: &[u8], rank: &mut Vec<u8>) {
-    rank.clear();
-    match reducer {
-        Reducer::Min | Reducer::Max => order::encode(value.bytes().unwrap_or_default(), rank),
-        Reducer::Least(collation) | Reducer::Greatest(collation) => collation.encode(value, rank),
-        _ => {}
-    }
-    if matches!(reducer, Reducer::Min | Reducer::Least(_)) {
-        invert(rank);
-    }
-    let start = rank.len();
-    rank.extend_from_slice(position);
-    if matches!(reducer, Reducer::First | Reducer::Earliest | Reducer::Greatest(_)) {
-        invert(&mut rank[start..]);
-    }
-}
-
 impl Group {
     fn result(
         &mut self,
@@ -237,26 +186,19 @@ impl Group {
         cx: &Context,
         scratch: &mut Vec<u8>,
     ) -> Result<Option<OwnedRow>> {
-        let (cell_states, document_state) = self.states.split_at_mut(spec.cells.len());
-        let document = match document_state {
-            [State::Pick(pick)] => pick.settle().and_then(|best| best.shared.cloned()),
-            [State::Fold(fold)] => match fold.result(collection, append_only)? {
+        let document = match self.documents.as_deref_mut() {
+            Some(Documents::Last(pick)) => pick.settle().and_then(|best| best.shared.cloned()),
+            Some(Documents::Fold(fold)) => match fold.result(collection, append_only)? {
                 None => return Ok(None),
                 document => document,
             },
-            _ => None,
+            None => None,
         };
         let mut cells = smallvec::SmallVec::<[Value; 8]>::from_elem(Value::Json(key), 1);
-        for (state, reducer) in cell_states.iter_mut().zip(spec.cells) {
-            cells.push(match (state, reducer) {
-                (State::Sum(sum), Reducer::Sum(name)) => {
-                    sum.result(cx).map_err(|violation| cannot_reduce(&violation.within(name)))?
-                }
-                (State::Add(sum), _) => sum.added(),
-                (State::Pick(pick), _) => pick.settle().map_or(Value::Null, |best| best.cell(0)),
-                (State::Same(same), _) => Cells::of(same).after(0),
-                _ => Value::Null,
-            });
+        for (state, (name, reducer)) in self.cells.iter_mut().zip(&spec.cells) {
+            cells.push(
+                state.result(reducer, cx).map_err(|fault| cannot_reduce(&fault.within(name)))?,
+            );
         }
         Ok(Some(OwnedRow::new(scratch, cells, document)))
     }
@@ -289,12 +231,8 @@ impl<'s> Flow<'s> {
     /// One row for each key of `input`. State: one total per key for a sum. The other reducers
     /// keep their input, unless it is a log or there is only one commit.
     pub fn reduce(&self, input: &Rows<'s>, spec: Reduce) -> Rows<'s> {
-        self.stateful_rows(
-            "Reduce",
-            &[input],
-            Route::ByKey,
-            self.groups(spec, self.only_appends(spec.collection)),
-        )
+        let append_only = self.only_appends(spec.collection);
+        self.stateful_rows("Reduce", &[input], Route::ByKey, self.groups(spec, append_only))
     }
 
     /// Reduces what `program` emits for each row, where no two rows share a key. State: none.

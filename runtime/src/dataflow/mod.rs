@@ -5,6 +5,7 @@
 //!
 //! Invariant: workers move from commit to commit together, so only one time is ever in flight.
 
+mod as_of;
 mod batch;
 mod cells;
 mod cluster;
@@ -19,7 +20,7 @@ mod join;
 mod keyed;
 mod launch;
 mod layout;
-mod ledger;
+
 mod lines;
 mod live_row;
 mod log;
@@ -32,14 +33,17 @@ mod program;
 mod python;
 mod radix;
 mod reader;
+mod reducer;
 mod rejects;
 mod row;
 mod sink;
 mod slots;
+mod sorted_list;
 mod sqlite;
 mod sum;
+mod summary;
 mod table;
-mod timeline;
+
 mod timing;
 mod turns;
 mod versions;
@@ -53,16 +57,17 @@ use timely::dataflow::operators::{Concatenate, Probe};
 use timely::dataflow::{ProbeHandle, Scope};
 
 pub use crate::connectors::Connectors;
-pub use group::{DocumentReducer, Reduce, Reducer};
+pub use group::{DocumentReducer, Reduce};
 pub use launch::{Compiled, main};
 pub use layout::{Captured, Source, Use};
-pub use ledger::{Gather, unpack};
 pub use lines::Lines;
 pub use merge::Merge;
 pub use mimalloc::MiMalloc as Allocator;
 pub use program::{Emitted, Keep, Program, Site};
+pub use reducer::Reducer;
 pub use row::Row;
 pub use sqlite::Partitioning;
+pub use summary::{Gather, Total, unpack};
 
 use crate::chunk::Ending;
 use crate::run::Run;
@@ -158,7 +163,7 @@ pub mod prelude {
 
     pub use super::*;
     pub use crate::json::Scanner;
-    pub use crate::json::{Format, Types};
+    pub use crate::json::{Format, Pointer, Types};
     pub use crate::schema::Schema;
     pub use crate::spec::Coercion;
     pub use crate::sql::document::{self, Part};

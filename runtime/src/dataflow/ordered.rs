@@ -7,13 +7,33 @@ use super::batch::Batch;
 use super::cells::pack;
 use super::keyed::Prefetch;
 use super::prefetch::prefetch;
+use super::sorted_list::{Index, SortedList};
 use crate::sql::Value;
 
 /// The second cell of a row that is keyed and ordered.
 pub const POSITION: usize = 1;
 
+/// A position, ready to be compared with those of many events.
+#[derive(Clone, Copy)]
+pub struct Position<'a> {
+    /// The first eight bytes, which decide most comparisons.
+    rank: u64,
+    pub bytes: &'a [u8],
+}
+
+impl<'a> Position<'a> {
+    #[inline]
+    pub fn new(bytes: &'a [u8]) -> Self {
+        let rank = bytes.first_chunk().map_or_else(
+            || (1..).zip(bytes).map(|(at, byte)| u64::from(*byte) << (64 - 8 * at)).sum(),
+            |first| u64::from_be_bytes(*first),
+        );
+        Position { rank, bytes }
+    }
+}
+
 pub struct Event<T> {
-    /// The first bytes of its position, which decide most comparisons.
+    /// The rank of its [`Position`].
     rank: u64,
     /// Its place among the [`Ordered::rows`].
     pub place: usize,
@@ -29,7 +49,7 @@ pub struct Event<T> {
 pub struct Ordered<T> {
     /// In the order that they came. Each has its port in place of the key that all share.
     pub rows: Batch,
-    pub events: Vec<Event<T>>,
+    pub events: SortedList<Event<T>>,
     /// Where the rows begin that are not yet events.
     pending: usize,
 }
@@ -56,7 +76,7 @@ impl<T> Prefetch for Ordered<T> {
     #[inline]
     fn prefetch_for_settling(&self, _: usize) {
         self.rows.prefetch_from(self.pending);
-        prefetch(&self.events[self.events.len().saturating_sub(8)..]);
+        self.events.last().into_iter().for_each(prefetch);
     }
 }
 
@@ -69,23 +89,35 @@ impl<T: Default> Ordered<T> {
         });
     }
 
+    #[inline]
+    pub fn position(&self, event: &Event<T>) -> Position<'_> {
+        Position { rank: event.rank, bytes: position(self.rows.row_at(event.place)) }
+    }
+
+    #[inline]
+    pub fn is_before(&self, event: &Event<T>, other: Position<'_>) -> bool {
+        event
+            .rank
+            .cmp(&other.rank)
+            .then_with(|| self.position(event).bytes.cmp(other.bytes))
+            .is_lt()
+    }
+
+    /// The first event that is not before `position`.
+    #[inline]
+    pub fn first_from(&self, position: Position<'_>) -> Index {
+        self.events.partition_point(|event| self.is_before(event, position))
+    }
+
     /// The net effect of what has been pushed since the last call, in order.
     pub fn take_changes(&mut self) -> Vec<Event<T>> {
-        let event = |(place, row, diff): (usize, Row, isize)| {
-            let position = position(row);
-            let rank = position.first_chunk().map_or_else(
-                || (1..).zip(position).map(|(at, byte)| u64::from(*byte) << (64 - 8 * at)).sum(),
-                |first| u64::from_be_bytes(*first),
-            );
-            let port = row.cell(0).integer().unwrap_or_default() as u16;
-            Event {
-                rank,
-                place,
-                port,
-                copies: diff as i32,
-                change: diff as i32,
-                data: T::default(),
-            }
+        let event = |(place, row, diff): (usize, Row, isize)| Event {
+            rank: Position::new(position(row)).rank,
+            place,
+            port: row.cell(0).integer().unwrap_or_default() as u16,
+            copies: diff as i32,
+            change: diff as i32,
+            data: T::default(),
         };
         let mut changes: Vec<_> = self.rows.since(self.pending).map(event).collect();
         self.pending = self.rows.end();
@@ -102,57 +134,32 @@ impl<T: Default> Ordered<T> {
         changes
     }
 
-    /// How many events come before all of `changes`.
-    pub fn before(&self, changes: &[Event<T>]) -> usize {
-        changes.first().map_or(self.events.len(), |first| {
-            let is_earlier = |event: &Event<T>| order(&self.rows, event, first).is_lt();
-            // Most changes are recent, so the search gallops back from the end.
-            let mut reach = 4;
-            while reach < self.events.len() && !is_earlier(&self.events[self.events.len() - reach])
-            {
-                reach *= 4;
-            }
-            let start = self.events.len().saturating_sub(reach);
-            start + self.events[start..].partition_point(is_earlier)
-        })
+    /// Whether every event comes before all of `changes`.
+    pub fn is_extended_by(&self, changes: &[Event<T>]) -> bool {
+        let ends = self.events.last().zip(changes.first());
+        ends.is_none_or(|(last, first)| order(&self.rows, last, first).is_lt())
     }
 
     /// Puts `changes` among the events, and gives the places of the events that they changed, in
-    /// order. An event that has been taken back stays, with no copies, until [`Ordered::sweep_away`].
-    pub fn merge(&mut self, changes: Vec<Event<T>>) -> Vec<usize> {
-        if self.events.is_empty() {
-            self.events = changes;
-            return (0..self.events.len()).collect();
-        }
-        let first = self.before(&changes);
-        let Ordered { rows, events, .. } = self;
-        let (mut rest, mut changed) =
-            (events.split_off(first).into_iter(), Vec::with_capacity(changes.len()));
-        for mut change in changes {
-            let before = rest.as_slice().partition_point(|old| order(rows, old, &change).is_lt());
-            events.extend(rest.by_ref().take(before));
-            changed.push(events.len());
-            if rest.as_slice().first().is_some_and(|old| order(rows, old, &change).is_eq())
-                && let Some(old) = rest.next()
-            {
-                change = Event { copies: old.copies + change.change, change: change.change, ..old };
-            }
-            events.push(change);
-        }
-        events.extend(rest);
-        changed
+    /// order. An event that has been taken back stays, with no copies, until [`Ordered::end_commit`].
+    pub fn merge(&mut self, changes: Vec<Event<T>>) -> Vec<Index> {
+        self.events.merge(
+            changes,
+            |a, b| order(&self.rows, a, b),
+            |old, new| Event { copies: old.copies + new.change, change: new.change, ..old },
+        )
     }
 
-    /// Ends the commit for the `changed` events, dropping those that were taken back.
-    pub fn sweep_away(&mut self, changed: &[usize]) {
+    /// Marks the `changed` events as settled, and drops those that were taken back.
+    pub fn end_commit(&mut self, changed: &[Index]) {
         let Ordered { rows, events, pending } = self;
-        changed.iter().for_each(|at| events[*at].change = 0);
-        if let Some(first) = changed.iter().find(|at| events[**at].copies == 0) {
-            events.extract_if(first.., |event| event.copies == 0).for_each(drop);
+        for at in changed {
+            events.get_mut(*at).into_iter().for_each(|event| event.change = 0);
         }
+        events.tidy(changed, |event| event.copies == 0);
         if 2 * rows.len() > 3 * events.len() {
             let all = std::mem::take(rows);
-            for event in events {
+            for event in events.iter_mut() {
                 let row = all.row_at(std::mem::replace(&mut event.place, rows.end()));
                 rows.push(row, 1);
             }

@@ -12,6 +12,7 @@ use super::keyed::Keyed;
 use super::operator::{Outputs, Route, Stateful};
 use super::ordered::Ordered;
 use super::program::identity;
+use super::sorted_list::Index;
 use super::{Flow, Row, Rows};
 use crate::error::Result;
 use crate::lambda::Database;
@@ -80,11 +81,9 @@ impl Replayer {
 
     fn settle(&mut self, key: &[u8], reads: &mut Partition, out: &mut Outputs) -> Result<()> {
         const VALUE: usize = 5;
-        let (earlier, changes) = (reads.events.len(), reads.take_changes());
-        let changed = reads.merge(changes);
-        let mut start = changed.first().copied().unwrap_or(reads.events.len());
-        if start < earlier {
-            start = 0;
+        let changes = reads.take_changes();
+        let (is_replay, changed) = (!reads.is_extended_by(&changes), reads.merge(changes));
+        if is_replay {
             match self.partitioning {
                 Partitioning::ByRead => {}
                 Partitioning::ByValue(statements) => {
@@ -98,7 +97,8 @@ impl Replayer {
                 Partitioning::Whole => self.database = None,
             }
         }
-        for event in &mut reads.events[start..] {
+        let mut next = if is_replay { Some(Index::FIRST) } else { changed.first().copied() };
+        while let Some((at, event)) = next.and_then(|at| Some((at, reads.events.get_mut(at)?))) {
             let outcome = match event.copies > 0 {
                 true => self.read(event.port.into(), reads.rows.row_at(event.place))?,
                 false => Ok(Batch::default()),
@@ -111,8 +111,9 @@ impl Replayer {
                 out.to(0).push(row, diff);
             }
             event.data.published = published;
+            next = Some(reads.events.after(at));
         }
-        reads.sweep_away(&changed);
+        reads.end_commit(&changed);
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::cells::{Cells, pack};
 use super::counts::count;
 use super::sum::SqlSum;
-use crate::sql::{Aggregate, Context, Failure, Outcome, Value, summand};
+use crate::sql::{Aggregate, Collation, Context, Failure, Outcome, Value, summand};
 
 /// What a read is told of the rows that it finds.
 #[derive(Clone, Copy, Debug)]
@@ -13,33 +13,50 @@ pub enum Gather {
     /// The values of the only row, which has this many, or NULLs.
     One(usize),
     /// Each aggregate, over the value in its place.
-    Totals(&'static [Aggregate]),
+    Totals(&'static [Total]),
     /// One cell that lists the rows, up to a limit, in the order of their first values.
     List(Option<usize>),
 }
 
-enum Total {
+/// An aggregate that can be kept up to date.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Total {
+    All(Aggregate),
+    /// It takes each value once, however many rows have it.
+    Distinct(Aggregate, Collation),
+}
+
+impl Total {
+    pub fn function(self) -> Aggregate {
+        let (Total::All(function) | Total::Distinct(function, _)) = self;
+        function
+    }
+}
+
+enum Running {
     Sum(SqlSum),
     /// Each value, packed, after the bytes that order it.
     Extreme(BTreeMap<(Vec<u8>, Vec<u8>), isize>),
 }
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct Summary {
     pub rows: isize,
-    totals: Vec<Total>,
+    totals: Vec<Running>,
+    /// How many rows have each value of each distinct total.
+    distinct: BTreeMap<(usize, Vec<u8>), isize>,
     /// The values of each row, packed, after the bytes that order it.
     listed: BTreeMap<(Vec<u8>, Vec<u8>), isize>,
 }
 
-impl Ledger {
-    pub fn new(gather: Gather) -> Ledger {
+impl Summary {
+    pub fn new(gather: Gather) -> Summary {
         let aggregates = if let Gather::Totals(aggregates) = gather { aggregates } else { &[] };
-        let total = |aggregate: &Aggregate| match aggregate {
-            Aggregate::Min(_) | Aggregate::Max(_) => Total::Extreme(BTreeMap::new()),
-            _ => Total::Sum(SqlSum::default()),
+        let total = |total: &Total| match total.function() {
+            Aggregate::Min(_) | Aggregate::Max(_) => Running::Extreme(BTreeMap::new()),
+            _ => Running::Sum(SqlSum::default()),
         };
-        Ledger { totals: aggregates.iter().map(total).collect(), ..Ledger::default() }
+        Summary { totals: aggregates.iter().map(total).collect(), ..Summary::default() }
     }
 
     #[inline]
@@ -60,19 +77,36 @@ impl Ledger {
                 return count(&mut self.listed, (rank, values.packed.to_vec()), diff);
             }
         };
-        for (total, aggregate) in self.totals.iter_mut().zip(aggregates) {
+        for (place, (running, total)) in self.totals.iter_mut().zip(aggregates).enumerate() {
             let value = values.after(0);
-            match (total, aggregate) {
-                _ if value.is_null() => {}
-                (Total::Sum(sum), Aggregate::Count) => sum.terms += diff,
-                (Total::Sum(sum), _) => sum.update(summand(cx, value), diff),
-                (Total::Extreme(values), Aggregate::Min(collation) | Aggregate::Max(collation)) => {
+            let diff = match total {
+                _ if value.is_null() => continue,
+                Total::All(_) => diff,
+                Total::Distinct(_, collation) => {
+                    let mut key = (place, Vec::new());
+                    collation.encode(value, &mut key.1);
+                    let before = self.distinct.get(&key).copied().unwrap_or(0);
+                    count(&mut self.distinct, key, diff);
+                    match (before > 0, before + diff > 0) {
+                        (false, true) => 1,
+                        (true, false) => -1,
+                        _ => continue,
+                    }
+                }
+            };
+            match (running, total.function()) {
+                (Running::Sum(sum), Aggregate::Count) => sum.terms += diff,
+                (Running::Sum(sum), _) => sum.update(summand(cx, value), diff),
+                (
+                    Running::Extreme(values),
+                    Aggregate::Min(collation) | Aggregate::Max(collation),
+                ) => {
                     let (mut rank, mut packed) = (Vec::new(), Vec::new());
                     collation.encode(value, &mut rank);
                     pack(&mut packed, value);
                     count(values, (rank, packed), diff);
                 }
-                (Total::Extreme(_), _) => {}
+                (Running::Extreme(_), _) => {}
             }
         }
     }
@@ -99,20 +133,23 @@ impl Ledger {
             }
             Gather::Totals(aggregates) => {
                 for (total, aggregate) in self.totals.iter().zip(aggregates) {
+                    let aggregate = aggregate.function();
                     pack(
                         cells,
                         match (total, aggregate) {
-                            (Total::Sum(sum), Aggregate::Count) => Value::Integer(sum.terms as i64),
-                            (Total::Sum(sum), Aggregate::Total) => sum.to_real(1),
-                            (Total::Sum(sum), _) if sum.terms == 0 => Value::Null,
-                            (Total::Sum(sum), Aggregate::Average) => sum.to_real(sum.terms),
-                            (Total::Sum(sum), _) => match sum.to_integer() {
+                            (Running::Sum(sum), Aggregate::Count) => {
+                                Value::Integer(sum.terms as i64)
+                            }
+                            (Running::Sum(sum), Aggregate::Total) => sum.to_real(1),
+                            (Running::Sum(sum), _) if sum.terms == 0 => Value::Null,
+                            (Running::Sum(sum), Aggregate::Average) => sum.to_real(sum.terms),
+                            (Running::Sum(sum), _) => match sum.to_integer() {
                                 Ok(total) => Value::Integer(
                                     total.try_into().map_err(|_| Failure("integer overflow"))?,
                                 ),
                                 Err(real) => real,
                             },
-                            (Total::Extreme(values), _) => {
+                            (Running::Extreme(values), _) => {
                                 let extreme = if matches!(aggregate, Aggregate::Min(_)) {
                                     values.keys().next()
                                 } else {

@@ -13,6 +13,7 @@ use super::keyed::{Keyed, Prefetch};
 use super::operator::{Outputs, Route, Stateful};
 use super::ordered::{Ordered, POSITION};
 use super::program::Runner;
+use super::sorted_list::Index;
 use super::{Flow, Program, Row, Rows, Site};
 use crate::sql::Value;
 
@@ -73,11 +74,11 @@ impl Stateful for Versions {
             let changes = writes.take_changes();
             let changed = writes.merge(changes);
             let Ordered { rows, events, .. } = writes;
-            let mut at = 0;
+            let mut at = Index::FIRST;
             for &first in &changed {
                 at = at.max(first);
                 let mut row =
-                    at.checked_sub(1).map_or(&*initial, |last| &events[last].data.after).clone();
+                    events.before(at).map_or(&*initial, |last| &events[last].data.after).clone();
                 while let Some(event) =
                     events.get_mut(at).filter(|event| event.change != 0 || event.data.before != row)
                 {
@@ -96,14 +97,15 @@ impl Stateful for Versions {
                     }
                     event.data = Applied { before, after: row.clone() };
                     emit(write, &event.data, 1, out);
-                    at += 1;
+                    at = events.after(at);
                 }
             }
             if self.forgets {
-                let last = std::mem::take(writes).events.pop();
-                *initial = last.map_or(initial.take(), |last| last.data.after);
+                let writes = std::mem::take(writes);
+                *initial =
+                    writes.events.last().map_or(initial.take(), |last| last.data.after.clone());
             } else {
-                writes.sweep_away(&changed);
+                writes.end_commit(&changed);
             }
             !writes.events.is_empty() || initial.is_some()
         })

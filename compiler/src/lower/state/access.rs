@@ -66,6 +66,7 @@ impl Planner<'_> {
                 .collect();
             let found = self.join(&mut access, &mut query)
                 || self.rewrite_first(&mut access, &mut query, Planner::look_up_row)
+                || self.rewrite_first(&mut access, &mut query, Planner::ungroup)
                 || self.rewrite_first(&mut access, &mut query, Planner::look_up_totals)
                 || self.rewrite_first(&mut access, &mut query, Planner::look_up_list);
             if !found {

@@ -1,6 +1,7 @@
 //! Lookups, which attach to each row of a stream what a scan would find as of that read: one row,
 //! some totals, or a list.
 
+use flowc_runtime::dataflow::Total;
 use flowc_runtime::sql::{Aggregate, Collation, SortKey, Value};
 
 use super::Model;
@@ -8,7 +9,9 @@ use super::access::{Access, Scan};
 use super::matching::filters;
 use super::model::assigned;
 use crate::catalog::Rowid;
-use crate::ir::{ColumnId, ColumnSet, Comparison, Function, Literal, Query, Scalar, Step, defined};
+use crate::ir::{
+    AggregateCall, ColumnId, ColumnSet, Comparison, Function, Literal, Query, Scalar, Step, defined,
+};
 use crate::lower::order::ColumnClasses;
 use crate::lower::planner::Planner;
 use crate::lower::stream::{Lookup, Stream};
@@ -142,7 +145,7 @@ impl Planner<'_> {
         true
     }
 
-    fn scanned_classes(&self, scan: &Scan) -> ColumnClasses {
+    pub(super) fn scanned_classes(&self, scan: &Scan) -> ColumnClasses {
         let columns = scan.columns.iter().enumerate();
         ColumnClasses(
             columns
@@ -193,12 +196,40 @@ impl Planner<'_> {
     }
 
     /// The only scan of a list that has nothing else but conditions, none of which mixes rows.
-    fn lone_scan(&self, steps: &[Step], local: &ColumnSet) -> Option<Scan> {
+    pub(super) fn lone_scan(&self, steps: &[Step], local: &ColumnSet) -> Option<Scan> {
         let scan =
             self.scans(steps, local).pop().filter(|_| filters(steps).count() + 1 == steps.len())?;
         (scan.conditions.others.is_empty()
             && !scan.conditions.inner.iter().chain(&scan.conditions.outer).any(Scalar::may_fail))
         .then_some(scan)
+    }
+
+    /// What each row adds to each of `calls`, if they can all be kept up to date.
+    pub(super) fn terms_of(&self, scan: &Scan, calls: &[AggregateCall]) -> Option<Vec<Scalar>> {
+        let own: ColumnSet = scan.columns.iter().copied().collect();
+        let classes = self.scanned_classes(scan);
+        let payload = calls.iter().map(|call| {
+            let is_total = matches!(
+                call.function,
+                Aggregate::Count
+                    | Aggregate::Sum
+                    | Aggregate::Total
+                    | Aggregate::Average
+                    | Aggregate::Min(_)
+                    | Aggregate::Max(_)
+            );
+            let value = Scalar::choose(
+                call.filter.clone(),
+                call.arguments.first().cloned().unwrap_or(Scalar::TRUE),
+                Scalar::NULL,
+            );
+            (is_total
+                && !classes.shows_ties(call)
+                && value.free().is_subset(&own)
+                && !value.has_subquery())
+            .then_some(value)
+        });
+        payload.collect()
     }
 
     /// Counts, sums and extremes over a key's rows are kept up to date, and never computed from the rows.
@@ -214,31 +245,7 @@ impl Planner<'_> {
             else {
                 continue;
             };
-            let own: ColumnSet = scan.columns.iter().copied().collect();
-            let classes = self.scanned_classes(&scan);
-            let payload = calls.iter().map(|call| {
-                let is_total = matches!(
-                    call.function,
-                    Aggregate::Count
-                        | Aggregate::Sum
-                        | Aggregate::Total
-                        | Aggregate::Average
-                        | Aggregate::Min(_)
-                        | Aggregate::Max(_)
-                );
-                let value = Scalar::choose(
-                    call.filter.clone(),
-                    call.arguments.first().cloned().unwrap_or(Scalar::TRUE),
-                    Scalar::NULL,
-                );
-                (is_total
-                    && call.distinct.is_none()
-                    && !classes.shows_ties(call)
-                    && value.free().is_subset(&own)
-                    && !value.has_subquery())
-                .then_some(value)
-            });
-            let Some(payload) = payload.collect::<Option<Vec<_>>>() else { continue };
+            let Some(payload) = self.terms_of(&scan, calls) else { continue };
             let calls = calls.clone();
             let attached: Vec<_> = calls
                 .iter()
@@ -253,7 +260,11 @@ impl Planner<'_> {
                 }),
             );
 
-            let gather = Gather::Totals(calls.iter().map(|call| call.function).collect());
+            let total = |call: &AggregateCall| match call.distinct {
+                Some(collation) => Total::Distinct(call.function, collation),
+                None => Total::All(call.function),
+            };
+            let gather = Gather::Totals(calls.iter().map(total).collect());
             return self.look_up(access, &scan, &scan.conditions.inner, gather, &payload, attached);
         }
         false

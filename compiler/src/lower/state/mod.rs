@@ -5,6 +5,7 @@
 
 mod access;
 mod contents;
+mod last_read;
 mod lookup;
 mod matching;
 mod model;
@@ -12,6 +13,7 @@ mod partition;
 mod scan_order;
 mod symmetric;
 mod totals;
+mod ungroup;
 mod versions;
 
 use std::rc::Rc;
@@ -98,7 +100,11 @@ impl<'a> Planner<'a> {
                 self.read_tables(statement, query).map_err(|why| statement.blame(why))?;
             self.publisher(statement, stream, query).map_err(|why| statement.blame(why))
         };
-        queries.into_iter().map(publisher).collect()
+        let mut publishers: Vec<_> = queries.into_iter().map(publisher).collect::<Lowered<_>>()?;
+        if let [only] = &mut publishers[..] {
+            self.keep_last_reads(only);
+        }
+        Ok(publishers)
     }
 
     fn check_lowerable(&self, statement: &Statement) -> Lowered<()> {

@@ -90,6 +90,11 @@ impl Planner<'_> {
                 Partitioning::ByValue(deletes),
                 format!("only the documents with its value of {}", names.join(" and ")),
             ),
+            None if writes && statements.is_none() => (
+                Partitioning::Whole,
+                "the whole derivation, since only SQLite knows which rows each document uses"
+                    .into(),
+            ),
             None if writes => (
                 Partitioning::Whole,
                 "the whole derivation, since no column confines each document to its own rows"

@@ -246,7 +246,7 @@ impl Planner<'_> {
             || term == *inserted
             || column.affinity.is_numeric() && term.classes().within(Classes::NUMBER))
         .then_some(())?;
-        let mut total = self.cell(cells, &column.name, reducer, value.clone());
+        let mut total = self.cell(cells, &column.name, reducer.clone(), value.clone());
         if reducer == Reducer::Add && !is_same {
             // The first document inserts another amount than it would have added.
             let are_whole = [inserted, &term].iter().all(|part| part.classes() == Classes::INTEGER);
