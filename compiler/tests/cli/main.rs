@@ -5,6 +5,7 @@ mod catalogs;
 mod chaos;
 mod cluster;
 mod comfort;
+mod costs;
 mod destinations;
 mod diagnostics;
 mod drift;
