@@ -1,5 +1,6 @@
 //! The benchmark. `docs/performance.md` gives its method.
 
+mod busy;
 mod chart;
 mod contenders;
 mod live;
@@ -34,6 +35,9 @@ pub struct Settings {
     /// Time a live run from PostgreSQL instead, and rewrite its figures in docs/
     #[arg(long, conflicts_with_all = ["events", "rounds"])]
     live: bool,
+    /// Time single changes to one busy key instead, and rewrite its figures in docs/
+    #[arg(long, conflicts_with_all = ["events", "live"])]
+    busy: bool,
 }
 
 const BANKING: [(&str, &str); 6] = [
@@ -77,14 +81,13 @@ struct Results {
 }
 
 pub fn run(settings: &Settings) -> Result<()> {
-    if settings.live {
-        let table = live::table()?;
+    if settings.live || settings.busy {
+        let (command, table) = match settings.live {
+            true => ("bench --live", live::table()?),
+            false => ("bench --busy", busy::table(settings.rounds)?),
+        };
         print!("{table}");
-        return report::replace_figures(
-            &root().join("docs/performance.md"),
-            "bench --live",
-            &table,
-        );
+        return report::replace_figures(&root().join("docs/performance.md"), command, &table);
     }
     let lab = Lab::install()?;
     let results = measure_all(&lab, settings.events as usize, settings.rounds)?;
