@@ -50,9 +50,12 @@ pub fn is_long(number: &Number) -> bool {
         return false;
     }
     let Some(float) = number.as_f64().filter(|float| float.is_normal()) else { return false };
+    // Most floats are written in their shortest form, which spares comparing their digits.
+    let Some(shortest) = Number::from_f64(float).filter(|shortest| shortest != number) else {
+        return false;
+    };
     let digits = significant_digits(number.as_str());
-    let shortest = Number::from_f64(float).map(|shortest| significant_digits(shortest.as_str()));
-    Some(&digits) != shortest.as_ref() && !is_full_spelling(&digits, float)
+    digits != significant_digits(shortest.as_str()) && !is_full_spelling(&digits, float)
 }
 
 fn significant_digits(number: &str) -> String {
