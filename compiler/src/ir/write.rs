@@ -26,6 +26,12 @@ pub enum Present {
 }
 
 impl Write {
+    /// The rows that it may store: the one that it inserts, and the one that it sets.
+    pub fn rows(&self) -> impl Iterator<Item = &Vec<Scalar>> {
+        let set = if let Present::Set { values, .. } = &self.present { Some(values) } else { None };
+        self.insert.iter().chain(set)
+    }
+
     pub fn condition(&self) -> Option<&Scalar> {
         match &self.present {
             Present::Set { condition, .. } | Present::Delete { condition } => Some(condition),

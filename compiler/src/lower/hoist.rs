@@ -4,7 +4,7 @@
 use super::planner::Planner;
 use super::stream::Stream;
 use crate::ir::{ColumnSet, Scalar, Step};
-use crate::optimize::{is_worth_moving, name_of};
+use crate::optimize::{extract, is_worth_moving};
 use crate::plan::Program;
 
 impl Planner<'_> {
@@ -45,15 +45,6 @@ impl Planner<'_> {
             }
             return;
         }
-        let known = steps.iter().find_map(|step| match step {
-            Step::Let { column, value, .. } if value == scalar => Some(*column),
-            _ => None,
-        });
-        let column = known.unwrap_or_else(|| {
-            let column = self.plan.columns.add(&name_of(scalar, &self.plan.columns));
-            steps.push(Step::Let { column, value: scalar.clone(), eager: true });
-            column
-        });
-        *scalar = column.into();
+        extract(scalar, steps, &mut self.plan.columns, true);
     }
 }

@@ -9,7 +9,7 @@ use super::planner::Planner;
 use super::publisher::Publisher;
 use super::state::Model;
 use super::stream::Stream;
-use crate::ir::{ColumnId, ColumnSet, Columns, Need, Present, Query, Scalar, Step};
+use crate::ir::{ColumnId, ColumnSet, Columns, Need, Query, Scalar, Step};
 use crate::plan::{DerivationPlan, Gather, Members, Node, Op, Reducer};
 
 /// What the documents of a lowered derivation are computed from.
@@ -147,15 +147,9 @@ impl Planner<'_> {
                 let Some(Model::Versions(versions)) = self.models[*table].clone() else { return };
                 let stored = self.versions_node(&versions).1.columns;
                 for own in &versions.writes {
-                    let set = if let Present::Set { values, .. } = &own.write.present {
-                        Some(values)
-                    } else {
-                        None
-                    };
-                    let rows = || own.write.insert.iter().chain(set);
-                    origins.add_query(&own.steps, rows().flatten());
+                    origins.add_query(&own.steps, own.write.rows().flatten());
                     for (at, column) in stored.iter().enumerate() {
-                        origins.define(*column, rows().map(|row| &row[at]));
+                        origins.define(*column, own.write.rows().map(|row| &row[at]));
                         origins.define(own.write.old[at], [&(*column).into()]);
                     }
                     self.trace(&own.stream, origins);

@@ -284,11 +284,11 @@ impl Planner<'_> {
 
     /// The arrival and the time of the read that publishes.
     pub fn cause(&mut self, publisher: &Publisher) -> [Scalar; 2] {
-        publisher.cause.clone().unwrap_or_else(|| {
-            [
-                self.need(publisher.transform, Need::Arrival).into(),
-                self.read_time(publisher.transform),
-            ]
-        })
+        publisher.cause.clone().unwrap_or_else(|| self.arrival_and_time(publisher.transform))
+    }
+
+    /// The arrival and the time of a transform's own read.
+    pub fn arrival_and_time(&mut self, transform: usize) -> [Scalar; 2] {
+        [self.need(transform, Need::Arrival).into(), self.read_time(transform)]
     }
 }

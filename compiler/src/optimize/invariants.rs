@@ -2,8 +2,8 @@
 //!
 //! A function of a whole array, called for each of the array's items, would be quadratic.
 
-use super::share::name_of;
-use crate::ir::{ColumnId, ColumnSet, Columns, Function, Query, Scalar, Step};
+use super::share::extract;
+use crate::ir::{ColumnSet, Columns, Function, Query, Scalar, Step};
 
 pub fn hoist_invariants(program: &mut [Query], columns: &mut Columns) {
     for query in program {
@@ -34,19 +34,13 @@ fn hoist(query: &mut Query, columns: &mut Columns) {
     if query.multiplies() {
         query.outputs.iter_mut().for_each(|output| hoister.lift(output));
     }
-    // The loop may have no turns, so a failure counts only where the value is used.
-    let lets = hoister.hoisted.into_iter().map(|(column, value)| Step::Let {
-        column,
-        value,
-        eager: false,
-    });
-    query.steps.splice(first..first, lets);
+    query.steps.splice(first..first, hoister.hoisted);
 }
 
 struct Hoister<'c> {
     /// The columns that are not known before the first loop.
     varying: ColumnSet,
-    hoisted: Vec<(ColumnId, Scalar)>,
+    hoisted: Vec<Step>,
     columns: &'c mut Columns,
 }
 
@@ -68,15 +62,8 @@ impl Hoister<'_> {
             Scalar::Subquery(_) | Scalar::Call(Function::Sql(_) | Function::Child(_), _)
         );
         if is_costly && scalar.free().is_disjoint(&self.varying) && !scalar.is_volatile() {
-            let known =
-                self.hoisted.iter().find(|(_, value)| value == scalar).map(|(column, _)| *column);
-            let column = known.unwrap_or_else(|| {
-                let column = self.columns.add(&name_of(scalar, self.columns));
-                self.hoisted.push((column, scalar.clone()));
-                column
-            });
-            *scalar = column.into();
-            return;
+            // The loop may have no turns, so a failure counts only where the value is used.
+            return extract(scalar, &mut self.hoisted, self.columns, false);
         }
         match scalar {
             Scalar::Call(_, arguments) => {

@@ -15,7 +15,7 @@ pub use fold::fold;
 pub use invariants::hoist_invariants;
 pub use lists::{Surroundings, each_list};
 pub use prune::prune;
-pub use share::{is_worth_moving, name_of, share};
+pub use share::{extract, is_worth_moving, share};
 
 use crate::ir::{Query, Scalar};
 

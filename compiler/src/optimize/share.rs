@@ -85,8 +85,22 @@ fn largest_repeated(
         .max_by_key(Scalar::size)
 }
 
+/// Replaces `scalar` by a column that one of `lets` defines, adding one unless it is there already.
+pub fn extract(scalar: &mut Scalar, lets: &mut Vec<Step>, columns: &mut Columns, eager: bool) {
+    let known = lets.iter().find_map(|step| match step {
+        Step::Let { column, value, .. } if value == scalar => Some(*column),
+        _ => None,
+    });
+    let column = known.unwrap_or_else(|| {
+        let column = columns.add(&name_of(scalar, columns));
+        lets.push(Step::Let { column, value: scalar.clone(), eager });
+        column
+    });
+    *scalar = column.into();
+}
+
 /// After the first column that it uses.
-pub fn name_of(value: &Scalar, columns: &Columns) -> String {
+fn name_of(value: &Scalar, columns: &Columns) -> String {
     value.free().first().map_or("constant".into(), |first| format!("of_{}", columns[*first].name))
 }
 

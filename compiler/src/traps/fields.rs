@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use flowc_runtime::sql::Aggregate;
 
 use super::Use;
-use crate::ir::{AggregateCall, Binding, ColumnId, ColumnSet, Function, Present, Scalar, Step};
+use crate::ir::{AggregateCall, Binding, ColumnId, ColumnSet, Function, Scalar, Step};
 
 /// What each column of a derivation's statements stands for.
 #[derive(Default)]
@@ -26,10 +26,7 @@ impl Fields {
         }
         for write in uses.iter().filter_map(|statement| statement.bound.as_ref()?.write.as_ref()) {
             fields.add(&Step::Scan { table: write.table, columns: write.old.clone() });
-            let set =
-                if let Present::Set { values, .. } = &write.present { Some(values) } else { None };
-            for (at, value) in write.insert.iter().chain(set).flat_map(|row| row.iter().enumerate())
-            {
+            for (at, value) in write.rows().flat_map(|row| row.iter().enumerate()) {
                 fields.stored.entry((write.table, at)).or_default().push(value.clone());
             }
         }

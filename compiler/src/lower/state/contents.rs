@@ -3,7 +3,7 @@
 use super::Model;
 use super::matching::filters;
 use super::model::is_never_null;
-use crate::ir::{Classes, Present, Scalar};
+use crate::ir::{Classes, Scalar};
 use crate::lower::planner::Planner;
 
 impl Planner<'_> {
@@ -13,12 +13,7 @@ impl Planner<'_> {
             Some(Model::Mirror(mirror)) => vec![mirror.values.get(column)],
             Some(Model::Versions(versions)) => {
                 let rows = versions.writes.iter().flat_map(|own| {
-                    let set = if let Present::Set { values, .. } = &own.write.present {
-                        Some(values)
-                    } else {
-                        None
-                    };
-                    own.write.insert.iter().chain(set).map(|row| row.get(column)).filter(|value| {
+                    own.write.rows().map(|row| row.get(column)).filter(|value| {
                         value.is_none_or(|value| value.column() != Some(own.write.old[column]))
                     })
                 });

@@ -6,7 +6,7 @@
 use flowc_runtime::dataflow::DocumentReducer;
 use flowc_runtime::spec::Kind;
 
-use crate::ir::{ColumnSet, Function, Need, Scalar, Step};
+use crate::ir::{ColumnSet, Function, Scalar, Step};
 use crate::lower::planner::Planner;
 use crate::lower::publisher::Publisher;
 use crate::lower::stream::{Grouped, Stream};
@@ -69,11 +69,9 @@ impl Planner<'_> {
             && !self.identifies(&key, &publisher.stream))
         .then_some(())?;
 
-        let first = [
-            ("first_arrival", self.need(transform, Need::Arrival).into()),
-            ("first_clock", self.read_time(transform)),
-        ]
-        .map(|(name, value)| (self.plan.columns.add(name), Reducer::Earliest, value));
+        let [arrival, clock] = self.arrival_and_time(transform);
+        let first = [("first_arrival", arrival), ("first_clock", clock)]
+            .map(|(name, value)| (self.plan.columns.add(name), Reducer::Earliest, value));
         publisher.cause = Some(first.each_ref().map(|(column, ..)| Scalar::Column(*column)));
         path.steps.retain(|step| matches!(step, Step::Filter(_)));
         *reads = Stream::Grouped(Box::new(Grouped {

@@ -13,7 +13,7 @@ use super::versions::KeyedWrite;
 use super::{Model, Statement};
 use crate::bind::stored;
 use crate::catalog::Table;
-use crate::ir::{Classes, ColumnId, Function, Need, Operator, Present, Query, Scalar, Step};
+use crate::ir::{Classes, ColumnId, Function, Operator, Present, Query, Scalar, Step};
 use crate::lower::determine::Known;
 use crate::lower::planner::Planner;
 use crate::lower::publisher::Publisher;
@@ -68,8 +68,7 @@ impl Planner<'_> {
         query.rewrite(&mut crate::ir::substitute(&assigned(columns, &totals)));
         crate::optimize::simplify(&mut query, self.constants);
 
-        let [arrival, clock] =
-            [self.need(own.transform, Need::Arrival).into(), self.read_time(own.transform)];
+        let [arrival, clock] = self.arrival_and_time(own.transform);
         let cause = [("first_arrival", arrival), ("first_clock", clock)]
             .map(|(name, value)| self.cell(&mut cells, name, Reducer::Earliest, value));
         let equal: Vec<_> = table.keys[0]
