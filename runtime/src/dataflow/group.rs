@@ -6,7 +6,6 @@
 use std::sync::Arc;
 
 use super::batch::Batch;
-
 use super::faults::{Faults, Stage};
 use super::fold::Fold;
 use super::keyed::{Keyed, Prefetch};
@@ -18,7 +17,6 @@ use super::reducer::{Reducer, State, Term};
 use super::row::OwnedRow;
 use super::{Flow, Program, Row, Rows, Site};
 use crate::error::Result;
-
 use crate::publish::cannot_reduce;
 use crate::rejection::Rejection;
 use crate::run::Run;

@@ -20,7 +20,6 @@ mod join;
 mod keyed;
 mod launch;
 mod layout;
-
 mod lines;
 mod live_row;
 mod log;
@@ -43,7 +42,6 @@ mod sqlite;
 mod sum;
 mod summary;
 mod table;
-
 mod timing;
 mod turns;
 mod versions;

@@ -85,15 +85,18 @@ impl Reducer {
         }
     }
 
-    /// The reducer of the member `name`, or of the objects that tie for best.
-    fn within(&self, name: &str) -> &Reducer {
-        match self {
-            Reducer::Merge(named, others) => {
-                named.iter().find(|(own, _)| own == name).map_or(others, |(_, reducer)| reducer)
-            }
-            Reducer::MinBy(_, ties) | Reducer::MaxBy(_, ties) => ties,
-            _ => unreachable!("only a reducer of objects starts a state with parts"),
-        }
+    /// The reducer of the member `name`, in a merge.
+    fn of_member(&self, name: &str) -> &Reducer {
+        let Reducer::Merge(named, others) = self else { unreachable!("only a merge has members") };
+        named.iter().find(|(own, _)| own == name).map_or(others, |(_, reducer)| reducer)
+    }
+
+    /// The reducer of the objects that tie for best, in an extreme by a key.
+    fn of_ties(&self) -> &Reducer {
+        let (Reducer::MinBy(_, ties) | Reducer::MaxBy(_, ties)) = self else {
+            unreachable!("only an extreme by a key has ties")
+        };
+        ties
     }
 
     /// Sets `rank` to bytes that are greatest for the value that this reducer prefers.
@@ -184,7 +187,7 @@ impl Merged {
         self.objects += term.diff;
         for (label, field) in text::members(term.value.bytes().expect("a field is text")) {
             let name: String = serde_json::from_slice(label).expect("a label is a JSON string");
-            let reducer = reducer.within(&name);
+            let reducer = reducer.of_member(&name);
             let (objects, state) = self.members.entry(name).or_insert_with(|| (0, reducer.start()));
             *objects += term.diff;
             state.update_with(reducer, field, term, rank);
@@ -201,7 +204,7 @@ impl Merged {
         let mut object = vec![b'{'];
         for (name, (_, state)) in &mut self.members {
             let field =
-                state.result(reducer.within(name), cx).map_err(|fault| fault.within(name))?;
+                state.result(reducer.of_member(name), cx).map_err(|fault| fault.within(name))?;
             object.extend((object.len() > 1).then_some(b','));
             json::write(&mut object, name);
             object.push(b':');
@@ -216,7 +219,7 @@ impl Ranked {
     #[inline(never)]
     fn update(&mut self, reducer: &Reducer, term: Term<'_>, scratch: &mut Vec<u8>) {
         reducer.rank_value(term.value, scratch);
-        let (rank, ties) = (Box::<[u8]>::from(&scratch[..]), reducer.within(""));
+        let (rank, ties) = (Box::<[u8]>::from(&scratch[..]), reducer.of_ties());
         if term.append_only && self.best.as_ref().is_none_or(|(best, _)| *best < rank) {
             self.best = Some((rank.clone(), ties.start()));
         }
@@ -235,7 +238,7 @@ impl Ranked {
         reducer: &Reducer,
         cx: &'a Context,
     ) -> Result<Value<'a>, Violation> {
-        let ties = reducer.within("");
+        let ties = reducer.of_ties();
         if let Some([rank, ..]) = self.objects.keys().next_back()
             && self.best.as_ref().is_none_or(|(best, _)| best != rank)
         {
