@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use anyhow::ensure;
 use rand::prelude::*;
 use serde_json::json;
-use testbed::{ClickHouse, Postgres, Running, Sql};
+use testbed::{ClickHouse, Postgres, Running, Sql, eventually};
 
 use crate::capture::capturing;
 use crate::destinations::materialization;
@@ -111,6 +112,21 @@ fn keep_changing(source: &Postgres, stop: &AtomicBool) {
     }
 }
 
+/// Applies the list of changes to the totals. It panics if one is missing, or is there twice.
+fn totals_after_changes(database: &dyn Sql, schema: &str) -> anyhow::Result<String> {
+    let columns = r#""_meta/op", id, cents, most"#;
+    let query = format!("SELECT {columns} FROM {schema}totals_changes ORDER BY flowc_version");
+    let mut totals = BTreeMap::new();
+    for change in database.try_rows(&query)? {
+        let (op, row) = change.split_once('|').unwrap();
+        let id: u32 = row.split('|').next().unwrap().parse().unwrap();
+        let before = if op == "d" { totals.remove(&id) } else { totals.insert(id, row.to_owned()) };
+        let follows = before.is_none() == (op == "c") && before.as_deref() != Some(row);
+        assert!(follows, "{change} after {before:?}");
+    }
+    Ok(Vec::from_iter(totals.into_values()).join("\n"))
+}
+
 struct StopOnDrop<'s>(&'s AtomicBool);
 
 impl Drop for StopOnDrop<'_> {
@@ -188,21 +204,19 @@ fn postgres_sqlite_and_clickhouse_end_equal_to_the_source() {
                 &source.sql(&format!("{query} ORDER BY 1")),
             );
         }
-        // No transaction was split, and no change is missing from a list or is there twice.
-        assert_eq!(
-            database.sql(&format!("SELECT \"_meta/op\", cents FROM {schema}balance_changes")),
-            "c|0"
-        );
-        let mut totals = BTreeMap::new();
-        for change in database.try_rows(&format!("SELECT \"_meta/op\", id, cents, most FROM {schema}totals_changes ORDER BY flowc_version")).unwrap() {
-            let (op, row) = change.split_once('|').unwrap();
-            let id: u32 = row.split('|').next().unwrap().parse().unwrap();
-            let before = if op == "d" { totals.remove(&id) } else { totals.insert(id, row.to_owned()) };
-            assert!(before.is_none() == (op == "c") && before.as_deref() != Some(row), "{change} after {before:?}");
-        }
-        assert_eq!(
-            Vec::from_iter(totals.into_values()).join("\n"),
-            source.sql(&format!("{} ORDER BY 1", TABLES[1].2))
+        // ClickHouse has no transactions, so its lists of changes can lag behind the tables above.
+        let totals = source.sql(&format!("{} ORDER BY 1", TABLES[1].2));
+        eventually(|| {
+            let listed = totals_after_changes(database, schema)?;
+            ensure!(listed == totals, "the changes lead to\n{listed}\nand not\n{totals}");
+            Ok(())
+        })
+        .unwrap();
+        // The balance never moves, unless a transaction was split.
+        comes_to(
+            database,
+            &format!("SELECT \"_meta/op\", cents FROM {schema}balance_changes"),
+            "c|0",
         );
     }
     assert_eq!(running.0.try_wait().unwrap(), None);
