@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Range;
 
 use flowc::testing::Compilation;
-use flowc_runtime::flags::InputFlags;
+use flowc_runtime::run::flags::InputFlags;
 
 use crate::shapes::{Expectation, Sample, random_catalog};
 use crate::stream::{odd_stream, random_stream};
@@ -130,7 +130,7 @@ pub fn run(seeds: Range<u64>, tally: &mut Tally) {
     for (index, (seed, sample)) in seeds.zip(&samples).enumerate() {
         for (round, workers) in [(0, 1), (1, 3)] {
             let now = (seed % 5 == 0)
-                .then(|| flowc_runtime::clock::parse_rfc3339(b"2026-02-03T00:00:00Z"))
+                .then(|| flowc_runtime::semantics::clock::parse_rfc3339(b"2026-02-03T00:00:00Z"))
                 .flatten();
             let verify = |fixture: &str| {
                 let rejects = sample.rejects.then(|| rejects.path().to_owned());

@@ -4,7 +4,7 @@
 
 use std::fmt::Write;
 
-use flowc_runtime::sandbox::open_database;
+use flowc_runtime::lambda::sandbox::open_database;
 use rand::prelude::*;
 use serde_json::{Value, json};
 

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use flowc::testing::{Compilation, Verdict, build_together};
 use flowc_runtime::error::Error;
-use flowc_runtime::flags::InputFlags;
+use flowc_runtime::run::flags::InputFlags;
 
 pub fn catalogs() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("catalogs")

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use codegen_tests::stream::{busy_stream, random_stream};
 use codegen_tests::{Suite, catalogs, on_workers};
 use flowc::testing::Compilation;
-use flowc_runtime::flags::InputFlags;
+use flowc_runtime::run::flags::InputFlags;
 
 /// The catalog in each folder within `folder`, by name.
 fn catalogs_in(folder: PathBuf) -> Vec<(String, PathBuf)> {
@@ -43,8 +43,9 @@ fn compiled_catalogs_agree_with_the_interpreter_on_random_streams() {
     let mut faults = Vec::new();
     for (index, (name, _)) in found.iter().enumerate() {
         for seed in 0..24 {
-            let now = (seed % 4 == 3)
-                .then(|| flowc_runtime::clock::parse_rfc3339(b"2026-02-03T00:00:00Z").unwrap());
+            let now = (seed % 4 == 3).then(|| {
+                flowc_runtime::semantics::clock::parse_rfc3339(b"2026-02-03T00:00:00Z").unwrap()
+            });
             let flags = InputFlags { now, ..on_workers([1, 3][seed as usize % 2]) };
             match suite.verify(index, &random_stream(seed, 150), flags) {
                 Ok(verdict) if verdict.stopped.is_none() && verdict.rows > 0 => continue,

@@ -3,7 +3,7 @@
 use codegen_tests::expressions::{edge_rows, expression_catalog};
 use codegen_tests::{Suite, on_workers};
 use flowc::testing::Compilation;
-use flowc_runtime::flags::InputFlags;
+use flowc_runtime::run::flags::InputFlags;
 use rand::prelude::*;
 use serde_json::json;
 

@@ -11,9 +11,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use flowc_runtime::cache;
 use flowc_runtime::error::{Error, Result, tell};
-use flowc_runtime::terminal;
+use flowc_runtime::run::cache;
+use flowc_runtime::run::terminal;
 use include_dir::{Dir, include_dir};
 use quote::quote;
 use sha2::{Digest, Sha256};

@@ -10,9 +10,9 @@ use std::io::BufReader;
 use std::path::Path;
 
 use flowc_runtime::error::{Result, excerpt};
-use flowc_runtime::flags::{InputFlags, RunFlags};
 use flowc_runtime::interpreter::{Model, Skipped, interpret_as};
 use flowc_runtime::json::{self, Pointer};
+use flowc_runtime::run::flags::{InputFlags, RunFlags};
 use flowc_runtime::spec::Pipeline;
 use serde_json::Value;
 

@@ -6,6 +6,7 @@
 mod bind;
 mod build;
 mod catalog;
+mod catalog_tests;
 mod cli;
 mod compare;
 mod diagnostic;
@@ -14,6 +15,7 @@ mod drift;
 mod emit;
 mod explain;
 mod ir;
+mod lint;
 mod lower;
 mod optimize;
 mod plan;
@@ -21,8 +23,6 @@ mod scaffold;
 mod sql;
 #[doc(hidden)]
 pub mod testing;
-mod traps;
-mod trial;
 mod verify;
 
 #[doc(hidden)]

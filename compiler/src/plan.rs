@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use flowc_runtime::dataflow::{Keep, Total};
 pub use flowc_runtime::dataflow::{Reduce, Reducer};
-use flowc_runtime::flags::InputFlags;
 use flowc_runtime::json::{Format, Types};
+use flowc_runtime::run::flags::InputFlags;
 use flowc_runtime::spec::CollectionId;
 
 use crate::ir::{ColumnId, ColumnSet, Columns, Need, Query, Unsupported};

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use flowc_runtime::error::{Error, Result};
-use flowc_runtime::flags::InputFlags;
+use flowc_runtime::run::flags::InputFlags;
 use quote::{format_ident, quote};
 
 use crate::build::Crate;

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
 use flowc_runtime::error::{Error, Result};
-use flowc_runtime::flags::{InputFlags, LiveFlags, OutputFlags, RunFlags};
 use flowc_runtime::interpreter::interpret;
+use flowc_runtime::run::flags::{InputFlags, LiveFlags, OutputFlags, RunFlags};
 use flowc_runtime::spec::Pipeline;
 
 use crate::compare::compare;
@@ -29,11 +29,11 @@ pub fn scratch_error(cause: io::Error) -> Error {
 pub fn make_rereadable(flags: &mut InputFlags, folder: &Path) -> Result<()> {
     let paths = flags.fixture.iter_mut().chain(flags.input.iter_mut().map(|(_, path)| path));
     for (index, path) in paths.enumerate().filter(|(_, path)| {
-        flowc_runtime::origin::is_stdin(path) || path.exists() && !path.is_file()
+        flowc_runtime::input::origin::is_stdin(path) || path.exists() && !path.is_file()
     }) {
         let copy = folder.join(format!("input-{}", index + 1));
         let mut file = File::create(&copy).map_err(scratch_error)?;
-        let copied = if flowc_runtime::origin::is_stdin(path) {
+        let copied = if flowc_runtime::input::origin::is_stdin(path) {
             io::copy(&mut io::stdin(), &mut file)
         } else {
             File::open(&*path).and_then(|mut pipe| io::copy(&mut pipe, &mut file))

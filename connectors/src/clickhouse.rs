@@ -8,10 +8,11 @@ use std::time::Duration;
 use clickhouse::Client;
 use clickhouse::error::Error as ClientError;
 use flowc_runtime::error::Error;
-use flowc_runtime::materialize::{Database, MARK, Row, VERSION, list};
-use flowc_runtime::spec::task::{Column, ColumnKind, Table};
-use flowc_runtime::watch::{Attempt, Failure};
-use flowc_runtime::{clock, json};
+use flowc_runtime::json;
+use flowc_runtime::output::materialize::{Database, MARK, Row, VERSION, list};
+use flowc_runtime::run::watch::{Attempt, Failure};
+use flowc_runtime::semantics::clock;
+use flowc_runtime::spec::task::{Column, ColumnKind, DestinationTable};
 
 use crate::config::{Config, SslMode};
 use crate::{CONNECT_TIME, Login, STATEMENT_TIME, wait, with_causes, within};
@@ -131,7 +132,7 @@ impl Database for ClickHouse {
         escaped(name, '`')
     }
 
-    fn path(&self, table: &Table) -> String {
+    fn path(&self, table: &DestinationTable) -> String {
         format!("{}.{}", self.quote(&self.database), self.quote(&table.name))
     }
 
@@ -152,7 +153,7 @@ impl Database for ClickHouse {
         match kind {
             ColumnKind::Date => Some(stored_date(cell).into()),
             ColumnKind::DateTime => stored_time(cell).map(|time| time.to_string()),
-            _ => flowc_runtime::materialize::shared_form(kind, cell),
+            _ => flowc_runtime::output::materialize::shared_form(kind, cell),
         }
     }
 
@@ -169,7 +170,7 @@ impl Database for ClickHouse {
         rows.map_err(|cause| Failure::Passing(format!("the answer cannot be read: {cause}")))
     }
 
-    fn is_marked(&mut self, table: &Table) -> Attempt<Option<bool>> {
+    fn is_marked(&mut self, table: &DestinationTable) -> Attempt<Option<bool>> {
         let [database, name] = [&self.database, &table.name].map(|name| escaped(name, '\''));
         let found = self.query(&format!(
             "SELECT comment FROM system.tables WHERE database = {database} AND name = {name}"
@@ -177,7 +178,7 @@ impl Database for ClickHouse {
         Ok(found.first().map(|row| row[0].starts_with(MARK)))
     }
 
-    fn create(&mut self, table: &Table) -> Attempt<()> {
+    fn create(&mut self, table: &DestinationTable) -> Attempt<()> {
         let (path, key) = (self.path(table), self.key_of(table));
         let columns = list(table.columns.iter().map(|column| self.declaration(column)));
         let rest = match table.is_delta {
@@ -194,7 +195,7 @@ impl Database for ClickHouse {
         format!("{} {}", self.quote(&column.name), self.column_type(column))
     }
 
-    fn write(&mut self, table: &Table, rows: &[Row], version: u64) -> Attempt<()> {
+    fn write(&mut self, table: &DestinationTable, rows: &[Row], version: u64) -> Attempt<()> {
         let mut lines = Vec::new();
         for row in rows {
             for (index, (column, cell)) in table.columns.iter().zip(&row.cells).enumerate() {
@@ -246,20 +247,20 @@ impl Database for ClickHouse {
         Duration::from_millis(250)
     }
 
-    fn rows_of(&self, table: &Table) -> String {
+    fn rows_of(&self, table: &DestinationTable) -> String {
         format!("{} FINAL", self.path(table))
     }
 
-    fn begin_replacing(&mut self, _: &Table) -> Attempt<()> {
+    fn begin_replacing(&mut self, _: &DestinationTable) -> Attempt<()> {
         Ok(())
     }
 
-    fn end_replacing(&mut self, table: &Table, version: u64) -> Attempt<()> {
+    fn end_replacing(&mut self, table: &DestinationTable, version: u64) -> Attempt<()> {
         let (path, key) = (self.path(table), self.key_of(table));
         self.execute(&format!("INSERT INTO {path} ({key}, {VERSION}, {DELETED}) SELECT {key}, {version}, 1 FROM {path} FINAL WHERE {VERSION} < {version}"))
     }
 
-    fn last_version(&mut self, table: &Table) -> Attempt<Option<u64>> {
+    fn last_version(&mut self, table: &DestinationTable) -> Attempt<Option<u64>> {
         let found =
             self.query(&format!("SELECT toString(max({VERSION})) FROM {}", self.path(table)))?;
         Ok(found.first().and_then(|row| row[0].parse().ok()))

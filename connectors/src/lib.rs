@@ -16,12 +16,12 @@ use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use flowc_runtime::connectors::{Connectors, not_built};
 use flowc_runtime::error::{Error, Result};
-use flowc_runtime::live::Capturer;
-use flowc_runtime::materialize::Dialer;
+use flowc_runtime::input::live::Capturer;
+use flowc_runtime::output::materialize::Dialer;
+use flowc_runtime::run::connectors::{Connectors, not_built};
+use flowc_runtime::run::watch::{Attempt, Failure};
 use flowc_runtime::spec::task::{Capture, Connector, Materialization};
-use flowc_runtime::watch::{Attempt, Failure};
 
 pub use config::Config;
 use secret::Login;

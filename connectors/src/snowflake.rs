@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use flowc_runtime::error::Error;
-use flowc_runtime::materialize::{Database, MARK, Row, list};
-use flowc_runtime::spec::task::{Column, ColumnKind, Table};
-use flowc_runtime::watch::{Attempt, Failure};
+use flowc_runtime::output::materialize::{Database, MARK, Row, list};
+use flowc_runtime::run::watch::{Attempt, Failure};
+use flowc_runtime::spec::task::{Column, ColumnKind, DestinationTable};
 use snowflake_connector_rs::{
     AuthConfig, CellValue, Client, ClientConfig, DynamicRow, EndpointConfig, ErrorKind,
     KeyPairConfig, Session, SessionConfig,
@@ -105,12 +105,12 @@ fn literal(cell: Option<&str>) -> String {
 }
 
 impl Snowflake {
-    fn schema_of<'t>(&'t self, table: &'t Table) -> &'t str {
+    fn schema_of<'t>(&'t self, table: &'t DestinationTable) -> &'t str {
         table.schema.as_deref().unwrap_or(&self.schema)
     }
 
     /// The statement that writes `values`, whose rows are each column's text and then whether the row has gone.
-    fn statement(&self, table: &Table, values: &str) -> String {
+    fn statement(&self, table: &DestinationTable, values: &str) -> String {
         let (path, names) =
             (self.path(table), table.columns.iter().map(|column| self.quote(&column.name)));
         let typed = list(table.columns.iter().zip(1..).map(|(column, number)| match column.kind {
@@ -143,7 +143,7 @@ impl Database for Snowflake {
         format!("\"{}\"", stored_name(name).replace('"', "\"\""))
     }
 
-    fn path(&self, table: &Table) -> String {
+    fn path(&self, table: &DestinationTable) -> String {
         [&self.database, self.schema_of(table), &table.name].map(|name| self.quote(name)).join(".")
     }
 
@@ -177,7 +177,7 @@ impl Database for Snowflake {
         Ok(rows.iter().map(|row| row.values().iter().map(text).collect()).collect())
     }
 
-    fn is_marked(&mut self, table: &Table) -> Attempt<Option<bool>> {
+    fn is_marked(&mut self, table: &DestinationTable) -> Attempt<Option<bool>> {
         let [schema, name] =
             [self.schema_of(table), &table.name].map(|name| literal(Some(&stored_name(name))));
         let tables = format!("{}.INFORMATION_SCHEMA.TABLES", self.quote(&self.database));
@@ -187,7 +187,7 @@ impl Database for Snowflake {
         Ok(found.first().map(|row| row[0].starts_with(MARK)))
     }
 
-    fn create(&mut self, table: &Table) -> Attempt<()> {
+    fn create(&mut self, table: &DestinationTable) -> Attempt<()> {
         let columns = list(table.columns.iter().map(|column| self.declaration(column)));
         let key = if table.is_delta {
             String::new()
@@ -200,7 +200,7 @@ impl Database for Snowflake {
         ))
     }
 
-    fn write(&mut self, table: &Table, rows: &[Row], _: u64) -> Attempt<()> {
+    fn write(&mut self, table: &DestinationTable, rows: &[Row], _: u64) -> Attempt<()> {
         let tuple = |row: &Row| {
             format!(
                 "({}, {})",

@@ -5,12 +5,15 @@
 
 #[path = "../../runtime/src/state/block.rs"]
 mod block;
-#[path = "../../runtime/src/clock.rs"]
+#[path = "../../runtime/src/semantics/clock.rs"]
 mod clock;
 #[path = "../../runtime/src/json/mod.rs"]
 mod json;
 #[path = "../../compiler/src/sql/mod.rs"]
 mod sql;
+mod semantics {
+    pub(crate) use crate::clock;
+}
 
 use block::{BlockReader, BlockWriter, Record};
 use json::{Scanner, Types, text};

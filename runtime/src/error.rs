@@ -79,7 +79,7 @@ impl Error {
 
     /// Tells the user, and gives the exit status.
     pub fn report(&self) -> ExitCode {
-        crate::terminal::clear();
+        crate::run::terminal::clear();
         match self {
             Error::OutputClosed => ExitCode::SUCCESS,
             Error::Fault { .. } => {
@@ -104,7 +104,7 @@ impl std::error::Error for Error {}
 /// Writes a line to standard error. Unlike `eprintln!`, it survives a closed pipe.
 pub fn tell(line: impl fmt::Display) {
     use io::Write;
-    crate::terminal::above_bar(|| drop(writeln!(io::stderr().lock(), "{line}")));
+    crate::run::terminal::above_bar(|| drop(writeln!(io::stderr().lock(), "{line}")));
 }
 
 pub fn counted(count: usize, noun: &str) -> String {

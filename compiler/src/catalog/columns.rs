@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use flowc_runtime::json::{Format, Pointer, Types};
-use flowc_runtime::materialize::VERSION;
+use flowc_runtime::output::materialize::VERSION;
 use flowc_runtime::schema::Shape;
-use flowc_runtime::spec::task::{Column, ColumnKind, Connector, Content, Table};
+use flowc_runtime::spec::task::{Column, ColumnKind, Connector, Content, DestinationTable};
 
 use super::Definition;
 use super::collection::{OP, PUBLISHED_AT, field_name};
@@ -100,7 +100,7 @@ impl Choice {
 
 /// Gives `table` its columns.
 pub fn add_columns(
-    table: &mut Table,
+    table: &mut DestinationTable,
     connector: Connector,
     definition: &Definition,
     choice: &Choice,

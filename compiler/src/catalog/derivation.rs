@@ -1,8 +1,8 @@
 //! A collection's `derive` section, as far as it can be read without its sources.
 
 use base64::prelude::*;
-use flowc_runtime::clock::{Clock, TICKS_PER_SECOND};
 use flowc_runtime::json::Pointer;
+use flowc_runtime::semantics::clock::{Clock, TICKS_PER_SECOND};
 
 use super::collection::pointer_at;
 use super::files::Files;
@@ -241,7 +241,7 @@ impl TransformDefinition {
 }
 
 fn parse_time(node: &Node) -> Result<Clock, Diagnostic> {
-    flowc_runtime::flags::parse_time(&node.parse::<String>()?)
+    flowc_runtime::run::flags::parse_time(&node.parse::<String>()?)
         .map_err(|expected| node.error(expected))
 }
 

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use flowc_runtime::lambda::migrate;
-use flowc_runtime::mutex::lock;
-use flowc_runtime::sandbox::{self, Budget, open_database};
+use flowc_runtime::lambda::sandbox::{self, Budget, open_database};
+use flowc_runtime::run::mutex::lock;
 use rusqlite::Connection;
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use flowc_runtime::materialize::VERSION;
-use flowc_runtime::spec::task::{Connector, Table};
+use flowc_runtime::output::materialize::VERSION;
+use flowc_runtime::spec::task::{Connector, DestinationTable};
 
 use crate::diagnostic::Diagnostic;
 
@@ -22,7 +22,7 @@ pub fn name_form(connector: Connector, name: &str) -> String {
 }
 
 /// Fails if the destination cannot have a table with these columns.
-pub fn check_columns(connector: Connector, table: &Table) -> Result<(), Diagnostic> {
+pub fn check_columns(connector: Connector, table: &DestinationTable) -> Result<(), Diagnostic> {
     let (most, reserved): (_, &[_]) = match connector {
         Connector::Postgres => (1600, &["cmax", "cmin", "ctid", "tableoid", "xmax", "xmin"]),
         Connector::ClickHouse if !table.is_delta => (usize::MAX, &[VERSION, "flowc_deleted"]),

@@ -2,7 +2,7 @@
 
 use flowc_connectors::Settings as Known;
 use flowc_runtime::json::Pointer;
-use flowc_runtime::spec::task::{Connector, Materialization, Table};
+use flowc_runtime::spec::task::{Connector, DestinationTable, Materialization};
 use serde_json::{Value, json};
 use url::Url;
 
@@ -28,12 +28,12 @@ impl Catalog {
         report: &mut Report,
     ) -> Materialization {
         let config = task.config(files, report).unwrap_or_default();
-        let mut tables: Vec<Table> = Vec::new();
+        let mut tables: Vec<DestinationTable> = Vec::new();
         for binding in task.bindings.clone() {
             let table = self.bind(task, &binding, &config, url, files, report);
             let Some(table) = report.ok(table).flatten() else { continue };
             if let Some(connector) = task.connector().filter(|_| !table.columns.is_empty()) {
-                let is_same = |other: &&Table| {
+                let is_same = |other: &&DestinationTable| {
                     other.schema == table.schema
                         && name_form(connector, &other.name) == name_form(connector, &table.name)
                 };
@@ -65,11 +65,15 @@ impl Catalog {
         url: &Url,
         files: &mut Files,
         report: &mut Report,
-    ) -> Result<Option<Table>, Diagnostic> {
+    ) -> Result<Option<DestinationTable>, Diagnostic> {
         let source = binding.require("source")?;
         let named = source.get("name").unwrap_or_else(|| source.clone());
         let collection: String = named.parse()?;
-        let mut table = Table { feed: collection.clone(), collection, ..Table::default() };
+        let mut table = DestinationTable {
+            feed: collection.clone(),
+            collection,
+            ..DestinationTable::default()
+        };
         let Some(connector) = task.connector() else { return Ok(Some(table)) };
         let Some(id) = self
             .find(&table.collection)
@@ -131,7 +135,7 @@ impl Catalog {
         url: &Url,
         files: &mut Files,
         report: &mut Report,
-    ) -> Vec<Table> {
+    ) -> Vec<DestinationTable> {
         let own = (0..self.collections.len()).filter(|id| !self.collections[*id].is_internal());
         let (derived, sources): (Vec<_>, Vec<_>) =
             own.partition(|id| self.collections[*id].derive.is_some());
@@ -143,7 +147,7 @@ impl Catalog {
             let namesakes = names
                 .iter()
                 .filter(|other| last_part(other).eq_ignore_ascii_case(&last_part(collection)));
-            let mut table = Table {
+            let mut table = DestinationTable {
                 name: if namesakes.count() == 1 {
                     last_part(collection)
                 } else {
@@ -152,7 +156,7 @@ impl Catalog {
                 collection: collection.clone(),
                 feed: self.feed_of(*id, url, files, report),
                 may_recreate: true,
-                ..Table::default()
+                ..DestinationTable::default()
             };
             add_columns(
                 &mut table,

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use flowc_runtime::sandbox::{MAX_PREPARATION_MIB, NO_FILES, sql_error};
+use flowc_runtime::lambda::sandbox::{MAX_PREPARATION_MIB, NO_FILES, sql_error};
 use rusqlite::{Connection, ErrorCode};
 
 use crate::diagnostic::{Diagnostic, Sources, Text};

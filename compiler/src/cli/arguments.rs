@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use flowc_runtime::flags::{Format, InputFlags, RunFlags};
+use flowc_runtime::run::flags::{Format, InputFlags, RunFlags};
 
 use crate::explain;
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command as Process, ExitCode};
 
 use flowc_runtime::error::{Error, Result};
-use flowc_runtime::flags::{LiveFlags, RunFlags};
+use flowc_runtime::run::flags::{LiveFlags, RunFlags};
 use flowc_runtime::spec::task::Connector;
 
 use super::status;
@@ -45,7 +45,7 @@ pub fn generate(
 }
 
 pub fn binary_for(catalog: &Catalog, plan: &Plan, flags: &LiveFlags) -> Result<PathBuf> {
-    generate(catalog, plan, None, flags).build(&flowc_runtime::cache::folder()?)
+    generate(catalog, plan, None, flags).build(&flowc_runtime::run::cache::folder()?)
 }
 
 /// Puts the crate or its binary where it was asked for, and gives that place.
@@ -57,7 +57,7 @@ pub fn deliver(
     if let Some(folder) = emit {
         return generated.emit(&folder).map(|()| folder);
     }
-    let binary = generated.build(&flowc_runtime::cache::folder()?)?;
+    let binary = generated.build(&flowc_runtime::run::cache::folder()?)?;
     let Some(path) = output else { return Ok(binary) };
     build::install(&binary, &path)
         .map_err(|cause| Error::io(format!("write `{}`", path.display()), &cause))?;

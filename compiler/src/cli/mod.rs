@@ -9,14 +9,14 @@ use std::process::{Command as Process, ExitCode};
 
 use clap::{CommandFactory, Parser};
 use flowc_runtime::error::{Error, Result, counted, tell};
-use flowc_runtime::flags::{Format, InputFlags, LiveFlags, OutputFlags, RunFlags};
 use flowc_runtime::interpreter::{Model, carry_out, interpret_as};
 use flowc_runtime::run::Run;
+use flowc_runtime::run::flags::{Format, InputFlags, LiveFlags, OutputFlags, RunFlags};
 
 use crate::catalog::{self, Catalog, Options};
 use crate::diagnostic::{Diagnostic, Report, renderer_for};
 use crate::plan::{OnFailure, Plan};
-use crate::{discover, drift, explain, lower, scaffold, traps, trial, verify};
+use crate::{catalog_tests, discover, drift, explain, lint, lower, scaffold, verify};
 use arguments::{CatalogFlags, CheckFormat, Cli, Command, Engine, SkillsCommand};
 use binary::{binary_for, deliver, generate, hand_over};
 
@@ -148,10 +148,10 @@ impl Session {
         let options =
             Options { as_written: flags.as_written, for_tests: true, ..Options::default() };
         let (catalog, choice) =
-            (catalog::load(flags.path(), &options, &mut self.report), trial::Choice(names));
+            (catalog::load(flags.path(), &options, &mut self.report), catalog_tests::Choice(names));
         if let Some(catalog) = &catalog {
             choice.check(catalog, &mut self.report);
-            trial::check(catalog, &choice, &mut self.report);
+            catalog_tests::check(catalog, &choice, &mut self.report);
             if catalog.tests.is_empty() {
                 self.report.add(
                     Diagnostic::warning("the catalog has no `tests`")
@@ -165,12 +165,19 @@ impl Session {
             .transpose()?;
         let engine = match plan.filter(|_| engine == Engine::Native && !catalog.tests.is_empty()) {
             Some(plan) => {
-                trial::Engine::Binary(binary_for(&catalog, &plan, &LiveFlags::default())?)
+                catalog_tests::Engine::Binary(binary_for(&catalog, &plan, &LiveFlags::default())?)
             }
-            None => trial::Engine::Interpreter,
+            None => catalog_tests::Engine::Interpreter,
         };
-        trial::run_all(&catalog, flags.path(), &self.report.sources, &choice, &engine, print)
-            .map(status)
+        catalog_tests::run_all(
+            &catalog,
+            flags.path(),
+            &self.report.sources,
+            &choice,
+            &engine,
+            print,
+        )
+        .map(status)
     }
 
     fn preview(
@@ -260,7 +267,7 @@ impl Session {
     fn load_for(&mut self, flags: &CatalogFlags, input: &InputFlags) -> Result<Catalog> {
         let catalog = self.load(flags, &input.names)?;
         input.demand_data();
-        flowc_runtime::origin::Files::new(&catalog.pipeline, input)?;
+        flowc_runtime::input::origin::Files::new(&catalog.pipeline, input)?;
         Ok(catalog)
     }
 
@@ -274,10 +281,10 @@ impl Session {
     ) -> Option<(Catalog, Plan)> {
         let catalog = self.open(flags, names)?;
         let plan = (self.report.errors() == 0).then(|| lower::lower(&catalog, OnFailure::Stop));
-        traps::find(&catalog, &mut self.report);
-        plan.iter().for_each(|plan| traps::find_in_plan(&catalog, plan, &mut self.report));
+        lint::find(&catalog, &mut self.report);
+        plan.iter().for_each(|plan| lint::find_in_plan(&catalog, plan, &mut self.report));
         if whole && names.is_empty() {
-            trial::check(&catalog, &trial::Choice(&[]), &mut self.report);
+            catalog_tests::check(&catalog, &catalog_tests::Choice(&[]), &mut self.report);
             let warnings = catalog
                 .tasks
                 .iter()

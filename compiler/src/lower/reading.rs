@@ -245,7 +245,10 @@ impl<'a> Planner<'a> {
             let key = self.field(transform, field).0.apply(Function::Key);
             let keys = values.iter().map(|value| {
                 let mut text = Vec::new();
-                flowc_runtime::key::write(&mut text, [&flowc_runtime::json::to_text(value)[..]]);
+                flowc_runtime::semantics::key::write(
+                    &mut text,
+                    [&flowc_runtime::json::to_text(value)[..]],
+                );
                 key.clone().equals(Value::Json(&text).into())
             });
             conditions.push(Scalar::any(keys).apply(Function::Is(wanted)));

@@ -1,7 +1,7 @@
 //! When a derivation reads each document: selection, delay, and the position of a read among all.
 
-use flowc_runtime::arrival;
 use flowc_runtime::dataflow::Keep;
+use flowc_runtime::semantics::arrival;
 use flowc_runtime::spec::{Kind, Parameter};
 use flowc_runtime::sql::Value;
 

@@ -64,12 +64,12 @@ fn every_command_has_an_example_and_a_completion() {
 #[test]
 fn a_module_that_another_release_laid_out_differently_is_replaced() {
     let project = Project::starter();
-    let former = ["crate/runtime/src/spec.rs", "crate/runtime/src/clock/mod.rs"];
+    let former = ["crate/runtime/src/spec.rs", "crate/runtime/src/error/mod.rs"];
     former.iter().for_each(|file| project.write(file, "// An earlier release's."));
     project.write("crate/src/mine.rs", "// The user's.");
     project.ok("build --emit crate");
     assert_eq!(former.map(|file| project.path(file).exists()), [false; 2]);
-    for kept in ["runtime/src/spec/mod.rs", "runtime/src/clock.rs", "src/mine.rs"] {
+    for kept in ["runtime/src/spec/mod.rs", "runtime/src/error.rs", "src/mine.rs"] {
         assert!(project.path(&format!("crate/{kept}")).exists(), "{kept}");
     }
 }

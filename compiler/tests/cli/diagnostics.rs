@@ -73,7 +73,7 @@ fn a_broken_migration_or_schema_hides_no_other_fault() {
 }
 
 #[test]
-fn each_trap_draws_a_warning() {
+fn each_lint_draws_a_warning() {
     let project = project(
         r#"        name: { type: string, reduce: { strategy: maximize } }
     derive:
@@ -110,7 +110,7 @@ captures:
 }
 
 #[test]
-fn the_near_miss_of_each_trap_draws_none() {
+fn the_near_miss_of_each_lint_draws_none() {
     let project = project(
         r#"        last: { type: string, format: date, reduce: { strategy: maximize } }
     derive:

@@ -1,6 +1,7 @@
 //! flowc as its users meet it: by its command line.
 
 mod capture;
+mod catalog_tests;
 mod catalogs;
 mod chaos;
 mod cluster;
@@ -24,7 +25,6 @@ mod scenarios;
 mod state;
 mod tables;
 mod text;
-mod trials;
 mod upstream;
 
 use std::path::{Path, PathBuf};

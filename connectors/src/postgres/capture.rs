@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use flowc_runtime::error::{Error, Result, tell};
-use flowc_runtime::live::{Capturer, Link};
+use flowc_runtime::input::live::{Capturer, Link};
+use flowc_runtime::run::watch::{Attempt, Failure};
 use flowc_runtime::spec::task::{self, CapturedTable};
-use flowc_runtime::watch::{Attempt, Failure};
 use pgwire_replication::{Lsn, ReplicationClient};
 use serde::Deserialize;
 use serde_json::json;

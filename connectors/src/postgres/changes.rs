@@ -1,7 +1,7 @@
 //! Turns the row changes of one relation of the stream into documents of one collection.
 
 use flowc_runtime::error::Result;
-use flowc_runtime::live::{Link, Transaction};
+use flowc_runtime::input::live::{Link, Transaction};
 use flowc_runtime::spec::Collection;
 use flowc_runtime::spec::task::CapturedTable;
 use pg_walstream::{ColumnInfo, LogicalReplicationMessage as Message, TupleData};

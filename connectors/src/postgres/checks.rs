@@ -1,7 +1,7 @@
 //! Finds what would keep a collection from staying equal to its table.
 
 use flowc_runtime::error::{Error, Result};
-use flowc_runtime::live::Link;
+use flowc_runtime::input::live::Link;
 use flowc_runtime::spec::Collection;
 use flowc_runtime::spec::task::{CapturedTable, Dependence};
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use flowc_runtime::error::Error;
-use flowc_runtime::watch::{Attempt, Failure};
+use flowc_runtime::run::watch::{Attempt, Failure};
 use pgwire_replication::{PgWireError, ReplicationConfig, TlsConfig};
 use tokio::net::TcpStream;
 use tokio_postgres::{Client, NoTls, SimpleQueryMessage};

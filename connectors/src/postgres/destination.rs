@@ -3,9 +3,11 @@
 use std::borrow::Cow;
 
 use flowc_runtime::error::{Error, excerpt};
-use flowc_runtime::materialize::{Database, MARK, Row, list, nearest_microsecond, shared_form};
-use flowc_runtime::spec::task::{Column, ColumnKind, Table};
-use flowc_runtime::watch::Attempt;
+use flowc_runtime::output::materialize::{
+    Database, MARK, Row, list, nearest_microsecond, shared_form,
+};
+use flowc_runtime::run::watch::Attempt;
+use flowc_runtime::spec::task::{Column, ColumnKind, DestinationTable};
 use tokio_postgres::types::{ToSql, Type};
 
 use super::connection::Connection;
@@ -109,7 +111,7 @@ impl Database for Postgres {
         quote(name)
     }
 
-    fn path(&self, table: &Table) -> String {
+    fn path(&self, table: &DestinationTable) -> String {
         format!(
             "{}.{}",
             quote(table.schema.as_deref().unwrap_or(self.schema())),
@@ -155,7 +157,7 @@ impl Database for Postgres {
         wait(within(STATEMENT_TIME, self.0.query(sql)))
     }
 
-    fn is_marked(&mut self, table: &Table) -> Attempt<Option<bool>> {
+    fn is_marked(&mut self, table: &DestinationTable) -> Attempt<Option<bool>> {
         let found = self.query(&format!(
             "SELECT obj_description(oid, 'pg_class') FROM pg_class WHERE oid = to_regclass({})",
             literal(&self.path(table))
@@ -163,7 +165,7 @@ impl Database for Postgres {
         Ok(found.first().map(|row| row[0].starts_with(MARK)))
     }
 
-    fn create(&mut self, table: &Table) -> Attempt<()> {
+    fn create(&mut self, table: &DestinationTable) -> Attempt<()> {
         let (path, schema) =
             (self.path(table), quote(table.schema.as_deref().unwrap_or(self.schema())));
         // `IF NOT EXISTS` would need the right to create one even if it is there.
@@ -185,7 +187,7 @@ impl Database for Postgres {
         table.after_create.iter().try_for_each(|sql| self.execute(sql))
     }
 
-    fn write(&mut self, table: &Table, rows: &[Row], _: u64) -> Attempt<()> {
+    fn write(&mut self, table: &DestinationTable, rows: &[Row], _: u64) -> Attempt<()> {
         let (path, key) = (self.path(table), self.key_of(table));
         let (gone, stored): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.is_gone);
         let all: Vec<_> = table.columns.iter().enumerate().collect();

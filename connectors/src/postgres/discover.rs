@@ -4,8 +4,8 @@ use std::path::Path;
 
 use flowc_runtime::error::{Error, Result, tell};
 use flowc_runtime::json::Pointer;
+use flowc_runtime::run::watch::Failure;
 use flowc_runtime::spec::task::Capture;
-use flowc_runtime::watch::Failure;
 use serde_json::{Map, Value, json};
 
 use super::connection::Connection;

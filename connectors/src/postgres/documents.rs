@@ -4,10 +4,10 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use flowc_runtime::error::{Error, Result};
+use flowc_runtime::input::live::{Link, Transaction, Warnings};
 use flowc_runtime::json::{self, Pointer, text};
-use flowc_runtime::live::{Link, Transaction, Warnings};
-use flowc_runtime::publish::annotate;
 use flowc_runtime::schema::{Schema, Shape};
+use flowc_runtime::semantics::publish::annotate;
 use flowc_runtime::spec::task::CapturedTable;
 use flowc_runtime::spec::{Collection, CollectionId};
 use serde::Serialize;

@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use flowc_runtime::error::Result;
-use flowc_runtime::live::{Transaction, key_is_not_unique};
+use flowc_runtime::input::live::{Transaction, key_is_not_unique};
 
 use super::documents::{Cell, Documents, Position, Row};
 

@@ -4,8 +4,8 @@
 //! Invariant: flowc publishes no such table, and no table whose future partitions would be such.
 
 use flowc_runtime::error::{Error, tell};
+use flowc_runtime::run::watch::Attempt;
 use flowc_runtime::spec::task::CapturedTable;
-use flowc_runtime::watch::Attempt;
 
 use super::checkpoint::RECAPTURE;
 use super::checks::make_identity_full;

@@ -5,8 +5,8 @@
 use std::hash::{BuildHasher, RandomState};
 
 use flowc_runtime::error::Error;
-use flowc_runtime::live::Link;
-use flowc_runtime::watch::Attempt;
+use flowc_runtime::input::live::Link;
+use flowc_runtime::run::watch::Attempt;
 use pgwire_replication::Lsn;
 
 use super::checkpoint::Checkpoint;

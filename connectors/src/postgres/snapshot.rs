@@ -1,10 +1,10 @@
 //! Reads tables as they were at one position of the log, which the stream then has to reach.
 
-use flowc_runtime::clock::{self, Clock};
 use flowc_runtime::error::Error;
-use flowc_runtime::live::{Link, Transaction, key_is_not_unique};
+use flowc_runtime::input::live::{Link, Transaction, key_is_not_unique};
+use flowc_runtime::run::watch::{Attempt, Failure};
+use flowc_runtime::semantics::clock::{self, Clock};
 use flowc_runtime::spec::task::CapturedTable;
-use flowc_runtime::watch::{Attempt, Failure};
 use futures_util::TryStreamExt;
 use pgwire_replication::ReplicationClient;
 use tokio_postgres::SimpleQueryMessage;

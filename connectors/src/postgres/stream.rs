@@ -6,12 +6,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use flowc_runtime::clock::Clock;
 use flowc_runtime::error::{Error, Result};
-use flowc_runtime::live::{Link, Transaction};
+use flowc_runtime::input::live::{Link, Transaction};
+use flowc_runtime::run::watch::{Attempt, Failure};
+use flowc_runtime::semantics::clock::Clock;
 use flowc_runtime::spec::Kind;
 use flowc_runtime::spec::task::CapturedTable;
-use flowc_runtime::watch::{Attempt, Failure};
 use pg_walstream::{LogicalReplicationMessage as Message, LogicalReplicationParser};
 use pgwire_replication::{ReplicationClient, ReplicationEvent as Event};
 use serde_json::json;

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use flowc_runtime::error::Error;
+use flowc_runtime::run::watch::Attempt;
 use flowc_runtime::spec::task::CapturedTable;
 use flowc_runtime::spec::{Collection, Kind};
-use flowc_runtime::watch::Attempt;
 use serde::Deserialize;
 
 use super::connection::Connection;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use base64::prelude::*;
 use flowc_runtime::json;
-use flowc_runtime::watch::Attempt;
+use flowc_runtime::run::watch::Attempt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use socket2::{SockRef, TcpKeepalive};
 
 use crate::error::{Error, Result, counted, excerpt};
-use crate::flags::{ClusterFlags, RunFlags};
+use crate::run::flags::{ClusterFlags, RunFlags};
 
 const RETRY: Duration = Duration::from_millis(25);
 /// How long a caller has to say who it is.
@@ -96,7 +96,7 @@ impl Cluster {
             ("--input", format!("{inputs:?}")),
             ("--commit-every", input.commit_every.map_or("none".into(), |count| count.to_string())),
             ("--rejects", input.rejects.is_some().to_string()),
-            ("--now", input.now.map_or("none".into(), crate::clock::to_rfc3339)),
+            ("--now", input.now.map_or("none".into(), crate::semantics::clock::to_rfc3339)),
             ("--name", format!("{names:?}")),
             ("--changes", output.changes.to_string()),
         ];

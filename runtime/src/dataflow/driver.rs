@@ -16,14 +16,14 @@ use super::sink::Sink;
 use super::table::Sources;
 use super::turns::{Seen, Turn, Turns};
 use super::{Compiled, Flow, Time};
-use crate::chunk::{Chunk, Ending, Step};
 use crate::error::{Error, Result};
-use crate::feed::Feed;
+use crate::input::chunk::{Chunk, Ending, Step};
+use crate::input::feed::Feed;
+use crate::input::origin::Origin;
 use crate::input::{Discards, Rejected};
-use crate::mutex::lock;
-use crate::origin::Origin;
 use crate::output::Output;
 use crate::run::Run;
+use crate::run::mutex::lock;
 
 /// How many chunks for each worker may be read ahead of the slowest. This bounds the memory in transit.
 const LEAD: u64 = 8;

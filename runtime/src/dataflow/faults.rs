@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
-use crate::origin::Origin;
+use crate::input::origin::Origin;
 use crate::spec::CollectionId;
 
 /// Of several faults, the one that sorts first is reported.

@@ -17,9 +17,9 @@ use super::reducer::{Reducer, State, Term};
 use super::row::OwnedRow;
 use super::{Flow, Program, Row, Rows, Site};
 use crate::error::Result;
-use crate::publish::cannot_reduce;
-use crate::rejection::Rejection;
 use crate::run::Run;
+use crate::run::rejection::Rejection;
+use crate::semantics::publish::cannot_reduce;
 use crate::spec::{Collection, CollectionId};
 use crate::sql::{Context, Value};
 

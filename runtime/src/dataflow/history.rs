@@ -7,9 +7,9 @@ use super::batch::{Batch, net};
 use super::operator::{Outputs, Route, Stateful};
 use super::row::CLOCK;
 use super::{Flow, Row, Rows};
-use crate::arrival;
-use crate::clock::Clock;
 use crate::run::Run;
+use crate::semantics::arrival;
+use crate::semantics::clock::Clock;
 use crate::spec::CollectionId;
 use crate::sql::Value;
 

@@ -15,13 +15,13 @@ use super::cluster::{Cluster, claim_outputs};
 use super::driver::{Driver, Shared};
 use super::turns::Turns;
 use super::{Flow, Source};
-use crate::connectors::Connectors;
 use crate::error::{Error, Result};
-use crate::feed::Feed;
-use crate::flags::RunFlags;
 use crate::input::Discards;
-use crate::mutex::lock;
+use crate::input::feed::Feed;
 use crate::output::Output;
+use crate::run::connectors::Connectors;
+use crate::run::flags::RunFlags;
+use crate::run::mutex::lock;
 use crate::run::{Model, Run};
 
 /// All that the compiler generates for a catalog.

@@ -4,11 +4,11 @@ use memchr::memmem::Finder;
 use smallvec::SmallVec;
 
 use super::Merge;
-use crate::change::{Admitted, BEFORE, Effect, OP};
-use crate::clock::{self, Clock};
 use crate::json::{self, Pointer, Scanner, text};
 use crate::run::Run;
 use crate::schema::Schema;
+use crate::semantics::change::{Admitted, BEFORE, Effect, OP};
+use crate::semantics::clock::{self, Clock};
 use crate::spec::{Collection, CollectionId, Kind};
 use crate::sql::document;
 

@@ -4,7 +4,7 @@ use super::program::superseded;
 use super::row::hash;
 use super::{Keep, Row};
 use crate::json::text;
-use crate::key;
+use crate::semantics::key;
 use crate::sql::{Context, Outcome, Value, document};
 
 /// Gives the documents that one row stands for, each after its key.

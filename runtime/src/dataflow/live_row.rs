@@ -8,10 +8,10 @@ use smallvec::SmallVec;
 use super::layout::{Layout, time_in};
 use super::merge::{Merge, is_live, live_document, live_meta};
 use super::row::{ARRIVAL, Document, IDENTITY, OwnedRow, Row};
-use crate::clock::Clock;
 use crate::error::Result;
 use crate::json;
 use crate::reduce::Reduction;
+use crate::semantics::clock::Clock;
 use crate::spec::Collection;
 use crate::sql::Value;
 

@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use crate::change::{BEFORE, META, OP};
 use crate::json::text;
+use crate::semantics::change::{BEFORE, META, OP};
 
 /// How an update is reduced into a row.
 #[derive(Clone, Copy)]

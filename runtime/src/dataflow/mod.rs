@@ -54,7 +54,7 @@ use std::sync::Arc;
 use timely::dataflow::operators::{Concatenate, Probe};
 use timely::dataflow::{ProbeHandle, Scope};
 
-pub use crate::connectors::Connectors;
+pub use crate::run::connectors::Connectors;
 pub use group::{DocumentReducer, Reduce};
 pub use launch::{Compiled, main};
 pub use layout::{Captured, Source, Use};
@@ -67,7 +67,7 @@ pub use row::Row;
 pub use sqlite::Partitioning;
 pub use summary::{Gather, Total, unpack};
 
-use crate::chunk::Ending;
+use crate::input::chunk::Ending;
 use crate::run::Run;
 use crate::spec::CollectionId;
 use batch::Batch;

@@ -11,7 +11,7 @@ use super::operator::{Outputs, Route, Stateful};
 use super::row::{Document, OwnedRow};
 use super::{Flow, Row, Rows};
 use crate::error::Error;
-use crate::origin::Origin;
+use crate::input::origin::Origin;
 use crate::run::{Identity, Run};
 use crate::spec::CollectionId;
 use crate::sql::{Context, Outcome, Value};

@@ -10,17 +10,17 @@ use super::faults::{Faults, Stage};
 use super::operator::{Outputs, Route, Stateful};
 use super::program::identity;
 use super::{Flow, Rows};
-use crate::arrival;
-use crate::calls::{Read, Table};
-use crate::chunk::Ending;
+use crate::input::chunk::Ending;
+use crate::lambda::calls::{ModuleTable, Read};
 use crate::run::Run;
+use crate::semantics::arrival;
 use crate::spec::CollectionId;
 use crate::sql::Value;
 
 struct Operator {
     run: Arc<Run>,
     id: CollectionId,
-    table: Table<Vec<u8>>,
+    table: ModuleTable<Vec<u8>>,
     /// For each transform. A read is as the SQLite operator takes it.
     pending: Vec<Vec<Arc<Batch>>>,
     ending: Rc<Cell<Ending>>,
@@ -82,7 +82,7 @@ impl<'s> Flow<'s> {
         let operator = Operator {
             run: self.run.clone(),
             id,
-            table: Table::new(id),
+            table: ModuleTable::new(id),
             pending: vec![Vec::new(); inputs.len()],
             ending: self.ending.clone(),
             faults: self.faults.clone(),

@@ -13,16 +13,16 @@ use super::batch::Batch;
 use super::cells::{pack, pack_beside};
 use super::layout::{Captured, Layout, Source};
 use super::{Merge, row};
-use crate::change::{Admitted, Effect, Refusal};
-use crate::chunk::Chunk;
-use crate::clock::{Clock, Stamp};
 use crate::error::Error;
+use crate::input::chunk::Chunk;
+use crate::input::origin::Origin;
 use crate::input::{Parsed, Rejected, parse_line};
 use crate::json::{self, Scanner};
-use crate::origin::Origin;
 use crate::run::Run;
+use crate::semantics::change::{Admitted, Effect, Refusal};
+use crate::semantics::clock::{Clock, Stamp};
+use crate::semantics::{arrival, key};
 use crate::sql::Value;
-use crate::{arrival, key};
 
 /// One input document, on its way to the worker that owns its key.
 #[derive(Clone, Serialize, Deserialize)]

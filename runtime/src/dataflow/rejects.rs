@@ -16,8 +16,8 @@ use super::{Flow, Program, Row, Rows, Site};
 use crate::error::{Error, Result};
 use crate::json;
 use crate::lambda::Database;
-use crate::rejection::Rejection;
 use crate::run::Run;
+use crate::run::rejection::Rejection;
 
 /// The faults that were raised before an attempt, and that count again after it.
 pub struct Attempt(Faults);

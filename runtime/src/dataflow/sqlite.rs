@@ -15,12 +15,13 @@ use super::program::identity;
 use super::sorted_list::Index;
 use super::{Flow, Row, Rows};
 use crate::error::Result;
+use crate::json;
 use crate::lambda::Database;
-use crate::rejection::Rejection;
 use crate::run::Run;
+use crate::run::rejection::Rejection;
+use crate::semantics::arrival;
 use crate::spec::CollectionId;
 use crate::sql::Value;
-use crate::{arrival, json};
 
 /// How the reads of a table derivation are divided.
 #[derive(Clone, Copy)]

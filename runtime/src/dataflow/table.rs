@@ -14,10 +14,10 @@ use super::prefetch::prefetch;
 use super::reader::{Event, Share};
 use super::row::{CLOCK, IDENTITY, OwnedRow, Row};
 use super::slots::SlotIndex;
-use crate::change::Effect;
-use crate::clock::{Clock, ClockTracker};
 use crate::error::Result;
 use crate::run::Run;
+use crate::semantics::change::Effect;
+use crate::semantics::clock::{Clock, ClockTracker};
 use crate::spec::Collection;
 use crate::sql::Value;
 
@@ -68,7 +68,7 @@ impl Sources {
 
     fn observe(
         &mut self,
-        &(_, source, origin, clock): &(u64, usize, crate::origin::Origin, Clock),
+        &(_, source, origin, clock): &(u64, usize, crate::input::origin::Origin, Clock),
     ) {
         if let Some(warning) = self.tables[source].clocks.observe(clock).filter(|_| self.warns) {
             self.run

@@ -15,10 +15,10 @@ use super::operator::{Outputs, Route, Stateful};
 use super::program::identity;
 use super::row::{ARRIVAL, CLOCK, IDENTITY, OwnedRow};
 use super::{Flow, Rows};
-use crate::chunk::Ending;
-use crate::clock::Clock;
+use crate::input::chunk::Ending;
 use crate::run::Run;
-use crate::schedule::{Read, Schedule};
+use crate::semantics::clock::Clock;
+use crate::semantics::schedule::{Read, Schedule};
 use crate::spec::CollectionId;
 use crate::sql::Value;
 

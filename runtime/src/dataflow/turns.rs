@@ -8,10 +8,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use serde::{Deserialize, Serialize};
 
 use super::row::hash;
-use crate::chunk::{Chunk, Step};
 use crate::error::Error;
-use crate::feed::Feed;
-use crate::mutex::lock;
+use crate::input::chunk::{Chunk, Step};
+use crate::input::feed::Feed;
+use crate::run::mutex::lock;
 
 pub struct Turns {
     state: Mutex<State>,

@@ -11,8 +11,8 @@ use serde::de::IgnoredAny;
 use super::decode::{decode, decompress};
 use super::line::cause_of;
 use crate::error::{Error, Result};
-use crate::origin::Origin;
-use crate::progress::Replay;
+use crate::input::origin::Origin;
+use crate::run::progress::Replay;
 
 const MAX_RECORD_MIB: usize = 64;
 
@@ -49,10 +49,13 @@ impl RecordFile {
         is_fixture: bool,
         progress: Option<&Replay>,
     ) -> Result<Self> {
-        let name = crate::origin::name(path);
-        let size =
-            path.metadata().ok().filter(|_| !crate::origin::is_pipe(path)).map(|file| file.len());
-        let bytes = match (crate::origin::is_stdin(path), progress) {
+        let name = crate::input::origin::name(path);
+        let size = path
+            .metadata()
+            .ok()
+            .filter(|_| !crate::input::origin::is_pipe(path))
+            .map(|file| file.len());
+        let bytes = match (crate::input::origin::is_stdin(path), progress) {
             (true, _) => decompress(path, io::stdin()),
             (false, Some(progress)) => {
                 File::open(path).and_then(|file| decompress(path, progress.watch(file, size)))

@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use crate::change::{self, Admitted, Refusal};
+use crate::input::origin::Origin;
 use crate::json;
-use crate::origin::Origin;
 use crate::run::Run;
+use crate::semantics::change::{self, Admitted, Refusal};
 use crate::spec::CollectionId;
 
 pub enum Parsed {

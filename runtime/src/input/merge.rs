@@ -9,11 +9,11 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::file::RecordFile;
-use crate::chunk::{Chunk, Ending, Step};
-use crate::clock::{self, Clock, Stamp};
 use crate::error::Result;
-use crate::origin::Origin;
+use crate::input::chunk::{Chunk, Ending, Step};
+use crate::input::origin::Origin;
 use crate::run::Run;
+use crate::semantics::clock::{self, Clock, Stamp};
 use crate::state::{Note, Prefix, State};
 
 struct Source {
@@ -73,7 +73,7 @@ impl MergedFiles {
             let open = |progress| RecordFile::open(path, index, collection.is_none(), progress);
             let mut file = open(Some(&run.progress))?;
             let mut prefix = None;
-            if let Some(state) = state.filter(|_| !crate::origin::is_pipe(path)) {
+            if let Some(state) = state.filter(|_| !crate::input::origin::is_pipe(path)) {
                 let (mut ahead, name) =
                     (open(None)?, collection.map(|id| run.collection(id).name.clone()));
                 // A fault in the file is reported when the run itself gets there.

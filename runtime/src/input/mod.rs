@@ -1,9 +1,13 @@
 //! Input files: cut into lines and commits, and lines read as documents.
 
+pub(crate) mod chunk;
 mod decode;
+pub(crate) mod feed;
 mod file;
 mod line;
+pub mod live;
 mod merge;
+pub mod origin;
 mod rejects;
 
 pub use decode::decode;

@@ -7,14 +7,14 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::change::Refusal;
 use crate::error::{Error, Result, counted, excerpt};
+use crate::input::origin::Origin;
 use crate::json;
-use crate::line_file::LineFile;
-use crate::mutex::lock;
-use crate::origin::Origin;
-use crate::rejection::Rejection;
+use crate::output::line_file::LineFile;
+use crate::run::mutex::lock;
+use crate::run::rejection::Rejection;
 use crate::run::{Identity, Run};
+use crate::semantics::change::Refusal;
 
 /// A line that `--rejects` takes.
 pub struct Rejected {

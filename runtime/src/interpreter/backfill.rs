@@ -7,13 +7,15 @@ use foldhash::HashMap;
 use serde_json::Value;
 
 use super::contents::{Contents, Key, Row};
-use crate::clock::Clock;
 use crate::error::Result;
+use crate::json;
+use crate::lambda::calls;
 use crate::reduce::Reduction;
-use crate::rejection::Rejection;
+use crate::run::rejection::Rejection;
 use crate::run::{Identity, Run};
+use crate::semantics::arrival;
+use crate::semantics::clock::Clock;
 use crate::spec::{CollectionId, Transform};
-use crate::{arrival, calls, json};
 
 /// Where a read comes among all of a derivation's.
 type Position<Arrival = Vec<u8>> =
@@ -68,13 +70,13 @@ impl<'c> Read<'c> {
 /// What the last backfill of a derivation has left.
 pub struct Previous {
     /// What Python has been told, so that nothing is asked twice.
-    told: calls::Table<Position>,
+    told: calls::ModuleTable<Position>,
     rejections: Vec<Rejection>,
 }
 
 impl Previous {
     pub fn new(id: CollectionId) -> Previous {
-        Previous { told: calls::Table::new(id), rejections: Vec::new() }
+        Previous { told: calls::ModuleTable::new(id), rejections: Vec::new() }
     }
 }
 

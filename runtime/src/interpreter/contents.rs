@@ -4,11 +4,12 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use crate::clock::Clock;
-use crate::log::Entry;
+use crate::json;
+use crate::lambda::log::Entry;
 use crate::run::{Identity, Run};
+use crate::semantics::arrival;
+use crate::semantics::clock::Clock;
 use crate::spec::{Collection, CollectionId, Kind};
-use crate::{arrival, json};
 
 pub type Key = std::sync::Arc<[u8]>;
 

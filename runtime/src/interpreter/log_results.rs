@@ -5,9 +5,9 @@ use foldhash::HashMap;
 use super::contents::{Contents, Key};
 use crate::error::Result;
 use crate::json;
-use crate::log::Entry;
+use crate::lambda::log::Entry;
 use crate::reduce::Reduction;
-use crate::rejection::Rejection;
+use crate::run::rejection::Rejection;
 use crate::run::{Identity, Run};
 use crate::spec::CollectionId;
 

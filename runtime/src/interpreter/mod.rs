@@ -17,19 +17,19 @@ use contents::{Changed, Contents};
 use log_results::LogResults;
 use source::Source;
 
-use crate::change::Refusal;
-use crate::chunk::{Chunk, Ending, Step};
-use crate::clock::Clock;
-use crate::connectors::Connectors;
 use crate::error::{Error, Result, counted};
-use crate::feed::Feed;
-use crate::flags::RunFlags;
+use crate::input::chunk::{Chunk, Ending, Step};
+use crate::input::feed::Feed;
 use crate::input::{Discards, Parsed, parse_line};
-use crate::log::LogDerivation;
-use crate::mutex::lock;
+use crate::lambda::log::LogDerivation;
 use crate::output::{Output, Stream};
 use crate::run::Run;
+use crate::run::connectors::Connectors;
+use crate::run::flags::RunFlags;
+use crate::run::mutex::lock;
 pub use crate::run::{Model, Skipped};
+use crate::semantics::change::Refusal;
+use crate::semantics::clock::Clock;
 use crate::spec::{CollectionId, Kind, Pipeline};
 
 /// Runs `pipeline` on files, writing to `standard` whatever is meant for standard output.
@@ -139,7 +139,7 @@ impl<'r> Interpreter<'r> {
             match parse_line(self.run, origin, line) {
                 Ok(Parsed::Document { source: id, document, admitted }) => {
                     if let Some(Producer::Source(source)) = &mut self.producers[id] {
-                        let arrival = crate::arrival::of_input(chunk.commit, ordinal);
+                        let arrival = crate::semantics::arrival::of_input(chunk.commit, ordinal);
                         let admitted = admitted.stamped(stamp, self.run.collection(id));
                         let change = source::Change { document, admitted, origin, arrival };
                         source.apply(self.run, id, change, &mut self.contents[id])?;

@@ -6,14 +6,14 @@ use foldhash::HashMap;
 use serde_json::Value;
 
 use super::contents::{Contents, Key, Row};
-use crate::change::{Admitted, Effect, as_live_row};
-use crate::clock::{Clock, ClockTracker};
 use crate::error::Result;
+use crate::input::origin::Origin;
 use crate::json;
-use crate::log::Entry;
-use crate::origin::Origin;
+use crate::lambda::log::Entry;
 use crate::reduce::Reduction;
 use crate::run::{Identity, Run};
+use crate::semantics::change::{Admitted, Effect, as_live_row};
+use crate::semantics::clock::{Clock, ClockTracker};
 use crate::spec::CollectionId;
 
 pub struct Change {

@@ -52,8 +52,8 @@ impl Format {
     #[inline]
     pub fn accepts(self, text: &[u8]) -> bool {
         match self {
-            Format::Uuid => crate::clock::is_uuid(text),
-            Format::DateTime => crate::clock::parse_rfc3339(text).is_some(),
+            Format::Uuid => crate::semantics::clock::is_uuid(text),
+            Format::DateTime => crate::semantics::clock::parse_rfc3339(text).is_some(),
             Format::Number if is_plain_decimal(text) => true,
             _ => std::str::from_utf8(text).is_ok_and(|text| self.accepts_uncommon(text)),
         }

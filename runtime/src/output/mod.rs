@@ -1,5 +1,8 @@
 //! Writes results to standard output, to a folder and to destinations, from any number of threads.
 
+pub(crate) mod line_file;
+pub mod materialize;
+pub(crate) mod tabulate;
 mod target;
 
 use std::collections::BTreeMap;
@@ -9,18 +12,18 @@ use std::sync::{Arc, Mutex};
 pub use target::Stream;
 use target::{Target, create, file_of};
 
-use crate::chunk::Ending;
-use crate::connectors::Connectors;
 use crate::error::{Error, Result};
-use crate::feed::Feed;
-use crate::flags::Format;
 use crate::input::Discards;
+use crate::input::chunk::Ending;
+use crate::input::feed::Feed;
 use crate::json::{order, text};
-use crate::materialize::{Changes, Delivery};
-use crate::mutex::lock;
+use crate::output::materialize::{Changes, Delivery};
+use crate::output::tabulate::tabulate;
 use crate::run::Run;
+use crate::run::connectors::Connectors;
+use crate::run::flags::Format;
+use crate::run::mutex::lock;
 use crate::spec::{CollectionId, Pipeline};
-use crate::tabulate::tabulate;
 
 pub const BUFFER_BYTES: usize = 128 << 10;
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use tempfile::TempPath;
 
 use crate::error::{Error, Result};
-use crate::line_file::LineFile;
+use crate::output::line_file::LineFile;
 
 pub type Stream = Box<dyn Write + Send>;
 
@@ -26,7 +26,7 @@ pub struct Target {
 impl Target {
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
         if std::mem::take(&mut self.is_terminal) {
-            crate::terminal::clear();
+            crate::run::terminal::clear();
         }
         self.written += bytes.len() as u64;
         let outcome = self.stream.write_all(bytes);

@@ -10,10 +10,10 @@ use std::sync::OnceLock;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::json::{Pointer, order};
 use crate::schema::{Schema, Shape};
+use crate::semantics::clock::Clock;
 use task::Tasks;
 
 pub type CollectionId = usize;

@@ -17,7 +17,7 @@ pub struct Tasks {
     pub captures: Vec<Capture>,
     pub materializations: Vec<Materialization>,
     /// What `--to` writes.
-    pub default_tables: Vec<Table>,
+    pub default_tables: Vec<DestinationTable>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,7 +31,7 @@ pub struct Task<Binding> {
 }
 
 pub type Capture = Task<CapturedTable>;
-pub type Materialization = Task<Table>;
+pub type Materialization = Task<DestinationTable>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Connector {
@@ -93,7 +93,7 @@ pub enum Dependence {
 
 /// A destination's table.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Table {
+pub struct DestinationTable {
     pub schema: Option<String>,
     pub name: String,
     /// The collection that the user bound to it.
@@ -154,7 +154,7 @@ pub enum ColumnKind {
     Json,
 }
 
-impl Table {
+impl DestinationTable {
     pub fn key(&self) -> impl Iterator<Item = &Column> {
         self.columns.iter().filter(|column| column.is_key)
     }

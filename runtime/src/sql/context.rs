@@ -11,7 +11,7 @@ use rusqlite::types::ValueRef;
 use super::{Failure, Outcome, Value};
 use crate::error::Error;
 use crate::json::text::Gaps;
-use crate::sandbox::{open_database, sql_error};
+use crate::lambda::sandbox::{open_database, sql_error};
 use crate::spec::Pipeline;
 
 pub struct Context {
@@ -149,7 +149,9 @@ impl Context {
         arguments: &[Value<'a>],
     ) -> Outcome<'a> {
         static STARTED: LazyLock<String> = LazyLock::new(|| {
-            crate::clock::to_rfc3339((time::UtcDateTime::now().unix_timestamp_nanos() / 100) as i64)
+            crate::semantics::clock::to_rfc3339(
+                (time::UtcDateTime::now().unix_timestamp_nanos() / 100) as i64,
+            )
         });
         let is_now = |value: &Value| {
             let word = value

@@ -10,9 +10,10 @@ use super::{Context, Failure, Outcome, Value};
 use crate::error::Error;
 use crate::json::order::small_integer;
 use crate::json::{self, MAX_DEPTH, Pointer, Scanner, Types, text};
+use crate::lambda;
 use crate::schema::Schema;
+use crate::semantics::{arrival, clock};
 use crate::spec::{Coercion, CollectionId};
-use crate::{arrival, clock, lambda};
 
 /// Scans one value, and gives its text if it passes a schema. Generated from that schema.
 pub type Check = for<'a> fn(&mut Scanner<'a>, &Schema) -> Option<&'a [u8]>;
@@ -241,7 +242,7 @@ pub(crate) fn write_spliced(
 #[inline]
 pub fn key<'a>(cx: &'a Context, parts: &[Value<'a>]) -> Value<'a> {
     Value::Json(cx.build(|out| {
-        crate::key::write(out, parts.iter().map(|part| part.bytes().unwrap_or(b"null")))
+        crate::semantics::key::write(out, parts.iter().map(|part| part.bytes().unwrap_or(b"null")))
     }))
 }
 

@@ -176,7 +176,7 @@ fn matches_wildcards(pattern: &str, mut text: &[u8]) -> bool {
 /// The date and the time of a lone argument in the form `2026-01-31T09:00:00Z`.
 fn utc_parts<'a>(arguments: &[Value<'a>]) -> Option<(&'a [u8], &'a [u8])> {
     let [Value::Text(text @ [.., b'Z'])] = *arguments else { return None };
-    crate::clock::parse_rfc3339(text)?;
+    crate::semantics::clock::parse_rfc3339(text)?;
     (text[10] == b'T' && text[17] != b'6').then_some((&text[..10], &text[11..19]))
 }
 

@@ -10,7 +10,7 @@ use std::io::{self, Write};
 
 use serde::{Deserialize, Serialize};
 
-use crate::clock::{Clock, Stamp};
+use crate::semantics::clock::{Clock, Stamp};
 
 /// Large enough to compress well, and small enough to hold many.
 const BLOCK_BYTES: usize = 1 << 20;

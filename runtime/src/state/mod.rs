@@ -23,11 +23,11 @@ pub use restore::Restore;
 pub use results::expire_answers;
 pub use rows::LiveRows;
 
-use crate::chunk::Ending;
-use crate::clock::Stamp;
 use crate::error::{Error, Result};
-use crate::origin::Origin;
+use crate::input::chunk::Ending;
+use crate::input::origin::Origin;
 use crate::run::Run;
+use crate::semantics::clock::Stamp;
 use crate::spec::Collection;
 use block::{BlockReader, BlockWriter, Mark, Record};
 use compact::{Compacted, Folding};

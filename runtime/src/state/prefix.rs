@@ -53,7 +53,7 @@ impl Prefix {
 
         let (name, path) = (
             format!("{}.{index}", state.commits() + 1),
-            crate::origin::name(&run.files.given[index].0),
+            crate::input::origin::name(&run.files.given[index].0),
         );
         let namesake =
             known.iter().filter(|(_, file)| file.path == path).max_by_key(|(commit, _)| *commit);

@@ -3,8 +3,8 @@
 use super::State;
 use super::block::{BlockReader, Record};
 use super::store::{self, Place};
-use crate::chunk::{Chunk, Ending, Step};
 use crate::error::Result;
+use crate::input::chunk::{Chunk, Ending, Step};
 use crate::run::Run;
 use crate::spec::Kind;
 

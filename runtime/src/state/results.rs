@@ -2,9 +2,9 @@
 
 use super::State;
 use crate::error::Result;
-use crate::mutex::lock;
-use crate::python::Module;
+use crate::lambda::python::Module;
 use crate::run::Run;
+use crate::run::mutex::lock;
 use crate::spec::CollectionId;
 
 fn scope(run: &Run, id: CollectionId, module: &Module) -> String {

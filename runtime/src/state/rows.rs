@@ -3,11 +3,11 @@
 use foldhash::HashMap;
 use serde_json::Value;
 
-use crate::change::Effect;
-use crate::clock;
-use crate::clock::Stamp;
 use crate::json;
 use crate::reduce::Reduction;
+use crate::semantics::change::Effect;
+use crate::semantics::clock;
+use crate::semantics::clock::Stamp;
 use crate::spec::Collection;
 
 /// One document that has the effect of all of a key's.

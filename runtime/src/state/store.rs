@@ -11,7 +11,7 @@ use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::error::{Error, Result};
-use crate::python::{Answer, Question};
+use crate::lambda::python::{Answer, Question};
 
 const FORMAT: i64 = 1;
 /// "flwc"

@@ -240,7 +240,7 @@ impl Planner<'_> {
             Some(expiry) => {
                 let seconds = (self.transform(expiry.transform).delay
                     - self.transform(transform).delay)
-                    / flowc_runtime::clock::TICKS_PER_SECOND;
+                    / flowc_runtime::semantics::clock::TICKS_PER_SECOND;
                 format!(
                     "`{}` is a sliding window of {} over `{source}`",
                     table.name,

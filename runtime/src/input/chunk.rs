@@ -1,0 +1,72 @@
+//! What a feed gives an engine.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::input::origin::Origin;
+use crate::semantics::clock::{Clock, Stamp};
+
+/// Consecutive lines of one commit.
+#[derive(Default)]
+pub struct Chunk {
+    pub(crate) text: Vec<u8>,
+    pub(crate) lines: Vec<(Range<usize>, Origin, Stamp)>,
+    pub commit: u64,
+    /// How many lines of the commit came before these.
+    pub offset: u64,
+}
+
+impl Chunk {
+    pub fn text(&self) -> &[u8] {
+        &self.text
+    }
+
+    /// Each line, with its place in the commit.
+    pub fn lines(&self) -> impl Iterator<Item = (u64, Origin, Stamp, &[u8])> {
+        (self.offset..).zip(&self.lines).map(|(ordinal, (range, origin, stamp))| {
+            (ordinal, *origin, *stamp, &self.text[range.clone()])
+        })
+    }
+
+    /// Adds the line that `parts` make.
+    pub(crate) fn push(&mut self, parts: &[&[u8]], origin: Origin, stamp: Stamp) {
+        let start = self.text.len();
+        parts.iter().for_each(|part| self.text.extend_from_slice(part));
+        self.lines.push((start..self.text.len(), origin, stamp));
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Step {
+    /// The chunk has been filled.
+    Chunk,
+    /// A commit is whole.
+    Commit(Ending),
+    End,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ending {
+    /// Counts from 1, across all the runs of a state.
+    pub number: u64,
+    /// Nothing follows it.
+    pub last: bool,
+    /// The time up to which a log derivation makes its delayed reads as the commit ends.
+    pub now: Option<Clock>,
+    /// The least that a table derivation's now can be.
+    pub floor: Option<Clock>,
+    /// An earlier run has printed its changes.
+    pub was_printed: bool,
+    /// The results do not yet take in all that earlier runs committed.
+    pub more_is_stored: bool,
+    /// A later commit has already reached every destination.
+    pub is_superseded: bool,
+}
+
+impl Step {
+    /// Ends a commit that will not be published.
+    pub fn abandoned() -> Step {
+        Step::Commit(Ending { last: true, ..Ending::default() })
+    }
+}

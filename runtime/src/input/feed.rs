@@ -1,0 +1,214 @@
+//! The whole input of a run, in chunks: what the state holds, and then the files or the captures.
+
+use std::sync::Arc;
+
+use tempfile::TempDir;
+
+use crate::error::{Error, Result};
+use crate::input::chunk::{Chunk, Ending, Step};
+use crate::input::live::{Capturer, Intake};
+use crate::input::{Discards, MergedFiles};
+use crate::run::Run;
+use crate::run::connectors::Connectors;
+use crate::state::{Restore, State, expire_answers};
+
+/// Small enough to stay in a core's cache while it is parsed.
+const CHUNK_BYTES: usize = 256 << 10;
+
+/// Where new input comes from.
+enum Fresh {
+    Files(MergedFiles),
+    /// Nothing connects until the state is known to serve.
+    Waiting(Vec<(String, Box<dyn Capturer>)>),
+    Captures(Box<Intake>),
+    Closed,
+}
+
+pub struct Feed {
+    run: Arc<Run>,
+    state: Option<State>,
+    /// A live run needs a state, even if it is not to be kept.
+    scratch: Option<TempDir>,
+    /// For `flowc verify`, a state that holds only what Python has answered.
+    shared_answers: Option<State>,
+    restore: Option<Restore>,
+    fresh: Fresh,
+    commit: u64,
+    lines_in_commit: u64,
+    /// How many lines have been read from each file.
+    lines_of_files: Vec<u64>,
+    /// What comes once the lines already read have been handed over.
+    pending: Option<Result<Step>>,
+    /// The last commit to have ended, and how many lines it had unless it came from the state.
+    ended: (Ending, Option<u64>),
+}
+
+impl Feed {
+    pub fn open(run: &Arc<Run>, connectors: Connectors) -> Result<Feed> {
+        let flags = &run.flags.live;
+        let capturers = flags.live.then(|| Intake::check(run, connectors.capture)).transpose()?;
+        let scratch =
+            (flags.live && flags.state.is_none()).then(|| TempDir::with_prefix("flowc-state-"));
+        let scratch =
+            scratch.transpose().map_err(|cause| Error::io("make a temporary state", &cause))?;
+        let folder = flags.state.as_deref().or(scratch.as_ref().map(TempDir::path));
+        let state = folder.map(|folder| State::open(folder, run)).transpose()?;
+        let shared_answers = flags
+            .answers
+            .as_deref()
+            .filter(|_| !run.modules.is_empty())
+            .map(|folder| State::open(folder, run))
+            .transpose()?;
+        state
+            .iter()
+            .filter(|_| scratch.is_none())
+            .chain(&shared_answers)
+            .try_for_each(|state| state.load_answers(run))?;
+        Ok(Feed {
+            shared_answers,
+            run: run.clone(),
+            restore: state.as_ref().and_then(|state| Restore::new(run, state)),
+            fresh: match capturers {
+                Some(capturers) => Fresh::Waiting(capturers),
+                None => Fresh::Files(MergedFiles::open(run, state.as_ref())?),
+            },
+            state,
+            scratch,
+            commit: 0,
+            lines_in_commit: 0,
+            lines_of_files: vec![0; run.files.given.len()],
+            pending: None,
+            ended: Default::default(),
+        })
+    }
+
+    pub fn next(&mut self, chunk: &mut Chunk) -> Result<Step> {
+        chunk.text.clear();
+        chunk.lines.clear();
+        (chunk.commit, chunk.offset) = (self.commit, self.lines_in_commit);
+        while self.pending.is_none() && chunk.text.len() < CHUNK_BYTES {
+            self.pending = self.read_line(chunk).transpose();
+        }
+        if !chunk.lines.is_empty() {
+            self.lines_in_commit += chunk.lines.len() as u64;
+            self.run.progress.count_lines(chunk.lines.len());
+            for (_, origin, _) in &chunk.lines {
+                self.lines_of_files
+                    .get_mut(origin.file())
+                    .into_iter()
+                    .for_each(|count| *count += 1);
+            }
+            return Ok(Step::Chunk);
+        }
+        match self.pending.take().unwrap_or(Ok(Step::Chunk))? {
+            Step::Commit(ending) => Ok(Step::Commit(self.end_commit(ending))),
+            other => Ok(other),
+        }
+    }
+
+    #[inline]
+    fn read_line(&mut self, chunk: &mut Chunk) -> Result<Option<Step>> {
+        let before = chunk.lines.len();
+        let step = match (&mut self.restore, &mut self.fresh, &mut self.state) {
+            (Some(restore), _, Some(state)) => return restore.read_line(&self.run, state, chunk),
+            (_, Fresh::Files(files), _) => files.read_line(chunk),
+            (_, Fresh::Captures(intake), Some(state)) => intake.read_line(chunk, state),
+            (_, Fresh::Waiting(capturers), Some(state)) => {
+                self.fresh = Fresh::Captures(Box::new(Intake::start(
+                    &self.run,
+                    std::mem::take(capturers),
+                    state,
+                )));
+                Ok(None)
+            }
+            _ => Ok(Some(Step::End)),
+        };
+        if let (Some(state), Some((range, origin, stamp))) =
+            (&mut self.state, chunk.lines.get(before))
+        {
+            state.append(&self.run, *origin, &chunk.text[range.clone()], *stamp)?;
+        }
+        step
+    }
+
+    fn end_commit(&mut self, mut ending: Ending) -> Ending {
+        let (previous, lines) = (self.ended.0, std::mem::take(&mut self.lines_in_commit));
+        let is_fresh = self.restore.is_none();
+        if is_fresh {
+            ending.number = previous.number + 1;
+        }
+        ending.floor = ending.floor.max(previous.floor);
+        self.restore.take_if(|_| !ending.more_is_stored);
+        self.pending = ending.last.then_some(Ok(Step::End));
+        (self.commit, self.ended) = (self.commit + 1, (ending, is_fresh.then_some(lines)));
+        ending
+    }
+
+    /// Stores the commit that has just ended, in which the engine has found no fault.
+    pub fn accept(&mut self, discards: &mut Discards) -> Result<()> {
+        if !self.ended.0.more_is_stored {
+            discards.write_rejections(&self.run, self.ended.1.is_none())?;
+        }
+        let rejected = discards.take_recent();
+        let (ending, Some(lines)) = self.ended else {
+            let restored = self.state.as_mut().filter(|_| !self.ended.0.more_is_stored);
+            return restored.map_or(Ok(()), |state| state.settle_answers(&self.run));
+        };
+        self.run.watch.check()?;
+        self.state
+            .iter()
+            .chain(&self.shared_answers)
+            .try_for_each(|state| state.put_answers(&self.run))?;
+        match &mut self.shared_answers {
+            Some(shared) => shared.save_notes(Vec::new())?,
+            None => expire_answers(&self.run, self.state.as_ref())?,
+        }
+        if let Some(state) = &mut self.state {
+            let seal = |notes| state.seal(&self.run, &ending, rejected, notes);
+            match &mut self.fresh {
+                Fresh::Files(files) => seal(files.notes())?,
+                Fresh::Captures(intake) => intake.store(seal)?,
+                Fresh::Waiting(_) | Fresh::Closed => {}
+            }
+        }
+        let mut tally = self.run.watch.tally();
+        (tally.events, tally.commits) = (tally.events + lines, tally.commits + 1);
+        Ok(())
+    }
+
+    pub fn lines_of_files(&self) -> &[u64] {
+        &self.lines_of_files
+    }
+
+    /// Notes that its output has been written, and handed to the destinations.
+    pub fn published(&mut self) -> Result<()> {
+        self.run.watch.tally().published = self.ended.0.number;
+        let Some(state) = self.state.as_mut().filter(|_| self.ended.1.is_some()) else {
+            return Ok(());
+        };
+        if self.run.flags.output.changes {
+            state.save_progress(&self.run, false)?;
+        }
+        state.tidy(&self.run)
+    }
+
+    /// Ends a run that has gone well.
+    pub fn finish(&mut self) -> Result<()> {
+        self.close_captures();
+        let finished = self.state.as_mut().map_or(Ok(()), |state| state.finish(&self.run));
+        self.close();
+        finished
+    }
+
+    fn close_captures(&mut self) {
+        if let Fresh::Captures(intake) = std::mem::replace(&mut self.fresh, Fresh::Closed) {
+            intake.close();
+        }
+    }
+
+    /// Forgets the commit in hand, and lets go of the state.
+    pub fn close(&mut self) {
+        self.close_captures();
+        (self.state, self.scratch, self.shared_answers) = (None, None, None);
+    }
+}

@@ -1,0 +1,121 @@
+//! A table derivation in Python: its present reads, each with what it published.
+//!
+//! A module without state is called once for a read, and never to take one back. One that keeps
+//! state goes on with reads that sort last, and is replayed from nothing after any other change.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use super::Call;
+use crate::error::Result;
+use crate::json;
+use crate::lambda::python::Answer;
+use crate::run::mutex::lock;
+use crate::run::rejection::Rejection;
+use crate::run::{Identity, Run};
+use crate::semantics::clock::Clock;
+use crate::spec::CollectionId;
+
+pub struct Read {
+    pub transform: usize,
+    pub document: Arc<[u8]>,
+    pub identity: Identity,
+    pub arrival: Vec<u8>,
+    pub time: Option<Clock>,
+}
+
+/// A key, and a valid document as canonical text.
+pub type Published = (Vec<u8>, Arc<[u8]>);
+
+struct Held {
+    read: Read,
+    published: Vec<Published>,
+    answer: Answer,
+    rejection: Option<Box<Rejection>>,
+}
+
+/// `P` is a read's position, by which they sort.
+pub struct ModuleTable<P> {
+    id: CollectionId,
+    held: BTreeMap<P, Held>,
+}
+
+impl<P: Ord + Clone> ModuleTable<P> {
+    pub fn new(id: CollectionId) -> Self {
+        ModuleTable { id, held: BTreeMap::new() }
+    }
+
+    /// Tells `emit` of what each read publishes, with 1, and of what it takes back, with -1.
+    pub fn update(
+        &mut self,
+        run: &Run,
+        removed: &[P],
+        mut added: BTreeMap<P, Read>,
+        mut emit: impl FnMut(&P, &Read, &[Published], isize),
+    ) -> Result<()> {
+        let module = &run.modules[&self.id];
+        let keeps_state =
+            run.derivation(self.id).python.as_ref().is_some_and(|python| python.keeps_state);
+        for (position, Held { read, published, answer, mut rejection }) in
+            removed.iter().filter_map(|position| self.held.remove_entry(position))
+        {
+            emit(&position, &read, &published, -1);
+            run.replace_rejection(&mut rejection, None);
+            if !keeps_state {
+                lock(module).take_back((read.transform, &read.document), answer);
+            }
+        }
+        let goes_before = |first: &P| {
+            self.held.range((Bound::Excluded(first), Bound::Unbounded)).next().is_some()
+        };
+        if keeps_state && (!removed.is_empty() || added.keys().next().is_some_and(goes_before)) {
+            lock(module).start_over();
+            for (position, Held { read, published, .. }) in std::mem::take(&mut self.held) {
+                emit(&position, &read, &published, -1);
+                added.insert(position, read);
+            }
+        }
+
+        let calls: Vec<_> = added
+            .values()
+            .map(|read| Call {
+                transform: read.transform,
+                document: &read.document,
+                identity: &read.identity,
+            })
+            .collect();
+        let (outcomes, collection) = (run.call_python(self.id, &calls)?, run.collection(self.id));
+        for ((position, read), (outcome, answer)) in added.into_iter().zip(outcomes) {
+            let mut rejection = None;
+            let documents = outcome
+                .map_err(|new| run.replace_rejection(&mut rejection, Some(new)))
+                .unwrap_or_default();
+            let published: Vec<_> = documents
+                .iter()
+                .map(|document| (collection.key_of(document), json::to_text(document).into()))
+                .collect();
+            emit(&position, &read, &published, 1);
+            self.held.insert(position, Held { read, published, answer, rejection });
+        }
+        Ok(())
+    }
+
+    /// Makes `reads` its only ones.
+    pub fn replace(&mut self, run: &Run, mut reads: BTreeMap<P, Read>) -> Result<()> {
+        let mut removed = Vec::new();
+        for (position, Held { read, .. }) in &self.held {
+            match reads.get(position) {
+                Some(new) if (&new.document, new.time) == (&read.document, read.time) => {
+                    drop(reads.remove(position))
+                }
+                _ => removed.push(position.clone()),
+            }
+        }
+        self.update(run, &removed, reads, |_, _, _, _| {})
+    }
+
+    pub fn published_by(&self, position: &P) -> &[Published] {
+        self.held.get(position).map_or(&[], |held| &held.published)
+    }
+}

@@ -1,0 +1,109 @@
+//! Notices when a destination would take two keys for one.
+//!
+//! Some column types store different values alike: two spellings of one instant, or two integers that
+//! round to one float. One row would then overwrite the other, and deleting either would delete both.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::Database;
+use super::cells::{self, convert};
+use super::changes::Commit;
+use crate::error::{Error, Result, excerpt};
+use crate::json::text;
+use crate::semantics::clock;
+use crate::spec::CollectionId;
+use crate::spec::task::{Column, ColumnKind, DestinationTable};
+
+/// [`Database::shared_form`], for what all destinations have in common.
+pub fn shared_form(kind: ColumnKind, cell: &str) -> Option<String> {
+    match kind {
+        ColumnKind::Float => cell
+            .parse::<f64>()
+            .ok()
+            .filter(|real| real.abs() >= 2f64.powi(53))
+            .map(|real| real.to_string()),
+        ColumnKind::Date | ColumnKind::DateTime if cell.starts_with(cells::FIRST_DAY) => {
+            Some(cell.into())
+        }
+        _ => None,
+    }
+}
+
+/// The microsecond that an RFC 3339 time is nearest to, as text.
+pub fn nearest_microsecond(time: &str) -> Option<String> {
+    // A leap second is stored as the second after it.
+    let is_leap = time.get(17..19) == Some("60");
+    let ticks = match is_leap {
+        true => {
+            clock::parse_rfc3339(format!("{}59{}", &time[..17], &time[19..]).as_bytes())?
+                + clock::TICKS_PER_SECOND
+        }
+        false => clock::parse_rfc3339(time.as_bytes())?,
+    };
+    Some((ticks + 5).div_euclid(10).to_string())
+}
+
+/// The live keys that a table stores in a form which another key could have, by that form.
+#[derive(Default)]
+pub struct SharedKeys(HashMap<Vec<Option<String>>, Vec<Box<[u8]>>>);
+
+fn stored_form(
+    database: &dyn Database,
+    table: &DestinationTable,
+    key: &[u8],
+) -> Option<Vec<Option<String>>> {
+    let cells = || {
+        table.key().zip(text::items(key)).map(|(column, part)| (column, convert(column.kind, part)))
+    };
+    let shared = |column: &Column, cell: &Option<std::borrow::Cow<str>>| {
+        database.shared_form(column.kind, cell.as_deref()?)
+    };
+    cells().any(|(column, cell)| shared(column, &cell).is_some()).then(|| {
+        cells().map(|(column, cell)| shared(column, &cell).or(cell.map(Into::into))).collect()
+    })
+}
+
+impl SharedKeys {
+    /// Takes in `commits`, and fails if they leave two live keys in one row.
+    pub fn update(
+        &mut self,
+        database: &dyn Database,
+        table: &DestinationTable,
+        feed: CollectionId,
+        commits: &[Arc<Commit>],
+    ) -> Result<()> {
+        if table.is_delta {
+            return Ok(());
+        }
+        let mut crowded = Vec::new();
+        let changes = commits.iter().flat_map(|commit| commit.changes(feed));
+        for change in changes.filter(|change| change.existed != change.document.is_some()) {
+            let Some(form) = stored_form(database, table, change.key) else { continue };
+            let mut keys = self.0.remove(&form).unwrap_or_default();
+            keys.retain(|key| **key != *change.key);
+            keys.extend(change.document.map(|_| change.key.into()));
+            crowded.extend((keys.len() > 1).then(|| form.clone()));
+            self.0.extend((!keys.is_empty()).then_some((form, keys)));
+        }
+        let Some([first, second]) = crowded.iter().find_map(|form| self.0.get(form)?.first_chunk())
+        else {
+            return Ok(());
+        };
+        let [first, second] = [first, second].map(|key| excerpt(String::from_utf8_lossy(key)));
+        let message = format!(
+            "table `{}`: the keys {first} and {second} differ, but would be stored alike, in one row",
+            table.name
+        );
+        Err(Error::new(message).hint(
+            "write the key in one form, or store it as text: in a materialization's binding, `fields: { recommended: true, require: { KEY: { castToString: true } } }`",
+        ))
+    }
+
+    /// Whether the row of `key`, which has gone, now belongs to another key.
+    pub fn is_taken(&self, database: &dyn Database, table: &DestinationTable, key: &[u8]) -> bool {
+        !self.0.is_empty()
+            && stored_form(database, table, key).is_some_and(|form| self.0.contains_key(&form))
+    }
+}

@@ -1,0 +1,132 @@
+//! Keeps destinations' tables equal to collections. Each destination has a thread, and a queue that
+//! holds the engine back when it is full.
+
+mod cells;
+mod changes;
+mod checkpoint;
+mod database;
+mod keys;
+mod sqlite;
+mod update;
+mod writer;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+pub use cells::Row;
+pub(crate) use changes::Changes;
+pub use database::{Database, Dialer, MARK, OpenDestination, VERSION, list};
+pub use keys::{nearest_microsecond, shared_form};
+
+use crate::error::{Error, Result};
+use crate::input::chunk::Ending;
+use crate::run::Run;
+use crate::run::mutex::lock;
+use crate::spec::CollectionId;
+use crate::spec::task::Connector;
+use changes::Commit;
+use writer::DestinationWriter;
+
+/// How much may wait for one destination.
+const QUEUE_BYTES: usize = 32 << 20;
+
+struct Queue {
+    sender: Sender<Arc<Commit>>,
+    bytes: Arc<AtomicUsize>,
+    thread: JoinHandle<()>,
+}
+
+pub(crate) struct Delivery {
+    run: Arc<Run>,
+    /// The changes of the commit in hand.
+    gathered: Mutex<Vec<(CollectionId, Changes)>>,
+    queues: Mutex<Vec<Queue>>,
+}
+
+impl Delivery {
+    /// Returns once every destination has been reached, and has no table that is in the way.
+    pub fn start(run: &Arc<Run>, open: OpenDestination) -> Result<Delivery> {
+        let mut queues = Vec::new();
+        for task in &run.destinations {
+            let endpoint = task.endpoint.clone()?;
+            let dialer = match (endpoint.connector, endpoint.overrides.file) {
+                (Connector::Sqlite, Some(file)) => {
+                    run.files.protect(&file).map(|()| sqlite::dialer(file))?
+                }
+                (Connector::Sqlite, None) => {
+                    return Err(Error::new(format!("`{}` has no file to write", task.name))
+                        .hint("give --to FILE.db, or --state DIR"));
+                }
+                _ => open(task, run.flags.live.catalog.as_deref())?,
+            };
+            let writer = DestinationWriter::open(run.clone(), task, dialer)?;
+            run.watch.tally().destinations.entry(task.name.clone()).or_default();
+            let ((sender, receiver), bytes) = (mpsc::channel(), Arc::<AtomicUsize>::default());
+            let (queued, watch) = (bytes.clone(), run.watch.clone());
+            let thread = std::thread::spawn(move || {
+                deliver(writer, &receiver, &queued).unwrap_or_else(|error| watch.fail(error))
+            });
+            queues.push(Queue { sender, bytes, thread });
+        }
+        Ok(Delivery { run: run.clone(), gathered: Mutex::default(), queues: Mutex::new(queues) })
+    }
+
+    pub fn add(&self, changes: BTreeMap<CollectionId, Changes>) {
+        lock(&self.gathered).extend(changes);
+    }
+
+    pub fn send(&self, ending: &Ending) -> Result<()> {
+        let commit = Arc::new(Commit::new(ending, std::mem::take(&mut lock(&self.gathered))));
+        for queue in lock(&self.queues).iter() {
+            while queue.bytes.load(Relaxed) > QUEUE_BYTES && !queue.thread.is_finished() {
+                std::thread::sleep(Duration::from_millis(2));
+            }
+            queue.bytes.fetch_add(commit.bytes, Relaxed);
+            drop(queue.sender.send(commit.clone()));
+        }
+        self.run.watch.check()
+    }
+
+    /// Waits until every destination has every commit.
+    pub fn finish(&self) -> Result<()> {
+        let threads: Vec<_> = lock(&self.queues).drain(..).map(|queue| queue.thread).collect();
+        if threads.into_iter().any(|thread| thread.join().is_err()) {
+            return Err(
+                Error::new("internal error in a destination").hint("this is a bug in flowc")
+            );
+        }
+        self.run.watch.check()
+    }
+}
+
+/// Writes all the commits that are waiting as one, until the queue closes.
+fn deliver(
+    mut writer: DestinationWriter,
+    queue: &Receiver<Arc<Commit>>,
+    queued: &AtomicUsize,
+) -> Result<()> {
+    let (mut commits, mut not_before) = (Vec::<Arc<Commit>>::new(), Instant::now());
+    while let Ok(first) = queue.recv() {
+        let (mut next, mut bytes) = (Some(first), 0);
+        while let Some(commit) = next {
+            bytes += commit.bytes;
+            commits.push(commit);
+            next = (bytes < QUEUE_BYTES)
+                .then(|| {
+                    queue.recv_timeout(not_before.saturating_duration_since(Instant::now())).ok()
+                })
+                .flatten();
+        }
+        queued.fetch_sub(bytes, Relaxed);
+        // A table can only be compared with all that the state holds.
+        if commits.last().is_some_and(|commit| !commit.more_is_stored) {
+            not_before = Instant::now() + writer.pace();
+            writer.write(&std::mem::take(&mut commits))?;
+        }
+    }
+    writer.finish()
+}

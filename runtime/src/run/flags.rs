@@ -1,0 +1,302 @@
+//! The flags of a run, which `flowc run` and a built binary share.
+
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+
+use crate::semantics::clock::{self, Clock};
+
+/// What to read.
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Input")]
+pub struct InputFlags {
+    /// Lines of ["collection", {doc}] and {"commit": true}; `-` is standard input
+    #[arg(long, value_name = "FILE", conflicts_with = "input")]
+    pub fixture: Option<PathBuf>,
+
+    /// A collection's documents: one a line, pretty-printed, or in one array. Repeatable
+    #[arg(long, value_name = "COLLECTION=FILE", value_parser = parse_input)]
+    pub input: Vec<(String, PathBuf)>,
+
+    /// With --input, commit after every N documents instead of once
+    #[arg(long, value_name = "N", conflicts_with = "fixture", value_parser = clap::value_parser!(u64).range(1..))]
+    pub commit_every: Option<u64>,
+
+    /// Write invalid lines, failing reads and invalid results here, with the reason, and go on
+    #[arg(long, value_name = "FILE")]
+    pub rejects: Option<PathBuf>,
+
+    /// Make delayed reads up to this RFC 3339 time, if the input ends before it
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    pub now: Option<Clock>,
+
+    /// How `flowc test` lets time pass between two commits.
+    #[arg(long = "wait", value_name = "COMMIT=TIME", value_parser = parse_wait, hide = true)]
+    pub waits: Vec<(u64, Clock)>,
+
+    /// Only this derived collection, and the work it needs. Repeatable
+    #[arg(long = "name", value_name = "COLLECTION")]
+    pub names: Vec<String>,
+
+    /// Threads [default: the cores]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=512))]
+    pub workers: Option<u16>,
+}
+
+impl InputFlags {
+    /// Ends the process with a usage error, unless there is something to read.
+    pub fn demand_data(&self) {
+        const ADVICE: &str = "\
+there is nothing to read: flowc does not read collections from Estuary
+
+  --fixture FILE           lines of [\"collection\", {document}] and {\"commit\": true}
+  --input COLLECTION=FILE  one collection's documents
+  --live                   with `flowc run`, the catalog's PostgreSQL captures
+
+To save a collection's documents:
+
+  flowctl collections read --collection COLLECTION > FILE
+";
+        if self.fixture.is_none() && self.input.is_empty() {
+            clap::Error::raw(clap::error::ErrorKind::MissingRequiredArgument, ADVICE).exit();
+        }
+    }
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug, Default, PartialEq)]
+pub enum Format {
+    /// One document a line
+    #[default]
+    #[value(alias = "jsonl")]
+    Json,
+    /// Sorted columns, for reading
+    Table,
+}
+
+/// What to write.
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Output")]
+pub struct OutputFlags {
+    /// Write what each commit changes, instead of the final state
+    #[arg(long)]
+    pub changes: bool,
+
+    /// Write DIR/<collection>.jsonl instead of standard output
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+
+    /// Order by collection, then key
+    #[arg(long)]
+    pub sorted: bool,
+
+    /// How to show the results
+    #[arg(long, value_enum, default_value_t, conflicts_with = "out")]
+    pub format: Format,
+
+    /// Leave the collection's name off each line.
+    #[arg(skip)]
+    pub bare: bool,
+}
+
+impl OutputFlags {
+    pub fn is_sorted(&self) -> bool {
+        self.sorted || self.format == Format::Table
+    }
+}
+
+/// How several processes share a run.
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Several processes")]
+pub struct ClusterFlags {
+    /// The HOST:PORT of each process, one a line. Give every process the same input
+    #[arg(long, value_name = "FILE", requires = "process")]
+    pub hosts: Option<PathBuf>,
+
+    /// Which of them this is, from 0
+    #[arg(long, value_name = "N", requires = "hosts")]
+    pub process: Option<usize>,
+
+    /// How long to wait for the others to start [default: 20]
+    #[arg(long, value_name = "SECONDS", requires = "hosts")]
+    pub hosts_timeout: Option<u32>,
+}
+
+/// What a run keeps, and what it connects to.
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "State and connectors")]
+pub struct LiveFlags {
+    /// Keep the committed input here, and go on from what earlier runs kept
+    #[arg(long, value_name = "DIR")]
+    pub state: Option<PathBuf>,
+
+    /// With --state, add every line of the input, even if it starts with lines already committed
+    #[arg(long, requires = "state")]
+    pub no_resume: bool,
+    /// Run the catalog's captures and materializations until stopped
+    #[arg(long, conflicts_with_all = ["fixture", "input", "now", "commit_every"])]
+    pub live: bool,
+
+    /// With --live, catch up to the present and exit
+    #[arg(long, requires = "live")]
+    pub once: bool,
+
+    /// Write a replay of files to the catalog's materializations
+    #[arg(long)]
+    pub materialize: bool,
+
+    /// Keep each result as a table of this SQLite file
+    #[arg(long, value_name = "FILE.db")]
+    pub to: Option<PathBuf>,
+
+    /// Replace a destination's table even if flowc did not create it
+    #[arg(long)]
+    pub overwrite: bool,
+
+    /// Read the captured tables again, and correct and count the rows that differ
+    #[arg(long, requires = "live")]
+    pub recapture: bool,
+
+    /// Serve Prometheus metrics at this HOST:PORT
+    #[arg(long, value_name = "ADDR")]
+    pub metrics: Option<String>,
+
+    /// How the runs of `flowc verify` share what Python has answered.
+    #[arg(long, value_name = "DIR", hide = true, conflicts_with = "state")]
+    pub answers: Option<PathBuf>,
+
+    /// Where `flowc verify` has every fault of the last commit listed, and not only the first.
+    #[arg(long, value_name = "FILE", hide = true)]
+    pub faults: Option<PathBuf>,
+    /// The catalog that has the connectors' settings and secrets.
+    #[arg(skip)]
+    pub catalog: Option<PathBuf>,
+}
+
+impl LiveFlags {
+    /// Whether the catalog's materializations run.
+    pub fn materializes(&self) -> bool {
+        self.live || self.materialize
+    }
+}
+
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct RunFlags {
+    #[command(flatten)]
+    pub input: InputFlags,
+    #[command(flatten)]
+    pub output: OutputFlags,
+    #[command(flatten)]
+    pub live: LiveFlags,
+    #[command(flatten)]
+    pub cluster: ClusterFlags,
+    /// Leave out warnings, for a run that repeats another.
+    #[arg(skip)]
+    pub quiet: bool,
+}
+
+impl RunFlags {
+    /// Ends the process with a usage error, unless the flags make sense together.
+    pub fn demand_sense(&self) {
+        let live = &self.live;
+        if self.cluster.hosts.is_some()
+            && (live.materializes() || live.state.is_some() || live.to.is_some())
+        {
+            let reason = "--hosts cannot be used with --state, --live, --materialize or --to: those run as one process, on --workers threads\n";
+            clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, reason).exit();
+        }
+        if !live.live && live.state.is_none() {
+            self.input.demand_data();
+        }
+    }
+
+    /// The command line that gives these flags.
+    pub fn to_arguments(&self) -> Vec<OsString> {
+        let InputFlags { fixture, input, commit_every, rejects, now, waits, names, workers } =
+            &self.input;
+        let OutputFlags { changes, out, sorted, format, bare: _ } = &self.output;
+        let ClusterFlags { hosts, process, hosts_timeout } = &self.cluster;
+        let LiveFlags {
+            state,
+            live,
+            once,
+            materialize,
+            to,
+            overwrite,
+            recapture,
+            metrics,
+            answers,
+            faults,
+            no_resume,
+            catalog,
+        } = &self.live;
+        let joined = |prefix: String, value: &dyn AsRef<OsStr>| {
+            OsString::from_iter([OsStr::new(&prefix), value.as_ref()])
+        };
+        let paths = [
+            ("fixture", fixture),
+            ("rejects", rejects),
+            ("out", out),
+            ("hosts", hosts),
+            ("state", state),
+            ("to", to),
+            ("answers", answers),
+            ("faults", faults),
+            ("source", catalog),
+        ];
+        let paths = paths
+            .into_iter()
+            .filter_map(|(flag, path)| Some(joined(format!("--{flag}="), path.as_ref()?)));
+        let inputs =
+            input.iter().map(|(collection, path)| joined(format!("--input={collection}="), path));
+        let others = [
+            commit_every.map(|count| format!("--commit-every={count}")),
+            now.map(|now| format!("--now={}", clock::to_rfc3339(now))),
+            workers.map(|count| format!("--workers={count}")),
+            process.map(|index| format!("--process={index}")),
+            hosts_timeout.map(|seconds| format!("--hosts-timeout={seconds}")),
+            metrics.as_ref().map(|address| format!("--metrics={address}")),
+            (*format == Format::Table).then(|| "--format=table".into()),
+        ];
+        let switches = [
+            ("changes", changes),
+            ("sorted", sorted),
+            ("live", live),
+            ("once", once),
+            ("materialize", materialize),
+            ("overwrite", overwrite),
+            ("recapture", recapture),
+            ("no-resume", no_resume),
+        ];
+        let switches =
+            switches.into_iter().filter(|(_, is_on)| **is_on).map(|(flag, _)| format!("--{flag}"));
+        let names = names.iter().map(|name| format!("--name={name}"));
+        let waits = waits.iter().map(|(commit, until)| format!("--wait={commit}={until}"));
+        paths
+            .chain(inputs)
+            .chain(
+                others
+                    .into_iter()
+                    .flatten()
+                    .chain(switches)
+                    .chain(names)
+                    .chain(waits)
+                    .map(OsString::from),
+            )
+            .collect()
+    }
+}
+
+fn parse_input(text: &str) -> Result<(String, PathBuf), &'static str> {
+    let (collection, file) = text.split_once('=').ok_or("expected COLLECTION=FILE")?;
+    Ok((collection.to_owned(), file.into()))
+}
+
+fn parse_wait(text: &str) -> Result<(u64, Clock), &'static str> {
+    let parts = text
+        .split_once('=')
+        .and_then(|(commit, until)| commit.parse().ok().zip(until.parse().ok()));
+    parts.ok_or("expected two numbers")
+}
+
+pub fn parse_time(text: &str) -> Result<Clock, &'static str> {
+    clock::parse_rfc3339(text.as_bytes()).ok_or("expected a time such as 2026-01-31T09:00:00Z")
+}

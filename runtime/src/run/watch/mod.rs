@@ -1,0 +1,150 @@
+//! What the threads of a run tell each other: how far each has got, and when to stop.
+
+mod metrics;
+mod retry;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+pub use retry::{Attempt, Failure};
+
+use crate::error::{Error, Result};
+use crate::run::flags::LiveFlags;
+use crate::run::mutex::lock;
+use crate::semantics::clock::{self, Clock, TICKS_PER_SECOND};
+
+pub struct Watch {
+    /// The run goes on until it is stopped.
+    is_endless: bool,
+    stop: Arc<AtomicBool>,
+    fault: Mutex<Option<Error>>,
+    tally: Mutex<Tally>,
+}
+
+#[derive(Default)]
+pub(crate) struct Tally {
+    pub events: u64,
+    pub commits: u64,
+    pub retries: u64,
+    pub state_bytes: u64,
+    pub is_caught_up: bool,
+    /// The last commit that has left the engine.
+    pub published: u64,
+    pub destinations: BTreeMap<String, Delivered>,
+    /// Each capture and destination, with the time since when it cannot be reached, if it cannot.
+    pub outages: BTreeMap<Peer, Option<Clock>>,
+    /// The commits on their way, each with the time of its first upstream transaction.
+    pub in_flight: VecDeque<(u64, Clock)>,
+}
+
+#[derive(Default)]
+pub(crate) struct Delivered {
+    pub commit: u64,
+    pub rows: u64,
+}
+
+/// A server that the run depends on, by the name of its task.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Peer {
+    Source(String),
+    Destination(String),
+}
+
+impl std::fmt::Display for Peer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Peer::Source(name) => write!(f, "capture `{name}`"),
+            Peer::Destination(name) => write!(f, "destination `{name}`"),
+        }
+    }
+}
+
+impl Tally {
+    /// The last commit that every destination has.
+    pub fn delivered(&self) -> u64 {
+        self.destinations.values().map(|each| each.commit).fold(self.published, u64::min)
+    }
+
+    pub fn forget_delivered(&mut self) {
+        let delivered = self.delivered();
+        while self.in_flight.pop_front_if(|(commit, _)| *commit <= delivered).is_some() {}
+    }
+
+    /// The age in seconds of the oldest change that some destination lacks.
+    pub fn lag(&mut self) -> f64 {
+        self.forget_delivered();
+        let age = self.in_flight.front().map_or(0, |(_, time)| clock::wall() - time);
+        age.max(0) as f64 / TICKS_PER_SECOND as f64
+    }
+}
+
+impl Watch {
+    /// Also starts what the flags ask for: the metrics, the status line and a clean stop.
+    pub(crate) fn start(flags: &LiveFlags) -> Result<Arc<Watch>> {
+        let watch = Arc::new(Watch {
+            is_endless: flags.live && !flags.once,
+            stop: Arc::default(),
+            fault: Mutex::default(),
+            tally: Mutex::default(),
+        });
+        if let Some(address) = &flags.metrics {
+            metrics::serve(watch.clone(), address)?;
+        }
+        if flags.live {
+            for signal in [SIGINT, SIGTERM] {
+                // The first signal sets the flag, and so a second ends the process.
+                signal_hook::flag::register_conditional_default(signal, watch.stop.clone())
+                    .and_then(|_| signal_hook::flag::register(signal, watch.stop.clone()))
+                    .map_err(|cause| Error::io("handle signals", &cause))?;
+            }
+            metrics::show_status(watch.clone());
+        }
+        Ok(watch)
+    }
+
+    pub(crate) fn tally(&self) -> MutexGuard<'_, Tally> {
+        lock(&self.tally)
+    }
+
+    pub(crate) fn mark_up(&self, peer: &Peer) {
+        self.tally().outages.insert(peer.clone(), None);
+    }
+
+    fn mark_down(&self, peer: &Peer) {
+        self.tally().outages.entry(peer.clone()).or_default().get_or_insert_with(clock::wall);
+    }
+
+    fn count_retry(&self) {
+        self.tally().retries += 1;
+    }
+
+    pub(crate) fn stop(&self) {
+        self.stop.store(true, Relaxed);
+    }
+
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.stop.load(Relaxed)
+    }
+
+    /// Sleeps, unless the run is stopping. Says whether it is.
+    fn rest(&self, pause: Duration) -> bool {
+        let started = Instant::now();
+        while started.elapsed() < pause && !self.is_stopping() {
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        self.is_stopping()
+    }
+
+    /// Ends the run from another thread than the engine's.
+    pub(crate) fn fail(&self, error: Error) {
+        lock(&self.fault).get_or_insert(error);
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        lock(&self.fault).clone().map_or(Ok(()), Err)
+    }
+}
