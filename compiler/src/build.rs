@@ -92,7 +92,7 @@ impl Crate {
         rejecting: Option<Files>,
         features: &BTreeSet<&str>,
     ) -> Crate {
-        let (mut pipeline, mut connectors) = (Crate::empty(), quote!(dataflow::Connectors::NONE));
+        let (mut pipeline, mut connectors) = (Crate::empty(), quote!(generated::Connectors::NONE));
         if !features.is_empty() {
             pipeline.add_dependency(
                 "connectors",
@@ -122,7 +122,7 @@ impl Crate {
         let main = quote! {
             mod pipeline; #declaration
             fn main() -> std::process::ExitCode {
-                dataflow::main([pipeline::COMPILED, #second::COMPILED], #connectors, std::env::args_os())
+                generated::main([pipeline::COMPILED, #second::COMPILED], #connectors, std::env::args_os())
             }
         };
         pipeline.0.insert("src/main.rs".into(), emit::main_file(&main));

@@ -8,7 +8,8 @@ use flowc_runtime::json::{self, Pointer};
 use flowc_runtime::spec::{CollectionId, Kind, Pipeline};
 use serde_json::Value;
 
-use crate::plan::{Members, Plan};
+use crate::plan::Plan;
+use crate::rel::Members;
 
 /// How far a float sum in SQL may be from SQLite's.
 const TOLERANCE: f64 = 1e-9;
@@ -147,7 +148,7 @@ pub fn compare(
             else {
                 continue;
             };
-            let Members::Named(skipped) = &derivation.unstable else { continue };
+            let Members::Named(skipped) = &derivation.findings.unstable else { continue };
             let texts = [&compiled, &interpreted].map(|run| run.rows.get(row));
             compared += 1;
             if texts[0] == texts[1] {
@@ -160,7 +161,8 @@ pub fn compare(
                 .is_some_and(|own| !own.migrations.is_empty());
             let is_excused = |Difference { at, values }: &Difference| {
                 let is_rounded = |name: &str| {
-                    derivation.rounded.contains(name) && differences(*values, at, true).is_empty()
+                    derivation.findings.rounded.contains(name)
+                        && differences(*values, at, true).is_empty()
                 };
                 at.0.first().is_some_and(|name| skipped.contains(name) || is_rounded(name))
                     || has_tables && are_zeros_of_two_signs(*values)

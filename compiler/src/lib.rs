@@ -1,7 +1,8 @@
 //! The `flowc` compiler.
 //!
-//! Data moves one way through its stages: `catalog`, `sql`, `bind` (to `ir`), `optimize`, `lower`
-//! (to `plan`), `emit`, `build`. Its interface is the command line, and it has no Rust one.
+//! Data moves one way through its stages: `catalog`, `sql`, `bind` (to `ir`), `simplify`, `lower`
+//! (to `rel`), `optimize`, `plan`, `emit`, `build`. Its interface is the command line, and it has no
+//! Rust one.
 
 mod bind;
 mod build;
@@ -19,7 +20,9 @@ mod lint;
 mod lower;
 mod optimize;
 mod plan;
+mod rel;
 mod scaffold;
+mod simplify;
 mod sql;
 #[doc(hidden)]
 pub mod testing;

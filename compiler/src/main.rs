@@ -1,6 +1,6 @@
 // The interpreter gets the same allocator as a compiled pipeline.
 #[global_allocator]
-static ALLOCATOR: flowc_runtime::dataflow::Allocator = flowc_runtime::dataflow::Allocator;
+static ALLOCATOR: flowc_runtime::generated::Allocator = flowc_runtime::generated::Allocator;
 
 fn main() -> std::process::ExitCode {
     flowc::main()

@@ -10,9 +10,10 @@ use quote::{format_ident, quote};
 use crate::build::Crate;
 use crate::catalog::{self, Catalog, Options};
 use crate::diagnostic::Report;
-use crate::plan::{OnFailure, Plan};
+use crate::plan::{self, Plan};
+use crate::rel::OnFailure;
 pub use crate::verify::Verdict;
-use crate::{emit, explain, lower, verify};
+use crate::{emit, explain, verify};
 
 pub struct Compilation {
     catalog: Catalog,
@@ -27,18 +28,24 @@ impl Compilation {
         let catalog =
             catalog::load(path, &Options { as_written, ..Options::default() }, &mut report)
                 .ok_or_else(|| report.drain(&annotate_snippets::Renderer::plain()))?;
-        let plan = lower::lower(&catalog, OnFailure::Stop);
+        let plan = plan::compile(&catalog, OnFailure::Stop);
         Ok(Compilation { catalog, plan, report })
     }
 
     /// The same catalog, as it is planned for `--rejects`.
     #[must_use]
     pub fn rejecting(self) -> Compilation {
-        Compilation { plan: lower::lower(&self.catalog, OnFailure::SetAside), ..self }
+        Compilation { plan: plan::compile(&self.catalog, OnFailure::SetAside), ..self }
     }
 
     pub fn explain(&self) -> String {
-        explain::explain(&self.catalog, &self.plan, &self.report.sources, explain::Format::Text)
+        explain::explain(
+            &self.catalog,
+            &self.plan,
+            &self.report.sources,
+            &[],
+            explain::Format::Text,
+        )
     }
 
     /// The generated modules, one after another.
@@ -58,7 +65,7 @@ impl Compilation {
             .map(|d| {
                 (
                     self.catalog.pipeline.collections[d.id].name.as_str(),
-                    d.fallback.as_ref().map(|why| why.reason.as_str()),
+                    d.findings.fallback.as_ref().map(|why| why.reason.as_str()),
                 )
             })
             .collect()
@@ -93,7 +100,7 @@ pub fn build_together<'c>(
         #(mod #modules;)*
         fn main() -> std::process::ExitCode {
             let index: usize = std::env::args().nth(1).and_then(|index| index.parse().ok()).expect("a pipeline's number");
-            dataflow::main([[#(#modules::COMPILED),*][index]; 2], dataflow::Connectors::NONE, std::env::args_os().skip(1))
+            generated::main([[#(#modules::COMPILED),*][index]; 2], generated::Connectors::NONE, std::env::args_os().skip(1))
         }
     };
     together.0.insert("src/main.rs".into(), emit::main_file(&main));

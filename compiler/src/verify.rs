@@ -12,7 +12,8 @@ use flowc_runtime::run::flags::{InputFlags, LiveFlags, OutputFlags, RunFlags};
 use flowc_runtime::spec::Pipeline;
 
 use crate::compare::compare;
-use crate::plan::{Members, Plan};
+use crate::plan::Plan;
+use crate::rel::Members;
 
 pub struct Verdict {
     pub commits: usize,
@@ -129,7 +130,7 @@ fn compare_endings(
         .ok()
         .and_then(|list| serde_json::from_slice(&list).ok())
         .unwrap_or_default();
-    let regrouped = plan.derivations.iter().filter(|derivation| derivation.regroups_reads);
+    let regrouped = plan.derivations.iter().filter(|derivation| derivation.findings.regroups_reads);
     let regrouped: Vec<_> =
         regrouped.map(|derivation| pipeline.collections[derivation.id].name.as_str()).collect();
     if listed
@@ -177,6 +178,7 @@ pub fn caveats(pipeline: &Pipeline, plan: &Plan) -> Vec<String> {
         };
         lines.extend(
             derivation
+                .findings
                 .fallback
                 .as_ref()
                 .map(|why| format!("`{name}` ran on SQLite on both sides, because {}", why.reason)),
@@ -187,11 +189,12 @@ pub fn caveats(pipeline: &Pipeline, plan: &Plan) -> Vec<String> {
                 .map(|_| format!("`{name}` had the same answers from its module on both sides")),
         );
         lines.extend(
-            list(&derivation.unstable).iter().map(|what| {
+            list(&derivation.findings.unstable).iter().map(|what| {
                 format!("skipped {what}, which depends on random() or the current time")
             }),
         );
-        let rounded = Some(list(&derivation.rounded).join(", ")).filter(|list| !list.is_empty());
+        let rounded =
+            Some(list(&derivation.findings.rounded).join(", ")).filter(|list| !list.is_empty());
         lines.extend(rounded.map(|what| {
             format!("compared any floats in {what} to 9 digits, since they come from sums")
         }));

@@ -5,6 +5,7 @@
 
 pub mod dataflow;
 pub mod error;
+pub mod generated;
 pub mod input;
 pub mod interpreter;
 pub mod json;

@@ -100,8 +100,7 @@ impl Binder<'_> {
         if !is_array || !(Types::STRING | Types::NULL).contains(facts.types) {
             return None;
         }
-        let field =
-            self.columns.add_column(Column { name: "item".into(), need: None, facts: Some(facts) });
+        let field = self.columns.add_column(Column { facts: Some(facts), ..Column::named("item") });
         *item = Some(field);
         let column = std::mem::replace(&mut columns[1], self.columns.add("value"));
         let binding = Binding { coercion: Coercion::None, pointer: array.pointer.clone(), facts };

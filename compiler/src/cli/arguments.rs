@@ -6,6 +6,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use flowc_runtime::run::flags::{Format, InputFlags, RunFlags};
 
 use crate::explain;
+use crate::optimize::Stage;
 
 /// Compiles an Estuary Flow catalog to a native program that is right after every update
 #[derive(Parser)]
@@ -69,14 +70,22 @@ pub enum Command {
         input: InputFlags,
     },
     /// Show what is a table or a log and why, the operators, and the state that each keeps
-    #[command(after_help = "Example:\n  flowc explain flow.yaml --name shop/spending")]
+    #[command(
+        after_help = "Examples:\n  flowc explain flow.yaml --name shop/spending\n  flowc explain --analyze --fixture fixture.jsonl"
+    )]
     Explain {
         #[command(flatten)]
         catalog: CatalogFlags,
-        #[command(flatten)]
-        only: NameFlags,
         #[arg(long, value_enum, default_value_t)]
         format: explain::Format,
+        /// Show the catalog as it is after this stage of the compiler
+        #[arg(long, value_enum, default_value = "plan")]
+        stage: Stage,
+        /// Run the input through the pipeline, and show each operator's rows, time and state
+        #[arg(long)]
+        analyze: bool,
+        #[command(flatten)]
+        input: InputFlags,
     },
     /// Build the pipeline, and print the path of its binary
     #[command(after_help = "Example:\n  flowc build flow.yaml -o pipeline")]

@@ -1,10 +1,11 @@
 //! Makes a catalog's binary, and puts it in place or starts it.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command as Process, ExitCode};
+use std::process::{Command as Process, ExitCode, Stdio};
 
 use flowc_runtime::error::{Error, Result};
-use flowc_runtime::run::flags::{LiveFlags, RunFlags};
+use flowc_runtime::run::flags::{InputFlags, LiveFlags, OutputFlags, RunFlags};
+use flowc_runtime::run::watch::Measurement;
 use flowc_runtime::spec::task::Connector;
 
 use super::status;
@@ -46,6 +47,26 @@ pub fn generate(
 
 pub fn binary_for(catalog: &Catalog, plan: &Plan, flags: &LiveFlags) -> Result<PathBuf> {
     generate(catalog, plan, None, flags).build(&flowc_runtime::run::cache::folder()?)
+}
+
+/// Runs the pipeline with `--changes`, and gives what each operator did in place of the output.
+pub fn measure(catalog: &Catalog, plan: &Plan, input: InputFlags) -> Result<Vec<Measurement>> {
+    // What is mistyped should not wait for a build.
+    flowc_runtime::input::origin::Files::new(&catalog.pipeline, &input)?;
+    let failed = |cause| Error::io("measure the pipeline", &cause);
+    let file = tempfile::NamedTempFile::new().map_err(failed)?;
+    let flags = RunFlags {
+        input,
+        output: OutputFlags { changes: true, ..OutputFlags::default() },
+        live: LiveFlags { measurements: Some(file.path().into()), ..LiveFlags::default() },
+        ..RunFlags::default()
+    };
+    let mut process = Process::new(binary_for(catalog, plan, &flags.live)?);
+    if !process.args(flags.to_arguments()).stdout(Stdio::null()).status().map_err(failed)?.success()
+    {
+        return Err(Error::new("the run stopped, so nothing was measured"));
+    }
+    serde_json::from_reader(std::io::BufReader::new(file)).map_err(|cause| failed(cause.into()))
 }
 
 /// Puts the crate or its binary where it was asked for, and gives that place.

@@ -15,10 +15,12 @@ use flowc_runtime::run::flags::{Format, InputFlags, LiveFlags, OutputFlags, RunF
 
 use crate::catalog::{self, Catalog, Options};
 use crate::diagnostic::{Diagnostic, Report, renderer_for};
-use crate::plan::{OnFailure, Plan};
-use crate::{catalog_tests, discover, drift, explain, lint, lower, scaffold, verify};
+use crate::optimize::Stage;
+use crate::plan::{self, Plan};
+use crate::rel::OnFailure;
+use crate::{catalog_tests, discover, drift, explain, lint, scaffold, verify};
 use arguments::{CatalogFlags, CheckFormat, Cli, Command, Engine, SkillsCommand};
-use binary::{binary_for, deliver, generate, hand_over};
+use binary::{binary_for, deliver, generate, hand_over, measure};
 
 /// The `flowc` command.
 pub fn main() -> ExitCode {
@@ -68,10 +70,8 @@ impl Session {
                 return self.test(&catalog, &names, engine, lowering.native_only);
             }
             Command::Preview { catalog, format, input } => self.preview(catalog, format, input)?,
-            Command::Explain { catalog, only, format } => {
-                let reviewed = self.review(&catalog, &only.names, false);
-                let (catalog, plan) = self.settle(reviewed)?;
-                print(&explain::explain(&catalog, &plan, &self.report.sources, format))?;
+            Command::Explain { catalog, format, stage, analyze, input } => {
+                self.explain(&catalog, (format, stage), analyze, input)?
             }
             Command::Build { catalog, only, lowering, output, emit } => {
                 let catalog = self.load(&catalog, &only.names)?;
@@ -80,7 +80,7 @@ impl Session {
                 let generated = generate(
                     &catalog,
                     &plan,
-                    Some(&lower::lower(&catalog, OnFailure::SetAside)),
+                    Some(&plan::compile(&catalog, OnFailure::SetAside)),
                     &all,
                 );
                 print(&format!("{}\n", deliver(&generated, output, emit)?.display()))?;
@@ -136,6 +136,34 @@ impl Session {
         };
         tell(format_args!("no errors in {collections}{but}"));
         Ok(ExitCode::SUCCESS)
+    }
+
+    fn explain(
+        &mut self,
+        flags: &CatalogFlags,
+        (format, stage): (explain::Format, Stage),
+        analyze: bool,
+        input: InputFlags,
+    ) -> Result<()> {
+        let refuse =
+            |reason| Cli::command().error(clap::error::ErrorKind::ArgumentConflict, reason).exit();
+        if analyze {
+            input.demand_data();
+        } else if input.fixture.is_some() || !input.input.is_empty() {
+            refuse("only --analyze reads input: add that, or leave the input out");
+        }
+        if stage != Stage::Plan && (analyze || format != explain::Format::Text) {
+            refuse("a stage before the plan is shown only as text, and cannot be run");
+        }
+        let (reviewed, on_failure) =
+            (self.review(flags, &input.names, false), OnFailure::of(&input));
+        let (catalog, _) = self.settle(reviewed)?;
+        if stage != Stage::Plan {
+            return print(&explain::show_stage(&catalog, on_failure, stage));
+        }
+        let plan = plan::compile(&catalog, on_failure);
+        let measurements = if analyze { measure(&catalog, &plan, input)? } else { Vec::new() };
+        print(&explain::explain(&catalog, &plan, &self.report.sources, &measurements, format))
     }
 
     fn test(
@@ -280,7 +308,7 @@ impl Session {
         whole: bool,
     ) -> Option<(Catalog, Plan)> {
         let catalog = self.open(flags, names)?;
-        let plan = (self.report.errors() == 0).then(|| lower::lower(&catalog, OnFailure::Stop));
+        let plan = (self.report.errors() == 0).then(|| plan::compile(&catalog, OnFailure::Stop));
         lint::find(&catalog, &mut self.report);
         plan.iter().for_each(|plan| lint::find_in_plan(&catalog, plan, &mut self.report));
         if whole && names.is_empty() {
@@ -301,9 +329,9 @@ impl Session {
         native_only: bool,
         on_failure: OnFailure,
     ) -> Result<Plan> {
-        let plan = lower::lower(catalog, OnFailure::Stop);
+        let plan = plan::compile(catalog, OnFailure::Stop);
         for derivation in plan.derivations.iter().filter(|_| native_only) {
-            let Some(why) = &derivation.fallback else { continue };
+            let Some(why) = &derivation.findings.fallback else { continue };
             let definition = &catalog.collections[derivation.id].definition;
             let statement = why.at.map(|(transform, statement)| {
                 &catalog.transforms(derivation.id)[transform].lambda.statements[statement]
@@ -319,10 +347,10 @@ impl Session {
                     .help(format!("{help}leave out --native-only")),
             );
         }
-        self.settle(Some(if on_failure == plan.on_failure {
+        self.settle(Some(if on_failure == OnFailure::Stop {
             plan
         } else {
-            lower::lower(catalog, on_failure)
+            plan::compile(catalog, on_failure)
         }))
     }
 }

@@ -15,8 +15,10 @@ const RESERVED: &[&str] = &[
     "flowc_runtime",
     "functions",
     "gen",
+    "line",
     "members",
     "object",
+    "other",
     "out",
     "row",
     "scan",
@@ -25,6 +27,7 @@ const RESERVED: &[&str] = &[
     "sql",
     "start",
     "std",
+    "unpack",
 ];
 
 #[derive(Clone, Default)]

@@ -2,26 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use flowc_runtime::json::text;
 use flowc_runtime::sql::{Aggregate, SortKey};
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::quote;
 
 use super::names::Names;
-use super::scalar::{collation, labels};
+use super::scalar::{bytes, collation, labels};
 use super::{Module, number, variant};
 use crate::ir::{AggregateCall, ColumnId, ColumnSet, Function, Query, Scalar, Step};
-use crate::plan::{Layout, Program};
+use crate::plan::{Emits, Program};
 
 /// The code for each row of some steps.
 pub type Continuation<'c> = &'c mut dyn FnMut(&mut Body) -> TokenStream;
-
-/// What a program's outputs become.
-#[derive(Clone, Copy)]
-pub enum Target {
-    Rows,
-    /// A key and its document, to be written.
-    Lines,
-}
 
 /// One function, while it is being written.
 pub struct Body<'m> {
@@ -35,20 +28,14 @@ pub struct Body<'m> {
 }
 
 impl Module<'_> {
-    /// Adds a function that runs `program` on a row of `layout`, and gives its name.
-    pub fn program(
-        &mut self,
-        name: &str,
-        layout: &Layout,
-        program: &Program,
-        target: Target,
-    ) -> Ident {
+    /// Adds a function that runs `program`, and gives its name.
+    pub fn program(&mut self, name: &str, program: &Program) -> Ident {
         let name = self.names.fresh(name);
         let (columns, mut names) = (&self.plan.columns, self.names.clone());
         names.fresh("value");
-        let cells = names.fresh("cells");
         let mut used = ColumnSet::new();
         program
+            .queries
             .iter()
             .for_each(|query| query.walk(&mut |_| (), &mut |scalar| used.extend(scalar.column())));
         let mut body = Body {
@@ -60,29 +47,31 @@ impl Module<'_> {
             used,
         };
 
-        let (mut reads, mut next) = (Vec::new(), 0);
-        for (place, cell) in layout.cells.iter().enumerate() {
-            if let Some(column) = cell.filter(|column| body.used.contains(column)) {
-                let (variable, skipped) = (body.variable(column), number(place - next));
-                reads.push(quote!(let #variable = #cells.after(#skipped);));
-                next = place + 1;
+        let mut reads = Vec::new();
+        for (layout, row) in program.inputs.iter().zip([quote!(row), quote!(other)]) {
+            let slots = layout
+                .slots
+                .iter()
+                .enumerate()
+                .map(|(place, column)| (*column, Some(number(place))));
+            for (column, place) in slots.chain([(layout.document, None)]) {
+                let Some(column) = column.filter(|column| body.used.contains(column)) else {
+                    continue;
+                };
+                let (variable, part) = (
+                    body.variable(column),
+                    place.map_or(quote!(document()), |place| quote!(get(#place))),
+                );
+                reads.push(quote!(let #variable = #row.#part;));
             }
         }
-        let cells = (!reads.is_empty()).then(|| quote!(let mut #cells = row.cells(); #(#reads)*));
-        let document = layout
-            .document
-            .filter(|column| body.used.contains(column))
-            .map(|column| body.variable(column));
-        let document = document.map(|document| quote!(let #document = row.document();));
-        let queries = body.queries(program, target);
-        let out = match target {
-            Target::Rows => quote!(Emitted),
-            Target::Lines => quote!(Lines),
-        };
+        let queries = body.queries(&program.queries, program.emits);
+        let other = if program.inputs.len() > 1 { quote!(other) } else { quote!(_) };
+        let out =
+            if program.emits == Emits::Line { quote!(Lines) } else { quote!(Emitter<'_, 'a>) };
         self.items.push(quote! {
-            fn #name<'a>(cx: &'a Context, row: Row<'a>, out: &mut #out) -> Outcome<'a, ()> {
-                #cells
-                #document
+            fn #name<'a>(cx: &'a Context, [row, #other]: [Row<'a>; 2], out: &mut #out) -> Outcome<'a, ()> {
+                #(#reads)*
                 #queries
                 Ok(())
             }
@@ -150,7 +139,7 @@ impl Body<'_> {
     }
 
     /// The steps that all the queries start with are written once.
-    fn queries(&mut self, program: &Program, target: Target) -> TokenStream {
+    fn queries(&mut self, program: &[Query], emits: Emits) -> TokenStream {
         let Some(first) = program.first() else { return quote!() };
         let is_common = |(at, step): &(usize, &Step)| {
             matches!(step, Step::Filter(_) | Step::Let { .. })
@@ -161,7 +150,7 @@ impl Body<'_> {
         self.steps(&first.steps[..common], &mut |body| {
             let rest = |query: &Query| {
                 let steps = &query.steps[common..];
-                let code = body.steps(steps, &mut |body| body.outputs(&query.outputs, target));
+                let code = body.steps(steps, &mut |body| body.outputs(&query.outputs, emits));
                 let binds = program.len() > 1 && matches!(steps.first(), Some(Step::Let { .. }));
                 if binds { quote!({ #code }) } else { code }
             };
@@ -169,23 +158,49 @@ impl Body<'_> {
         })
     }
 
-    fn outputs(&mut self, outputs: &[Scalar], target: Target) -> TokenStream {
-        let Some((document, cells)) = outputs.split_last() else { return quote!() };
-        if let Target::Rows = target {
-            let (cells, document) = (self.scalars(cells), self.scalar(document));
-            return quote!(out.row(&[#(#cells),*], #document););
+    fn outputs(&mut self, outputs: &[Scalar], emits: Emits) -> TokenStream {
+        let Some((document, slots)) = outputs.split_last() else { return quote!() };
+        if emits == Emits::Line {
+            return self.line(&slots[0], document);
         }
-        let key = match cells[0].call_of(&Function::Key).map(|parts| self.scalars(parts)) {
+        let (slots, document) = (self.scalars(slots), self.scalar(document));
+        match (emits, &slots[..]) {
+            (Emits::RoutedRow(parts), _) => {
+                let (key, slots) = slots.split_at(parts);
+                quote!(out.route(|| Ok([#(#key),*])); out.row(&[#(#slots),*], #document);)
+            }
+            (Emits::KeyedRow, [key, position, slots @ ..]) => {
+                quote!(out.keyed([#key, #position], &[#(#slots),*], #document);)
+            }
+            (Emits::SignedRow, [sign, key, position, slots @ ..]) => {
+                quote!(out.signed(#sign, [#key, #position], &[#(#slots),*], #document);)
+            }
+            _ => quote!(out.row(&[#(#slots),*], #document);),
+        }
+    }
+
+    /// A document is spliced straight into the output.
+    fn line(&mut self, key: &Scalar, document: &Scalar) -> TokenStream {
+        let key = match key.call_of(&Function::Key).map(|parts| self.scalars(parts)) {
             Some(parts) => quote!(key_parts(&[#(#parts),*])),
             None => {
-                let key = self.scalar(&cells[0]);
+                let key = self.scalar(key);
                 quote!(key(#key))
             }
         };
         if let Scalar::Call(Function::Splice(names), parts) = document {
-            let (base, labels, fields) =
-                (self.scalar(&parts[0]), labels(names), self.scalars(&parts[1..]));
-            return quote!(out.#key; out.splice(cx, #base, #labels, &[#(#fields),*]););
+            let (values, fields) = (self.scalars(&parts[1..]), (0..names.len()).map(number));
+            let leads =
+                names.iter().map(|name| bytes(&[b",", &text::label(name)[..], b":"].concat()));
+            let (variable, labels) = (self.names.fresh("fields"), labels(names));
+            let set = quote!(|line| { #(line.set(#leads, #variable[#fields].bytes());)* });
+            let write = if parts[0] == Scalar::json(&serde_json::json!({})) {
+                quote!(object(#set))
+            } else {
+                let base = self.scalar(&parts[0]);
+                quote!(splice(#base, #labels, #set))
+            };
+            return quote!(let #variable = [#(#values),*]; out.#key; out.#write;);
         }
         let document = self.scalar(document);
         quote!(out.#key; out.document(#document);)

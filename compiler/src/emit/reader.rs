@@ -1,15 +1,16 @@
 //! Readers and checks as Rust: straight-line code that expects each member in sorted order.
 
+use flowc_runtime::dataflow::{Field, Merge};
 use flowc_runtime::json::{Types, text};
 use proc_macro2::{Ident, TokenStream};
 use quote::{format_ident, quote};
 
 use super::scalar::bytes;
 use super::{Module, number, variant};
-use crate::ir::Need;
-use crate::plan::{Check, Merge, SourcePlan, Use};
+use crate::ir::Check;
+use crate::plan::{SourcePlan, Use};
 
-fn types(types: Types) -> TokenStream {
+pub fn types(types: Types) -> TokenStream {
     let mut names: Vec<_> =
         types.names().iter().map(|name| format_ident!("{}", name.to_uppercase())).collect();
     match types {
@@ -24,8 +25,8 @@ fn merge(rule: &Merge) -> TokenStream {
     let name = variant(rule);
     let Merge::Members(members) = rule else { return quote!(Merge::#name) };
     let (labels, rules): (Vec<_>, Vec<_>) =
-        members.iter().map(|(name, rule)| (bytes(&text::label(name)), merge(rule))).unzip();
-    quote!(Merge::Members(&[#((#labels, #rules)),*]))
+        members.iter().map(|(label, rule)| (bytes(label), merge(rule))).unzip();
+    quote!(Merge::Members(Vec::from([#((#labels.to_vec(), #rules)),*])))
 }
 
 impl Module<'_> {
@@ -48,19 +49,22 @@ impl Module<'_> {
             }
         });
         let SourcePlan { members, keeps_arrival, .. } = source;
-        let uses = source.uses.iter().map(|Use { derivation, to_write, needs }| {
-            let is_used = |place: &usize| needs.contains(&Need::Member(members[*place].clone()));
-            let places = (0..source.carried).filter(is_used).map(number);
-            let (derivation, document) = (number(*derivation), needs.contains(&Need::Document));
-            quote!(Use { derivation: #derivation, to_write: #to_write, members: &[#(#places),*], document: #document })
+        let uses = source.uses.iter().map(|Use { derivation, to_write, fields, document }| {
+            let (derivation, fields) = (number(*derivation), fields.iter().copied().map(number));
+            quote!(Use { derivation: #derivation, to_write: #to_write, fields: &[#(#fields),*], document: #document })
         });
-        let (id, carried, merge) = (
-            number(source.id),
-            number(source.carried),
-            merge(source.merge.as_ref().unwrap_or(&Merge::Replace)),
-        );
+        let fields = source.fields.iter().map(|Field { member, coercion }| {
+            let coercion = coercion
+                .as_ref()
+                .map(variant)
+                .map_or(quote!(None), |name| quote!(Some(Coercion::#name)));
+            let member = number(*member);
+            quote!(Field { member: #member, coercion: #coercion })
+        });
+        let (id, merge) =
+            (number(source.id), merge(source.merge.as_ref().unwrap_or(&Merge::Replace)));
         quote! {
-            Source { id: #id, read: #function, members: &[#(#members),*], carried: #carried, uses: &[#(#uses),*], keeps_arrival: #keeps_arrival, merge: #merge }
+            Source { id: #id, read: #function, members: &[#(#members),*], fields: &[#(#fields),*], uses: &[#(#uses),*], keeps_arrival: #keeps_arrival, merge: #merge }
         }
     }
 

@@ -211,6 +211,13 @@ impl Body<'_> {
             }
             Function::Fail(message) => quote!(sql::fail(#message)?),
             Function::Child(token) => quote!(document::child(#first, #token)),
+            Function::Decode(coercion) => {
+                let coercion = variant(coercion);
+                quote!(document::decode(cx, #first, Coercion::#coercion))
+            }
+            Function::Bind(binding) | Function::BindJson(binding) if binding.only_unquotes() => {
+                quote!(document::unquote(#first))
+            }
             Function::Bind(Binding { coercion, pointer, .. })
             | Function::BindJson(Binding { coercion, pointer, .. }) => {
                 let coercion = variant(coercion);
@@ -229,6 +236,10 @@ impl Body<'_> {
                 quote!(document::splice(cx, #first, #labels, &[#(#rest),*]))
             }
             Function::Key => quote!(document::key(cx, &[#(#arguments),*])),
+            Function::HasType(types) => {
+                let types = super::reader::types(*types);
+                quote!(document::has_type(#first, #types))
+            }
             Function::Passes(collection, check) => {
                 let (collection, check) = (number(*collection), self.check(*check));
                 quote!(document::passes(cx, #collection, #check, #first))

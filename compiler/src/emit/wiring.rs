@@ -1,26 +1,28 @@
 //! A derivation's operators as calls on the runtime's `Flow`.
 
-use flowc_runtime::dataflow::Total;
+use flowc_runtime::dataflow::{Blame, Partitioning, Reduce, Reducer, Total};
+use flowc_runtime::spec::Transform;
 use proc_macro2::{Ident, TokenStream};
-use quote::quote;
+use quote::{format_ident, quote};
 
 use super::names::Names;
-use super::program::{Target, aggregate};
+use super::program::aggregate;
 use super::scalar::collation;
-use super::{Module, number, variant};
-use crate::plan::{
-    DerivationPlan, Gather, Layout, NodeId, Op, Partitioning, Reduce, Reducer, Site,
-};
+use super::{Module, comment, number, variant};
+use crate::plan::{DerivationPlan, Gather, Node, Op};
 
-fn site(derivation: &DerivationPlan, site: Site, input: &Layout) -> TokenStream {
-    let id = number(derivation.id);
-    let Site::Read { transform, identity } = site else { return quote!(Site::Result(#id)) };
-    // A program that cannot fail is not given the identity.
-    let (transform, cell) = (
-        number(transform),
-        number(input.cells.iter().position(|cell| *cell == Some(identity)).unwrap_or(0)),
-    );
-    quote!(Site::Read { derivation: #id, transform: #transform, cell: #cell })
+fn blame(blame: Blame) -> TokenStream {
+    match blame {
+        Blame::Read { transform, identity } => {
+            let (transform, identity) = (number(transform), number(identity));
+            quote!(Blame::Read { transform: #transform, identity: #identity })
+        }
+        Blame::Result { key } => {
+            let key = number(key);
+            quote!(Blame::Result { key: #key })
+        }
+        Blame::Derivation => quote!(Blame::Derivation),
+    }
 }
 
 fn reducer(how: &Reducer) -> TokenStream {
@@ -50,9 +52,8 @@ fn named_reducers(named: &[(String, Reducer)]) -> TokenStream {
 }
 
 fn reduce(reduce: &Reduce) -> TokenStream {
-    let (id, cells, document) =
-        (number(reduce.collection), named_reducers(&reduce.cells), variant(&reduce.document));
-    quote!(Reduce { collection: #id, cells: #cells, document: DocumentReducer::#document })
+    let (slots, document) = (named_reducers(&reduce.slots), variant(&reduce.document));
+    quote!(Reduce { slots: #slots, document: DocumentReducer::#document })
 }
 
 fn total(total: &Total) -> TokenStream {
@@ -66,140 +67,120 @@ fn total(total: &Total) -> TokenStream {
     }
 }
 
-fn gather(gather: &Gather, width: usize) -> TokenStream {
+fn gather(gather: &Gather) -> TokenStream {
     match gather {
-        Gather::One => {
-            let width = number(width);
-            quote!(Gather::One(#width))
-        }
+        Gather::One => quote!(Gather::One),
         Gather::Totals(totals) => {
             let totals = totals.iter().map(total);
             quote!(Gather::Totals(&[#(#totals),*]))
         }
-        Gather::List { limit, .. } => limit
+        Gather::List(limit) => limit
             .map(number)
             .map_or(quote!(Gather::List(None)), |limit| quote!(Gather::List(Some(#limit)))),
     }
 }
 
+fn partitioning(partitioning: &Partitioning) -> TokenStream {
+    let name = variant(partitioning);
+    match partitioning {
+        Partitioning::ByValue(deletes) => {
+            quote!(Partitioning::#name(Vec::from([#(#deletes.into()),*])))
+        }
+        _ => quote!(Partitioning::#name),
+    }
+}
+
 impl Module<'_> {
     /// Adds the derivation's programs, and gives the function that builds its operators.
-    pub fn wiring(&mut self, derivation: &DerivationPlan) -> TokenStream {
+    pub fn wiring(&mut self, derivation: &DerivationPlan, transforms: &[Transform]) -> TokenStream {
         let programs = derivation.nodes.iter().map(|node| {
             let name = format!("run_{}", node.name);
-            match &node.op {
-                Op::Versions { writers, .. } => writers
-                    .iter()
-                    .map(|writer| {
-                        self.program(&name, &writer.layout, &writer.program, Target::Rows)
-                    })
-                    .collect(),
-                op => Vec::from_iter(op.program().map(|program| {
-                    let target =
-                        if let Op::Write { .. } = op { Target::Lines } else { Target::Rows };
-                    self.program(&name, derivation.layout(node.inputs[0]), program, target)
-                })),
-            }
+            node.op.programs().into_iter().map(|program| self.program(&name, program)).collect()
         });
         let programs: Vec<Vec<Ident>> = programs.collect();
-        let mut names: Names = self.names.clone();
+        let (mut names, mut shown): (Names, _) = (self.names.clone(), None);
         let variables: Vec<_> =
             derivation.nodes.iter().map(|node| names.fresh(&node.name)).collect();
-        let statements = (0..variables.len()).map(|node| {
-            let (call, variable) =
-                (operator(derivation, node, &variables, &programs[node]), &variables[node]);
-            if derivation.nodes.iter().any(|later| later.inputs.contains(&node)) {
-                quote!(let #variable = #call;)
-            } else {
-                quote!(#call;)
-            }
+        let statements = derivation.nodes.iter().enumerate().map(|(id, node)| {
+            let is_new = node.statement.is_some()
+                && std::mem::replace(&mut shown, node.statement) != node.statement;
+            let sql = node.statement.filter(|_| is_new).map(|(transform, statement)| {
+                comment(&transforms[transform].statements[statement].sql)
+            });
+            let (call, variable) = (operator(node, &variables, &programs[id]), &variables[id]);
+            let call = match (node.shared.map(number), &node.op) {
+                (None, _) => call,
+                (Some(shared), Op::Arrange) => quote!(flow.shared_arrangement(#shared, || #call)),
+                (Some(shared), _) => quote!(flow.shared(#shared, || #call)),
+            };
+            let is_read = derivation.nodes.iter().any(|later| later.inputs.contains(&id));
+            if is_read { quote!(#sql let #variable = #call;) } else { quote!(#sql #call;) }
         });
         quote!(pub fn build(flow: &mut Flow) { #(#statements)* })
     }
 }
 
-fn operator(
-    derivation: &DerivationPlan,
-    node: NodeId,
-    variables: &[Ident],
-    programs: &[Ident],
-) -> TokenStream {
-    let (id, node) = (number(derivation.id), &derivation.nodes[node]);
+fn operator(node: &Node, variables: &[Ident], functions: &[Ident]) -> TokenStream {
     let inputs: Vec<_> = node.inputs.iter().map(|input| &variables[*input]).collect();
     let (input, others) = (inputs.first(), inputs.get(1..).unwrap_or_default());
-    let program = programs.first();
-    let site_in = |blamed: &Site, input: &Layout| site(derivation, *blamed, input);
-    let site = |blamed: &Site| site_in(blamed, derivation.layout(node.inputs[0]));
-    match &node.op {
-        Op::Input { collection, rows, .. } => {
-            let (collection, view) =
-                (number(*collection), if *rows { quote!(rows) } else { quote!(documents) });
-            quote!(flow.#view(#collection))
+    let blames = node.op.programs().into_iter().map(|program| blame(program.blame));
+    let programs: Vec<_> =
+        blames.zip(functions).map(|(blame, function)| quote!(#blame, #function)).collect();
+    let (program, function) = (programs.first(), functions.first());
+    let arguments = match &node.op {
+        Op::Get { collection, view } => {
+            let (collection, view) = (number(*collection), variant(view));
+            quote!(#collection, View::#view)
         }
-        Op::Filter(_) => quote!(flow.filter(&#input, #program)),
-        Op::Map { site: blamed, keep, .. } => {
-            let (site, keep) = (site(blamed), variant(keep));
-            quote!(flow.map(&#input, #site, Keep::#keep, #program))
+        Op::Filter(_) => quote!(&#input, #function),
+        Op::FlatMap { keep, .. } => {
+            let keep = variant(keep);
+            quote!(&#input, Keep::#keep, #program)
         }
-        Op::MapOnce { site: blamed, .. } => {
-            let site = site(blamed);
-            quote!(flow.map_once(&#input, #site, #program))
+        Op::MapOnce(_) | Op::Screen(_) => quote!(&#input, #program),
+        Op::MapAndReduce { reduce: how, .. } | Op::Reduce(how) => {
+            let how = reduce(how);
+            quote!(&#input, #how, #program)
         }
-        Op::MapAndReduce { site: blamed, reduce: how, .. } => {
-            let (site, reduce) = (site(blamed), reduce(how));
-            quote!(flow.map_and_reduce(&#input, #site, #program, #reduce))
+        Op::Concat | Op::PythonTable | Op::LambdaLog => quote!(&[#(&#inputs),*]),
+        Op::Exchange | Op::Arrange | Op::History => quote!(&#input),
+        Op::Join(_) => quote!([#(&#inputs),*], #program),
+        Op::AsOf { gather: how, .. } => {
+            let how = gather(how);
+            quote!([#(&#inputs),*], #how, #program)
         }
-        Op::Concat => quote!(flow.concat(&[#(&#inputs),*])),
-        Op::Reduce(how) => {
-            let reduce = reduce(how);
-            quote!(flow.reduce(&#input, #reduce))
+        Op::Versions { width, .. } => {
+            let width = number(*width);
+            quote!(&[#((&#inputs, #programs)),*], #width)
         }
-        Op::History => quote!(flow.history(#id, &#input)),
-        Op::RequireClock { transform } => {
-            let transform = number(*transform);
-            quote!(flow.require_clock(#id, #transform, &#input))
+        Op::RequireClock { transform: index } | Op::Part(index) => {
+            let index = number(*index);
+            quote!(&#input, #index)
         }
         Op::Release { transform } => {
             let transform = number(*transform);
-            quote!(flow.release(#id, #transform, &#input, &[#(&#others),*]))
+            quote!(&#input, &[#(&#others),*], #transform)
         }
-        Op::Sequence => quote!(flow.sequence(#id, &[#(&#inputs),*])),
-        Op::Join => quote!(flow.join(#(&#inputs),*)),
-        Op::AsOf { site: blamed, gather: how, width, .. } => {
-            let (site, gather) = (site(blamed), gather(how, *width));
-            quote!(flow.as_of(#(&#inputs),*, #site, #gather))
+        Op::Sequence(widths) => {
+            let widths = widths.iter().copied().map(number);
+            quote!(&[#((&#inputs, #widths)),*])
         }
-        Op::Versions { writers, .. } => {
-            let sites = writers.iter().map(|writer| site_in(&writer.site, &writer.layout));
-            quote!(flow.versions(&[#((&#inputs, #sites, #programs)),*]))
+        Op::SqliteTable(how) => {
+            let how = partitioning(how);
+            quote!(&[#(&#inputs),*], #how)
         }
-        Op::Regroup(_) => quote!(flow.regroup(&#input, #program)),
-        Op::SqliteTable(partitioning) => {
-            let partitioning = match partitioning {
-                Partitioning::ByRead => quote!(ByRead),
-                Partitioning::ByValue(statements) => quote!(ByValue(&[#(#statements),*])),
-                Partitioning::Whole => quote!(Whole),
-            };
-            quote!(flow.sqlite_table(#id, &[#(&#inputs),*], Partitioning::#partitioning))
+        Op::Attempt => quote!(),
+        Op::FaultsOf => quote!(#input, &[#(&#others),*]),
+        Op::Valve { opens_on_faults } => quote!([#(&#inputs),*], #opens_on_faults),
+        Op::Export(view) => {
+            let view = variant(view);
+            quote!(View::#view, &#input)
         }
-        Op::PythonTable => quote!(flow.python_table(#id, &[#(&#inputs),*])),
-        Op::LambdaLog => quote!(flow.lambda_log(#id, &[#(&#inputs),*])),
-        Op::Screen { site: blamed, .. } => {
-            let site = site(blamed);
-            quote!(flow.screen(&#input, #site, #program))
-        }
-        Op::Attempt => quote!(flow.attempt()),
-        Op::Faults => quote!(flow.faults_of(#input, &[#(&#others),*])),
-        Op::Valve { opens_on_faults } => quote!(flow.valve(#(&#inputs),*, #opens_on_faults)),
-        Op::Part(index) => {
-            let index = number(*index);
-            quote!(#input[#index].clone())
-        }
-        Op::Provide { rows: true } => quote!(flow.provide_rows(#id, &#input)),
-        Op::Provide { rows: false } => quote!(flow.provide_documents(#id, &#input)),
         Op::Write { keep, .. } => {
             let keep = variant(keep);
-            quote!(flow.write(#id, &#input, Keep::#keep, #program))
+            quote!(&#input, Keep::#keep, #function)
         }
-    }
+    };
+    let method = format_ident!("{}", node.op.kind());
+    quote!(flow.#method(#arguments))
 }

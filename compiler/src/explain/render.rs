@@ -2,13 +2,33 @@
 
 use std::fmt::Write;
 
-use super::{Collection, Explanation, Operator};
+use super::{Collection, Explanation, Measured, Operator};
 
 impl Operator {
     fn title(&self) -> String {
         self.reads
             .as_ref()
             .map_or(self.operator.clone(), |collection| format!("{} {collection}", self.operator))
+    }
+
+    /// The lines that follow its details, in either format.
+    fn facts(&self) -> impl Iterator<Item = String> {
+        let state = self.state.as_ref().map(|state| format!("state: {state}"));
+        let shared = (!self.shared_with.is_empty())
+            .then(|| format!("shared with: {}", self.shared_with.join(", ")));
+        let measured =
+            self.measured.as_ref().map(|Measured { rows_in, rows_out, seconds, state_bytes }| {
+                let held = if *state_bytes > 0 {
+                    format!(", {state_bytes} bytes of state")
+                } else {
+                    String::new()
+                };
+                format!(
+                    "measured: {rows_in} rows in, {rows_out} out, {:.1} ms{held}",
+                    seconds * 1e3
+                )
+            });
+        state.into_iter().chain(shared).chain(measured)
     }
 }
 
@@ -67,12 +87,11 @@ impl Explanation {
             for operator in &collection.operators {
                 let inputs: String =
                     operator.inputs.iter().map(|input| format!(" #{input}")).collect();
-                writeln!(out, "  #{} {}{inputs}", operator.id, operator.title())?;
+                let dataflow =
+                    operator.dataflow.map(|name| format!("  [{name}]")).unwrap_or_default();
+                writeln!(out, "  #{} {}{inputs}{dataflow}", operator.id, operator.title())?;
                 operator.details.iter().try_for_each(|detail| writeln!(out, "       {detail}"))?;
-                operator
-                    .state
-                    .iter()
-                    .try_for_each(|state| writeln!(out, "       state: {state}"))?;
+                operator.facts().try_for_each(|fact| writeln!(out, "       {fact}"))?;
             }
             if collection.operators.iter().all(|operator| operator.state.is_none()) {
                 writeln!(out, "  state: none")?;
@@ -103,14 +122,15 @@ impl Explanation {
                 collection.kind
             )?;
             for operator in &collection.operators {
-                let state = operator
-                    .state
-                    .as_ref()
-                    .map(|state| format!("<br>state: {}", label(state)))
-                    .unwrap_or_default();
+                let facts = operator
+                    .dataflow
+                    .map(|name| format!("dataflow: {name}"))
+                    .into_iter()
+                    .chain(operator.facts());
+                let facts: String = facts.map(|fact| format!("<br>{}", label(&fact))).collect();
                 writeln!(
                     out,
-                    "    c{index}_{}[\"{}{state}\"]",
+                    "    c{index}_{}[\"{}{facts}\"]",
                     operator.id,
                     label(&operator.title())
                 )?;

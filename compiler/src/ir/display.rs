@@ -1,5 +1,6 @@
 //! The IR as text, for `explain`.
 
+use flowc_runtime::dataflow::Reducer;
 use flowc_runtime::sql::{Affinity, Aggregate, Collation, SortKey};
 
 use super::{
@@ -43,8 +44,30 @@ fn name_of(value: &impl std::fmt::Debug) -> String {
     heck::AsSnakeCase(format!("{value:?}").split(['(', ' ']).next().unwrap_or_default()).to_string()
 }
 
+pub fn show_reducer(how: &Reducer) -> String {
+    match how {
+        Reducer::Merge(named, others) => {
+            let member = |(name, own): &(String, Reducer)| {
+                format!("{}: {}, ", name.escape_debug(), show_reducer(own))
+            };
+            format!(
+                "merge({}*: {})",
+                String::from_iter(named.iter().map(member)),
+                show_reducer(others)
+            )
+        }
+        Reducer::MinBy(key, ties) | Reducer::MaxBy(key, ties) => {
+            let extreme = if let Reducer::MinBy(..) = how { "min" } else { "max" };
+            let key: Vec<_> =
+                key.iter().map(|part| part.to_string().escape_debug().to_string()).collect();
+            format!("{extreme} by {} then {}", key.join(" and "), show_reducer(ties))
+        }
+        simple => format!("{simple:?}").to_lowercase(),
+    }
+}
+
 impl Columns {
-    fn list(&self, scalars: &[Scalar]) -> String {
+    pub fn list(&self, scalars: &[Scalar]) -> String {
         scalars.iter().map(|scalar| self.show(scalar)).collect::<Vec<_>>().join(", ")
     }
 
@@ -115,6 +138,7 @@ impl Columns {
                 | Function::Publish
                 | Function::PublishDocument
                 | Function::Embed
+                | Function::Decode(_)
                 | Function::Store(Affinity::Blob),
                 [value],
             ) => self.show(value),
@@ -148,6 +172,18 @@ impl Columns {
     fn show_query(&self, query: &Query) -> String {
         let steps = query.steps.iter().map(|step| self.show_step(step));
         steps.chain([format!("give {}", self.list(&query.outputs))]).collect::<Vec<_>>().join("; ")
+    }
+
+    /// A line for each step of each query, and one for the outputs that are not NULL.
+    pub fn show_queries(&self, queries: &[Query]) -> Vec<String> {
+        let mut lines = Vec::new();
+        for query in queries {
+            lines.extend(query.steps.iter().map(|step| self.show_step(step)));
+            let outputs = query.outputs.iter().filter(|output| **output != Scalar::NULL);
+            let outputs = self.list(&Vec::from_iter(outputs.cloned()));
+            lines.extend((!outputs.is_empty()).then(|| format!("give {outputs}")));
+        }
+        lines
     }
 
     fn show_keys<'a>(&self, keys: impl Iterator<Item = (&'a Scalar, &'a SortKey)>) -> String {

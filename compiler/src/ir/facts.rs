@@ -89,6 +89,12 @@ impl Facts {
 }
 
 impl Binding {
+    /// Whether its value is just the text between the field's quotes, if the field is not null.
+    pub fn only_unquotes(&self) -> bool {
+        let is_string = self.facts.types - Types::NULL == Types::STRING;
+        is_string && !self.facts.may_look_like_json() && self.coercion == Coercion::None
+    }
+
     fn classes(&self) -> Classes {
         let coerced = match self.coercion {
             Coercion::None => Classes::NONE,

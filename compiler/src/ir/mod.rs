@@ -4,16 +4,20 @@
 //! one row with no columns. Column ids are unique, so a correlated subquery is just one that uses
 //! a column from outside.
 
+mod check;
 mod display;
 mod facts;
 mod unsupported;
 mod visit;
 mod write;
 
+use flowc_runtime::dataflow::Header;
 use flowc_runtime::json::{Format, Types};
 use flowc_runtime::spec::{Coercion, CollectionId};
 use flowc_runtime::sql::{Affinity, Aggregate, Collation, Rules, SortKey, Value};
 
+pub use check::{Check, asserts};
+pub use display::show_reducer;
 pub use facts::Classes;
 pub use unsupported::{Lowered, Unsupported, unsupported};
 pub use visit::{ColumnSet, defined, substitute};
@@ -22,23 +26,49 @@ pub use write::{Present, Write};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ColumnId(usize);
 
-/// A part of a document that a lambda reads.
+/// A part of a collection's document that a derivation reads. A row has them in this order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Need {
+pub enum Attribute {
     /// Its key, or its line.
     Identity,
     Arrival,
     Clock,
     Member(String),
+    /// A member as the number or the text that it is bound as.
+    Decoded(String, Coercion),
     Document,
 }
 
+impl Attribute {
+    pub const HEADER: Header<Attribute> = Header {
+        identity: Attribute::Identity,
+        arrival: Attribute::Arrival,
+        clock: Attribute::Clock,
+    };
+
+    pub fn member(&self) -> Option<&str> {
+        match self {
+            Attribute::Member(name) | Attribute::Decoded(name, _) => Some(name),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone)]
 pub struct Column {
     pub name: String,
     /// Present if the column comes straight from a collection.
-    pub need: Option<Need>,
+    pub attribute: Option<Attribute>,
     /// Present if it holds a field.
     pub facts: Option<Facts>,
+    /// What its values can be, as far as its definition does not show that.
+    pub classes: Classes,
+}
+
+impl Column {
+    pub fn named(name: &str) -> Column {
+        Column { name: name.to_owned(), attribute: None, facts: None, classes: Classes::ANY }
+    }
 }
 
 #[derive(Default)]
@@ -46,7 +76,22 @@ pub struct Columns(Vec<Column>);
 
 impl Columns {
     pub fn add(&mut self, name: &str) -> ColumnId {
-        self.add_column(Column { name: name.to_owned(), need: None, facts: None })
+        self.add_column(Column::named(name))
+    }
+
+    pub fn add_attribute(&mut self, attribute: Attribute, facts: Option<Facts>) -> ColumnId {
+        let named = Column::named(match &attribute {
+            Attribute::Identity => "identity",
+            Attribute::Arrival => "arrival",
+            Attribute::Clock => "clock",
+            Attribute::Document => "source",
+            Attribute::Member(name) | Attribute::Decoded(name, _) => name,
+        });
+        self.add_column(Column { attribute: Some(attribute), facts, ..named })
+    }
+
+    pub fn narrow(&mut self, column: ColumnId, classes: Classes) {
+        self.0[column.0].classes = classes;
     }
 
     pub fn add_column(&mut self, column: Column) -> ColumnId {
@@ -291,6 +336,8 @@ pub enum Function {
     // The rest deal in fields: JSON values as canonical text, or NULL where there is none.
     /// A member or an item of a field.
     Child(String),
+    /// What a typed slot holds for a field. Either kind of binding takes that in place of the field.
+    Decode(Coercion),
     Bind(Binding),
     /// Binding as the document argument of a JSON function.
     BindJson(Binding),
@@ -309,6 +356,8 @@ pub enum Function {
     /// An object, with these members set to the other arguments.
     Splice(Vec<String>),
     Key,
+    /// Whether a field is absent, or plainly has one of these types.
+    HasType(Types),
     /// Whether a field passes the plan's check with this number.
     Passes(CollectionId, usize),
     /// These give their document, or stop the run if it is invalid.

@@ -228,7 +228,7 @@ impl Query {
     pub fn separate_subqueries(&mut self, columns: &mut Columns) {
         self.rewrite(&mut |scalar| {
             let Scalar::Subquery(inner) = scalar else { return };
-            let own: ColumnSet = inner.steps.iter().flat_map(Step::all_defines).collect();
+            let own: ColumnSet = inner.all_defines().into_iter().collect();
             let fresh: BTreeMap<_, _> = own
                 .into_iter()
                 .map(|column| (column, columns.add(&columns[column].name.clone())))
@@ -238,6 +238,18 @@ impl Query {
                 &fresh.iter().map(|(old, new)| (*old, Scalar::Column(*new))).collect(),
             ));
         });
+    }
+
+    /// The columns that its steps add, subqueries aside.
+    pub fn all_defines(&self) -> Vec<ColumnId> {
+        self.steps.iter().flat_map(Step::all_defines).collect()
+    }
+
+    /// The same query, whose steps give the columns that they add the ids in `fresh`.
+    #[must_use]
+    pub fn renamed(mut self, fresh: &BTreeMap<ColumnId, ColumnId>) -> Query {
+        self.steps.iter_mut().for_each(|step| step.rename(fresh));
+        self
     }
 
     pub fn walk(&self, on_step: &mut dyn FnMut(&Step), on_scalar: &mut dyn FnMut(&Scalar)) {

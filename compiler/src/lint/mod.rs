@@ -2,6 +2,7 @@
 
 mod fields;
 mod formats;
+mod growth;
 mod reads;
 mod state;
 mod values;
@@ -68,7 +69,7 @@ fn uses_of(catalog: &Catalog, id: CollectionId) -> Vec<Use<'_>> {
     let transforms =
         catalog.transforms(id).iter().zip(catalog.pipeline.collections[id].transforms());
     let mut uses = Vec::new();
-    for ((transform, reading), bound) in transforms.zip(crate::lower::bind_each(catalog, id)) {
+    for ((transform, reading), bound) in transforms.zip(crate::lower::bind_each(catalog, id).0) {
         let source = &catalog.pipeline.collections[reading.source];
         let statements = transform.lambda.statements.iter().zip(&reading.statements).zip(bound);
         uses.extend(statements.map(|((written, resolved), bound)| Use {
@@ -101,7 +102,8 @@ pub fn find(catalog: &Catalog, report: &mut Report) {
 
 pub fn find_in_plan(catalog: &Catalog, plan: &Plan, report: &mut Report) {
     for derivation in &plan.derivations {
-        for (transform, statement) in &derivation.early {
+        growth::find(catalog, derivation).into_iter().for_each(|warning| report.add(warning));
+        for (transform, statement) in &derivation.findings.early {
             let lambda = &catalog.transforms(derivation.id)[*transform].lambda;
             report.add(
                 Diagnostic::warning(

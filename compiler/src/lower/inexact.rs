@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use flowc_runtime::dataflow::Reducer;
 use flowc_runtime::sql::Aggregate;
 
 use super::order::is_aggregated_in_order;
-use super::planner::Planner;
 use super::publisher::Publisher;
-use super::state::Model;
-use super::stream::Stream;
-use crate::ir::{ColumnId, ColumnSet, Columns, Need, Query, Scalar, Step};
-use crate::plan::{DerivationPlan, Gather, Members, Node, Op, Reducer};
+use super::scope::Scope;
+use super::template::passed_through;
+use crate::ir::{Attribute, ColumnId, ColumnSet, Query, Scalar, Step};
+use crate::rel::{Derivation, Findings, Gather, Graph, Members, Rel};
 
 /// What the documents of a lowered derivation are computed from.
 #[derive(Default)]
@@ -71,6 +71,45 @@ impl Origins {
         }
     }
 
+    fn add_branches(&mut self, branches: &[Query], columns: &[ColumnId]) {
+        for Query { steps, outputs } in branches {
+            self.add_query(steps, outputs);
+            columns.iter().zip(outputs).for_each(|(column, value)| self.define(*column, [value]));
+        }
+    }
+
+    fn add_relation(&mut self, rel: &Rel) {
+        match rel {
+            Rel::Rename { columns, .. } => {
+                columns.iter().for_each(|(new, old)| self.define(*new, [&(*old).into()]))
+            }
+            Rel::Extend { steps, .. } => self.add_query(steps, []),
+            Rel::Project { branches, columns, .. } => self.add_branches(branches, columns),
+            Rel::AsOf(lookup) => {
+                for (at, (column, value)) in lookup.values.iter().enumerate() {
+                    self.define(*column, [value]);
+                    let is_sum =
+                        matches!(&lookup.gather, Gather::Totals(all) if adds(all[at].function()));
+                    self.sums.extend(is_sum.then_some(column));
+                }
+            }
+            Rel::Reduce(reduce) => {
+                for each in &reduce.aggregates {
+                    self.define(each.column, [&each.value]);
+                    self.sums.extend((each.reducer == Reducer::Add).then_some(each.column));
+                }
+            }
+            Rel::Versions(versions) => {
+                for write in &versions.writes {
+                    self.add_branches(&write.rules, &versions.version);
+                    let pairs = write.old.iter().zip(&versions.version);
+                    pairs.for_each(|(old, stored)| self.define(*old, [&(*stored).into()]));
+                }
+            }
+            _ => {}
+        }
+    }
+
     /// The members that hold a sum, given those of each column that is read.
     fn rounded(&self, read: &BTreeMap<ColumnId, Members>) -> Members {
         let mut inexact: ColumnSet = self.sums.iter().chain(read.keys()).copied().collect();
@@ -93,111 +132,70 @@ impl Origins {
     }
 }
 
-impl Planner<'_> {
-    pub fn origins(&mut self, publishers: &[Publisher]) -> Origins {
-        let mut origins = Origins::default();
-        for Publisher { stream, steps, template, .. } in publishers {
-            self.trace(stream, &mut origins);
-            origins.add_query(steps, template.base.iter().chain(template.members.values()));
-            let named = template
-                .members
-                .iter()
-                .map(|(name, field)| (Members::Named([name.clone()].into()), columns_in(field)));
-            origins.members.extend(named);
-            let base = template.base.iter().flat_map(columns_in);
-            match self.passed_through(template) {
-                Some(_) => origins.passed_on.extend(base),
-                None => origins.members.push((Members::All, base.collect())),
-            }
-        }
-        origins
-    }
-
-    fn trace(&mut self, stream: &Stream, origins: &mut Origins) {
-        match stream {
-            Stream::Read(reading) => {
-                let transform = self.readings[*reading].transform;
-                for column in self.readings[*reading].columns() {
-                    origins.define(column, [&self.moved(column.into(), *reading, transform)]);
-                }
-            }
-            Stream::Local { input, steps, .. } => {
-                origins.add_query(steps, []);
-                self.trace(input, origins);
-            }
-            Stream::Join(join) => join.sides.iter().for_each(|side| self.trace(side, origins)),
-            Stream::Lookup(lookup) => {
-                let ((entries, _, program), (first, carried)) = (&lookup.entries, lookup.carried());
-                for (at, column) in carried.iter().enumerate() {
-                    origins.define(*column, program.iter().map(|query| &query.outputs[first + at]));
-                    origins.sums.extend(
-                        matches!(&lookup.gather, Gather::Totals(totals) if adds(totals[at].function()))
-                            .then_some(column),
-                    );
-                }
-                [&lookup.input, entries].into_iter().for_each(|input| self.trace(input, origins));
-            }
-            Stream::Grouped(grouped) => {
-                for (column, reducer, value) in &grouped.cells {
-                    origins.define(*column, [value]);
-                    origins.sums.extend((*reducer == Reducer::Add).then_some(column));
-                }
-            }
-            Stream::Versions(table) => {
-                let Some(Model::Versions(versions)) = self.models[*table].clone() else { return };
-                let stored = self.versions_node(&versions).1.columns;
-                for own in &versions.writes {
-                    origins.add_query(&own.steps, own.write.rows().flatten());
-                    for (at, column) in stored.iter().enumerate() {
-                        origins.define(*column, own.write.rows().map(|row| &row[at]));
-                        origins.define(own.write.old[at], [&(*column).into()]);
-                    }
-                    self.trace(&own.stream, origins);
-                }
-            }
+pub fn origins(scope: &Scope, publishers: &[Publisher]) -> Origins {
+    let mut origins = Origins::default();
+    for Publisher { stream, steps, template, .. } in publishers {
+        scope
+            .graph
+            .order([*stream])
+            .into_iter()
+            .for_each(|id| origins.add_relation(&scope.graph[id]));
+        origins.add_query(steps, template.base.iter().chain(template.members.values()));
+        let named = template
+            .members
+            .iter()
+            .map(|(name, field)| (Members::Named([name.clone()].into()), columns_in(field)));
+        origins.members.extend(named);
+        let base = template.base.iter().flat_map(columns_in);
+        match passed_through(scope, template) {
+            Some(_) => origins.passed_on.extend(base),
+            None => origins.members.push((Members::All, base.collect())),
         }
     }
+    origins
 }
 
-/// The columns that `reader` reads which have some of the `members` of an `earlier` derivation.
+/// The columns that `relations` read which have some of the `members` of an `earlier` derivation.
 fn read_of(
-    reader: &DerivationPlan,
-    earlier: &[DerivationPlan],
-    columns: &Columns,
-    members: fn(&DerivationPlan) -> &Members,
+    relations: &[&Rel],
+    earlier: &[Derivation],
+    members: fn(&Findings) -> &Members,
 ) -> BTreeMap<ColumnId, Members> {
     let mut found = BTreeMap::new();
-    for node in &reader.nodes {
-        let Op::Input { collection, used, .. } = &node.op else { continue };
-        let Some(members) = earlier.iter().find(|source| source.id == *collection).map(members)
-        else {
-            continue;
-        };
-        let has = |column: &&ColumnId| match &columns[**column].need {
-            Some(Need::Member(name)) => members.contains(name),
-            Some(Need::Document) => *members != Members::NONE,
+    for rel in relations {
+        let Rel::Get { collection, attributes, .. } = rel else { continue };
+        let Some(source) = earlier.iter().find(|source| source.id == *collection) else { continue };
+        let members = members(&source.findings);
+        let has = |(attribute, _): &(&Attribute, _)| match attribute {
+            Attribute::Member(name) => members.contains(name),
+            Attribute::Document => *members != Members::NONE,
             _ => false,
         };
-        found.extend(used.iter().filter(has).map(|column| (*column, members.clone())));
+        found.extend(attributes.iter().filter(has).map(|(_, column)| (*column, members.clone())));
     }
     found
 }
 
 /// What is computed from a value that is unstable or rounded is so too.
-pub fn spread(derivations: &mut [DerivationPlan], origins: &[Option<Origins>], columns: &Columns) {
+pub fn spread(graph: &Graph, derivations: &mut [Derivation], origins: &[Option<Origins>]) {
     for (index, origins) in origins.iter().enumerate() {
         let (earlier, [reader, ..]) = derivations.split_at_mut(index) else { continue };
-        let has_unstable_rows = |node: &Node| {
-            let Op::Input { collection, .. } = node.op else { return false };
-            earlier.iter().any(|source| source.id == collection && source.unstable == Members::All)
+        let relations = Vec::from_iter(
+            graph.order(reader.roots.iter().copied()).into_iter().map(|id| &graph[id]),
+        );
+        let has_unstable_rows = |rel: &&Rel| {
+            let Rel::Get { collection, .. } = rel else { return false };
+            earlier
+                .iter()
+                .any(|source| source.id == *collection && source.findings.unstable == Members::All)
         };
-        if reader.nodes.iter().any(has_unstable_rows)
-            || !read_of(reader, earlier, columns, |source| &source.unstable).is_empty()
+        if relations.iter().any(has_unstable_rows)
+            || !read_of(&relations, earlier, |source| &source.unstable).is_empty()
         {
-            reader.unstable = Members::All;
+            reader.findings.unstable = Members::All;
         }
-        let read = read_of(reader, earlier, columns, |source| &source.rounded);
-        reader.rounded = match origins {
+        let read = read_of(&relations, earlier, |source| &source.rounded);
+        reader.findings.rounded = match origins {
             Some(origins) => origins.rounded(&read),
             None if read.is_empty() => Members::NONE,
             None => Members::All,

@@ -1,147 +1,143 @@
-//! Lowers a catalog to a plan.
+//! Lowers each derivation's lambdas to relations, or else to the SQLite operator.
 //!
-//! Derivations are planned from last to first, so that each knows what its readers need of it and
-//! carries nothing else.
+//! Derivations are lowered from last to first, so that each knows what its readers may ask of it.
 
-mod check;
+mod derivation;
 mod determine;
-mod finish;
-mod hoist;
+mod export;
 mod inexact;
+mod opaque;
 mod order;
-mod planner;
 mod publisher;
-mod python;
 mod reading;
 mod reads;
 mod reduction;
 mod rejects;
-mod source;
+mod result;
+mod scope;
 mod state;
+mod statement;
 mod strategy;
 mod stream;
 mod template;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use flowc_runtime::spec::{CollectionId, Pipeline, Transform};
+use flowc_runtime::spec::{CollectionId, Kind, Pipeline};
 use flowc_runtime::sql::Context;
 
+pub use strategy::merge_of;
+
 use crate::bind::Bound;
-use crate::catalog::{Catalog, TransformDefinition};
-use crate::ir::Need;
-use crate::plan::{Layout, OnFailure, Op, Plan};
-use planner::Planner;
-
-/// What the readers of a collection need of it.
-#[derive(Clone, Default)]
-struct Demand {
-    /// Of its live rows, if any reads them.
-    rows: Option<BTreeSet<Need>>,
-    documents: Option<BTreeSet<Need>>,
-}
-
-/// The cells of a row that lambdas read, for these needs.
-fn exposed_cells(needs: &BTreeSet<Need>) -> Vec<Need> {
-    let members = needs.iter().filter(|need| matches!(need, Need::Member(_))).cloned();
-    [Need::Identity, Need::Arrival, Need::Clock].into_iter().chain(members).collect()
-}
+use crate::catalog::Catalog;
+use crate::ir::{Columns, Lowered, Present, unsupported};
+use crate::rel::{self, Findings, Graph, Logical, OnFailure, Rel, RelId};
+use derivation::{Derivation, Readers};
+use inexact::Origins;
+use scope::Scope;
+use statement::Statement;
 
 fn constants() -> Context {
     Context::new(Arc::new(Pipeline::default()))
 }
 
-/// Each transform's statements, as far as they can be bound. The catalog may have errors.
-pub fn bind_each(catalog: &Catalog, id: CollectionId) -> Vec<Vec<Option<Bound>>> {
-    let (mut plan, constants, demand) = (Plan::default(), constants(), Demand::default());
-    let mut planner = Planner::new(catalog, id, &demand, &mut plan, &constants);
-    let transforms =
-        catalog.transforms(id).iter().zip(catalog.pipeline.collections[id].transforms());
-    let bind_all =
-        |(transform, (written, resolved)): (usize, (&TransformDefinition, &Transform))| {
-            let statements = written.lambda.statements.iter().zip(&resolved.statements).enumerate();
-            let bound = statements.map(|(index, (written, resolved))| {
-                let is_resolved = written.parameters.len() == resolved.parameters.len();
-                is_resolved.then(|| planner.bind(transform, index).ok()).flatten()
-            });
-            bound.collect()
-        };
-    transforms.enumerate().map(bind_all).collect()
+/// Each transform's statements, as far as they can be bound, and their columns. The catalog may
+/// have errors.
+pub fn bind_each(catalog: &Catalog, id: CollectionId) -> (Vec<Vec<Option<Bound>>>, Columns) {
+    let (mut graph, constants, readers) = (Graph::default(), &constants(), &Readers::default());
+    let derivation = Derivation { catalog, id, constants, readers, on_failure: OnFailure::Stop };
+    let mut scope = Scope::new(derivation, &mut graph);
+    let mut all = Vec::new();
+    for (transform, written) in catalog.transforms(id).iter().enumerate() {
+        let resolved = &derivation.transform(transform).statements;
+        let statements = written.lambda.statements.iter().zip(resolved).enumerate();
+        let bound = statements.map(|(index, (written, resolved))| {
+            let is_resolved = written.parameters.len() == resolved.parameters.len();
+            is_resolved.then(|| statement::bind(&mut scope, (transform, index)).ok()).flatten()
+        });
+        all.push(bound.collect());
+    }
+    (all, graph.columns)
 }
 
-pub fn lower(catalog: &Catalog, on_failure: OnFailure) -> Plan {
-    let (mut plan, constants) = (Plan { on_failure, ..Plan::default() }, constants());
-    let mut origins = Vec::new();
-    let mut demands = vec![Demand::default(); catalog.collections.len()];
-
-    // The cells that each collection's rows and documents end up with.
-    let mut exposed: BTreeMap<(CollectionId, bool), Vec<Need>> = BTreeMap::new();
-
+pub fn lower(catalog: &Catalog, on_failure: OnFailure) -> Logical {
+    let (mut graph, constants) = (Graph::default(), &constants());
+    let (mut derivations, mut origins) = (Vec::new(), Vec::new());
+    let mut all_readers: BTreeMap<CollectionId, Readers> = BTreeMap::new();
     for (id, collection) in catalog.pipeline.collections.iter().enumerate().rev() {
-        let mut demand = std::mem::take(&mut demands[id]);
         if collection.derivation.is_none() {
-            if demand.rows.is_some() || demand.documents.is_some() {
-                let source = source::plan(catalog, id, &demand);
-                let cells = exposed_cells(
-                    &source.members[..source.carried].iter().cloned().map(Need::Member).collect(),
-                );
-                exposed.extend([((id, true), cells.clone()), ((id, false), cells)]);
-                plan.sources.insert(0, source);
-            }
             continue;
         }
-        if collection.kind == flowc_runtime::spec::Kind::Table && demand.documents.is_some() {
-            // A table's history is made from its rows.
-            demand.rows.get_or_insert_default().extend([Need::Document, Need::Clock]);
-        }
-        let (derivation, own_origins) =
-            Planner::new(catalog, id, &demand, &mut plan, &constants).plan();
-        exposed.extend(
-            [(true, &demand.rows), (false, &demand.documents)]
-                .into_iter()
-                .filter_map(|(rows, needs)| Some(((id, rows), exposed_cells(needs.as_ref()?)))),
-        );
-        for node in &derivation.nodes {
-            if let Op::Input { collection, rows, used } = &node.op {
-                let needs = if *rows {
-                    &mut demands[*collection].rows
-                } else {
-                    &mut demands[*collection].documents
-                };
-                needs
-                    .get_or_insert_default()
-                    .extend(used.iter().filter_map(|column| plan.columns[*column].need.clone()));
+        let readers = &all_readers.remove(&id).unwrap_or_default();
+        let derivation = Derivation { catalog, id, constants, readers, on_failure };
+        let (roots, findings, own_origins) = lower_derivation(derivation, &mut graph);
+        for part in graph.order(roots.iter().copied()) {
+            if let Rel::Get { collection, view, attributes, .. } = &graph[part] {
+                all_readers.entry(*collection).or_default().add(*view, attributes.keys().cloned());
             }
         }
-        plan.derivations.insert(0, derivation);
+        let is_log = collection.kind == Kind::Log;
+        derivations.insert(0, rel::Derivation { id, is_log, roots, findings });
         origins.insert(0, own_origins);
     }
+    inexact::spread(&graph, &mut derivations, &origins);
+    Logical { on_failure, graph, derivations }
+}
 
-    for node in plan.derivations.iter_mut().flat_map(|derivation| &mut derivation.nodes) {
-        if let Op::Input { collection, rows, used } = &node.op {
-            let by_need: BTreeMap<_, _> = used
-                .iter()
-                .filter_map(|column| Some((plan.columns[*column].need.as_ref()?, *column)))
-                .collect();
-            let column = |need: &Need| by_need.get(need).copied();
-            node.layout = Some(Layout {
-                cells: exposed[&(*collection, *rows)].iter().map(column).collect(),
-                document: column(&Need::Document),
-            });
+/// Gives its roots. A derivation that runs its own code has no known origins.
+fn lower_derivation(
+    derivation: Derivation,
+    graph: &mut Graph,
+) -> (Vec<RelId>, Findings, Option<Origins>) {
+    let mut scope = Scope::new(derivation, graph);
+    if derivation.collection().python().is_some() {
+        let roots = opaque::python(&mut scope);
+        let (roots, findings) = scope.finish(roots);
+        return (roots, findings, None);
+    }
+    match as_relations(&mut scope) {
+        Ok((roots, origins)) => {
+            let (roots, findings) = scope.finish(roots);
+            (roots, findings, Some(origins))
+        }
+        Err(why) => {
+            let mut scope = Scope::new(derivation, graph);
+            let roots = opaque::sqlite(&mut scope, why);
+            let (roots, findings) = scope.finish(roots);
+            (roots, findings, None)
         }
     }
-    inexact::spread(&mut plan.derivations, &origins, &plan.columns);
-    for source in &mut plan.sources {
-        let uses =
-            plan.derivations.iter().flat_map(|each| source::uses(each, source.id, &plan.columns));
-        source.uses = uses.collect();
+}
+
+fn as_relations(scope: &mut Scope) -> Lowered<(Vec<RelId>, Origins)> {
+    if scope.transforms().iter().any(|transform| transform.source == scope.id) {
+        return unsupported("it reads its own output");
     }
-    for node in plan.derivations.iter_mut().flat_map(|derivation| &mut derivation.nodes) {
-        for program in node.op.programs_mut() {
-            crate::optimize::share(program, &mut plan.columns);
-            crate::optimize::hoist_invariants(program, &mut plan.columns);
-        }
+    let statements = statement::bind_all(scope)?;
+    if scope.on_failure == OnFailure::SetAside && !rejects::can_screen_reads(scope)? {
+        return rejects::attempt(scope, &statements);
     }
-    plan
+    let visible = visible_transforms(scope, &statements);
+    reads::open(scope, &visible);
+    let state::Queries { mut publishers, checks } = state::queries(scope, &statements)?;
+    rejects::screen_reads(scope, &mut publishers);
+    let mut roots = result::of_publishers(scope, &publishers)?;
+    roots.extend(checks.into_iter().chain(reading::binding_checks(scope)));
+    Ok((roots, inexact::origins(scope, &publishers)))
+}
+
+/// The transforms whose reads have an effect of their own, and not only on later reads. A read that
+/// is not yet due sorts after all that are, unless it outranks some of them. So it shows only if it
+/// publishes, or fails.
+fn visible_transforms(derivation: &Derivation, statements: &[Statement]) -> Vec<usize> {
+    let shows = |statement: &&Statement| {
+        let may_fail = |write: &crate::ir::Write| !matches!(write.present, Present::Delete { .. });
+        statement.query.is_some() || statement.write.as_ref().is_some_and(may_fail)
+    };
+    let all = 0..derivation.transforms().len();
+    let outranks =
+        |own: &usize| all.clone().any(|other| derivation.rank(other) > derivation.rank(*own));
+    let showing = statements.iter().filter(shows).map(|statement| statement.transform);
+    showing.chain(all.clone().filter(outranks)).collect()
 }

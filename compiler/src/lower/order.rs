@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use flowc_runtime::sql::{Aggregate, Collation};
 
-use super::planner::Planner;
+use super::scope::Scope;
 use crate::ir::{
     AggregateCall, Classes, ColumnId, Lowered, Query, Scalar, Step, Unsupported, defined,
 };
@@ -57,41 +57,43 @@ pub fn is_aggregated_in_order(input: &[Step]) -> bool {
     is_ordered(input) && !input.iter().any(|step| matches!(step, Step::Sort { .. }))
 }
 
-impl Planner<'_> {
-    /// What is known of the columns of tables, and of those that `query` makes of them.
-    pub fn column_classes(&self, query: &Query) -> ColumnClasses {
-        let mut values = BTreeMap::new();
-        let mut on_step = |step: &Step| match step {
-            Step::Let { column, value, .. } => drop(values.insert(*column, value.clone())),
-            Step::Aggregate { keys, calls, .. } => {
-                values.extend(keys.iter().map(|(column, key, _)| (*column, key.clone())));
-                values.extend(calls.iter().filter_map(|call| match call.function {
-                    Aggregate::Count => Some((call.column, Scalar::TRUE)),
-                    Aggregate::Min(_) | Aggregate::Max(_) | Aggregate::First => {
-                        Some((call.column, call.arguments[0].clone()))
-                    }
-                    _ => None,
-                }));
-            }
-            _ => {}
-        };
-        query.walk(&mut on_step, &mut |_| ());
-        let mut classes = self.listed.clone();
-        for (column, value) in values {
-            classes.0.insert(column, classes.of(&value) | Classes::NULL);
+/// What is known of the columns of tables, and of those that `query` makes of them.
+pub fn column_classes(scope: &Scope, query: &Query) -> ColumnClasses {
+    let mut values = BTreeMap::new();
+    let mut on_step = |step: &Step| match step {
+        Step::Let { column, value, .. } => drop(values.insert(*column, value.clone())),
+        Step::Aggregate { keys, calls, .. } => {
+            values.extend(keys.iter().map(|(column, key, _)| (*column, key.clone())));
+            values.extend(calls.iter().filter_map(|call| match call.function {
+                Aggregate::Count => Some((call.column, Scalar::TRUE)),
+                Aggregate::Min(_) | Aggregate::Max(_) | Aggregate::First => {
+                    Some((call.column, call.arguments[0].clone()))
+                }
+                _ => None,
+            }));
         }
-        classes
+        _ => {}
+    };
+    query.walk(&mut on_step, &mut |_| ());
+    let mut classes = ColumnClasses::default();
+    let mut declare = |part: &Scalar| {
+        classes.0.extend(part.column().map(|column| (column, scope.graph.columns[column].classes)))
+    };
+    query.walk(&mut |_| (), &mut declare);
+    for (column, value) in values {
+        classes.0.insert(column, classes.of(&value) | Classes::NULL);
     }
+    classes
+}
 
-    /// Refuses a query in which an open order decides a value.
-    pub fn check_order(&self, query: &Query) -> Lowered<()> {
-        let classes = self.column_classes(query);
-        let (mut refusals, mut takes_first) = (Vec::new(), false);
-        let mut on_step = |step: &Step| refusals.extend(check_step(step, query, &classes).err());
-        query.walk(&mut on_step, &mut |scalar| takes_first |= takes_any_first(scalar));
-        refusals.extend(takes_first.then(|| open_order("a subquery that takes the first")));
-        refusals.into_iter().next().map_or(Ok(()), Err)
-    }
+/// Refuses a query in which an open order decides a value.
+pub fn check_order(scope: &Scope, query: &Query) -> Lowered<()> {
+    let classes = column_classes(scope, query);
+    let (mut refusals, mut takes_first) = (Vec::new(), false);
+    let mut on_step = |step: &Step| refusals.extend(check_step(step, query, &classes).err());
+    query.walk(&mut on_step, &mut |scalar| takes_first |= takes_any_first(scalar));
+    refusals.extend(takes_first.then(|| open_order("a subquery that takes the first")));
+    refusals.into_iter().next().map_or(Ok(()), Err)
 }
 
 /// Whether it is a subquery whose value depends on which of its rows comes first, in an open order.

@@ -1,17 +1,12 @@
 //! When a derivation reads each document: selection, delay, and the position of a read among all.
 
-use flowc_runtime::dataflow::Keep;
 use flowc_runtime::semantics::arrival;
-use flowc_runtime::spec::{Kind, Parameter};
 use flowc_runtime::sql::Value;
 
-use super::planner::Planner;
-use super::stream::{Stream, free};
-use super::template::Template;
-use crate::ir::{
-    ColumnId, ColumnSet, Function, Literal, Need, Operator, Part, Query, Scalar, Step,
-};
-use crate::plan::{Layout, NodeId, OnFailure, Op, Site};
+use super::reading::selection;
+use super::scope::Scope;
+use crate::ir::{Attribute, ColumnSet, Function, Literal, Operator, Part, Scalar};
+use crate::rel::{Gate, Rel, RelId};
 
 /// Builds a position, joining neighbouring constants.
 #[derive(Clone, Default)]
@@ -58,273 +53,106 @@ impl Position {
     }
 }
 
-impl Planner<'_> {
-    /// Whether a log derivation's reads need putting in an order other than their arrival.
-    fn is_sequenced(&self) -> bool {
-        let collection = self.collection();
-        let passes_clocks_on =
-            self.demand.documents.as_ref().is_some_and(|needs| needs.contains(&Need::Clock));
-        collection.kind == Kind::Log
-            && (collection.has_delay() || collection.has_priorities() || passes_clocks_on)
+/// Lets only the documents of `transform` through that pass `gate`.
+pub fn add_gate(scope: &mut Scope, transform: usize, suffix: &str, gate: Gate, uses: ColumnSet) {
+    let (name, input) =
+        (format!("{}_{suffix}", scope.transform(transform).name), scope.rows(transform));
+    let gated = scope.graph.add(name, None, Rel::Gate { input, gate, uses });
+    scope.set_rows(transform, gated);
+}
+
+/// The columns for these `attributes` of each of these `transforms`.
+pub fn columns(scope: &mut Scope, transforms: &[usize], attributes: &[Attribute]) -> ColumnSet {
+    let pairs = transforms
+        .iter()
+        .flat_map(|transform| attributes.iter().map(move |each| (*transform, each.clone())));
+    pairs.map(|(transform, attribute)| scope.column(transform, attribute)).collect()
+}
+
+/// Selects each transform's documents, and holds them until they are due. That is left out for a
+/// transform of a table derivation whose reads are not `visible` by themselves.
+pub fn open(scope: &mut Scope, visible: &[usize]) {
+    let (transforms, all) = (scope.transforms(), Vec::from_iter(0..scope.transforms().len()));
+    for transform in all.iter().copied().filter(|each| !transforms[*each].selector.is_empty()) {
+        let condition = selection(scope, transform);
+        add_gate(scope, transform, "selected", Gate::Select(condition), ColumnSet::new());
     }
-
-    /// Adds the nodes that select each transform's documents and hold them until they are due.
-    /// The reads of the `visible` transforms have an effect of their own, and not only on later reads.
-    pub fn open_reads(&mut self, visible: &[usize]) {
-        let transforms = self.collection().transforms();
-        for (index, transform) in transforms.iter().enumerate() {
-            let input = self.open_input(index);
-            if !transform.selector.is_empty() {
-                let program = vec![Query {
-                    steps: vec![Step::Filter(self.selection(index))],
-                    outputs: vec![Scalar::NULL],
-                }];
-                self.use_columns(index, &free(&program));
-                self.reads.entry(index).or_default().1 = self.add(
-                    &format!("{}_selected", transform.name),
-                    Op::Filter(program),
-                    &[input],
-                    None,
-                );
-            }
-        }
-        let selected: Vec<_> = self.reads.values().map(|(_, selected)| *selected).collect();
-        if self.is_sequenced() {
-            let sequence = self.add("in_order", Op::Sequence, &selected, None);
-            for (index, transform) in transforms.iter().enumerate() {
-                self.use_needs(index, [Need::Identity, Need::Arrival, Need::Clock]);
-                self.reads.entry(index).or_default().1 = self.add(
-                    &format!("{}_due", transform.name),
-                    Op::Part(index),
-                    &[sequence],
-                    None,
-                );
-            }
-        }
-        for (index, transform) in transforms.iter().enumerate().filter(|(_, t)| t.delay > 0) {
-            if self.collection().kind == Kind::Table {
-                (0..transforms.len()).for_each(|each| self.use_needs(each, [Need::Clock]));
-                let mut read = self.add(
-                    &format!("{}_timed", transform.name),
-                    Op::RequireClock { transform: index },
-                    &[selected[index]],
-                    None,
-                );
-
-                if visible.contains(&index) {
-                    read = self.add(
-                        &format!("{}_due", transform.name),
-                        Op::Release { transform: index },
-                        &[&[read], &selected[..]].concat(),
-                        None,
-                    );
-                }
-                self.reads.entry(index).or_default().1 = read;
-            }
-        }
-    }
-
-    pub fn open_all_reads(&mut self) {
-        self.open_reads(&Vec::from_iter(0..self.collection().transforms().len()));
-    }
-
-    fn open_input(&mut self, transform: usize) -> NodeId {
-        let spec = self.transform(transform);
-        let op =
-            Op::Input { collection: spec.source, rows: spec.reads_rows, used: ColumnSet::new() };
-        let input = self.add(&spec.name, op, &[], Some(Layout::default()));
-        self.reads.insert(transform, (input, input));
-        input
-    }
-
-    /// The input of each transform that reads another collection, for the SQLite operator to order.
-    pub fn open_whole_documents(&mut self) -> Vec<NodeId> {
-        let transforms = (0..self.collection().transforms().len())
-            .filter(|transform| self.transform(*transform).source != self.id);
-        let transforms: Vec<_> = transforms.collect();
-        let open = |transform| {
-            let input = self.open_input(transform);
-            self.use_needs(transform, [Need::Identity, Need::Arrival, Need::Clock, Need::Document]);
-            input
-        };
-        transforms.into_iter().map(open).collect()
-    }
-
-    /// Each transform's reads of a table derivation that is not lowered: a partition's key, a position,
-    /// an identity, an arrival, a time and the partition's value. `partition` gives the first and the last.
-    pub fn whole_reads(
-        &mut self,
-        partition: impl Fn(usize, &Scalar) -> (Scalar, Scalar),
-    ) -> Vec<NodeId> {
-        let transforms = 0..self.collection().transforms().len();
-        let reads = |transform| {
-            let position = self.position(transform).scalar();
-            let (key, value) = partition(transform, &position);
-            let [identity, arrival] = [Need::Identity, Need::Arrival]
-                .map(|need| Scalar::Column(self.need(transform, need)));
-            let document = self.document_as_read(transform);
-            let time = if self.source(transform).needs_clock {
-                self.read_time(transform)
-            } else {
-                Scalar::NULL
-            };
-            let program = vec![Query {
-                steps: Vec::new(),
-                outputs: vec![key, position, identity, arrival, time, value, document],
-            }];
-            self.map(
-                &format!("{}_reads", self.transform(transform).name),
-                &Stream::Read(transform),
+    let selected: Vec<RelId> = all.iter().map(|transform| scope.rows(*transform)).collect();
+    for transform in all.iter().copied() {
+        if scope.is_sequenced() {
+            let uses = columns(scope, &all, &Attribute::HEADER.slots());
+            add_gate(
+                scope,
                 transform,
-                program,
-                Layout::default(),
-            )
-        };
-        transforms.map(reads).collect()
-    }
-
-    /// A document with only the members that a transform's lambda binds, so that an update to any
-    /// other changes nothing. A module, and the report of a rejected read, need all of it.
-    fn document_as_read(&mut self, transform: usize) -> Scalar {
-        let statements = &self.transform(transform).statements;
-        let parameters = statements.iter().flat_map(|statement| &statement.parameters);
-        let names = parameters.filter_map(|parameter| match parameter {
-            Parameter::Field(field, _) => Some(field.pointer.0.first().map(String::as_str)),
-            Parameter::PublishedAt => Some(Some("_meta")),
-            Parameter::Constant(_) => None,
-        });
-        let may_prune =
-            self.collection().python().is_none() && self.plan.on_failure == OnFailure::Stop;
-        let Some(names) = names.collect::<Option<Vec<_>>>().filter(|_| may_prune) else {
-            return self.need(transform, Need::Document).into();
-        };
-        let member = |name: &str| {
-            (name.to_owned(), self.need(transform, Need::Member(name.to_owned())).into())
-        };
-        Template { base: None, members: names.into_iter().map(member).collect() }.document()
-    }
-
-    /// Adds the nodes that exist only to fail where SQLite would.
-    pub fn add_checks(&mut self) {
-        for (index, transform) in self.collection().transforms().iter().enumerate() {
-            let steps: Vec<_> = self.binding_guards(index).into_iter().map(Step::Filter).collect();
-            self.checks.extend((!steps.is_empty()).then(|| {
-                (
-                    format!("{}_bindable", transform.name),
-                    index,
-                    Query { steps, outputs: Vec::new() },
-                )
-            }));
-        }
-        for (name, transform, query) in std::mem::take(&mut self.checks) {
-            self.map(&name, &Stream::Read(transform), transform, vec![query], Layout::default());
+                "due",
+                Gate::Sequenced { transform, all: selected.clone() },
+                uses,
+            );
+        } else if transforms[transform].delay > 0 {
+            let uses = columns(scope, &[transform], &[Attribute::Identity, Attribute::Clock]);
+            add_gate(scope, transform, "timed", Gate::RequireClock { transform }, uses);
+            if visible.contains(&transform) {
+                let uses = columns(scope, &all, &[Attribute::Clock]);
+                add_gate(
+                    scope,
+                    transform,
+                    "due",
+                    Gate::Due { transform, clocks: selected.clone() },
+                    uses,
+                );
+            }
         }
     }
+}
 
-    /// Numbers the rows of `steps`, if there can be several.
-    pub fn number_rows(&mut self, steps: &mut Vec<Step>) -> Option<ColumnId> {
-        steps.iter().any(Step::multiplies).then(|| {
-            let column = self.plan.columns.add("place");
-            *steps = vec![Step::Number { input: std::mem::take(steps), column }];
-            column
-        })
-    }
+pub fn open_all(scope: &mut Scope) {
+    open(scope, &Vec::from_iter(0..scope.transforms().len()));
+}
 
-    fn use_needs<const N: usize>(&mut self, transform: usize, needs: [Need; N]) {
-        let columns = needs.into_iter().map(|need| self.need(transform, need)).collect();
-        self.use_columns(transform, &columns);
+/// The clock of the document of `reading`, plus the delay of `transform`.
+fn delayed_clock(scope: &mut Scope, transform: usize, reading: usize) -> Scalar {
+    let clock = Scalar::Column(scope.column(reading, Attribute::Clock));
+    match scope.transform(transform).delay {
+        delay if delay == 0 || scope.is_sequenced() => clock,
+        delay => clock.with(Function::Operator(Operator::Add), Scalar::integer(delay)),
     }
+}
 
-    fn use_columns(&mut self, transform: usize, columns: &ColumnSet) {
-        if let Op::Input { used, .. } = &mut self.result.nodes[self.reads[&transform].0].op {
-            used.extend(columns);
-        }
-    }
+/// The time of a transform's read.
+pub fn read_time(scope: &mut Scope, transform: usize) -> Scalar {
+    delayed_clock(scope, transform, transform)
+}
 
-    /// The node that gives a reading's documents, with at least the columns `needed`.
-    pub fn read_node(&mut self, reading: usize, needed: &ColumnSet) -> NodeId {
-        let transform = self.readings[reading].transform;
-        if reading == transform {
-            self.use_columns(transform, needed);
-            return self.reads[&transform].1;
-        }
-        // The same rows, under the names that this reading has for their columns.
-        let document = needed
-            .iter()
-            .copied()
-            .find(|column| self.plan.columns[*column].need == Some(Need::Document));
-        let cells: Vec<_> =
-            needed.iter().copied().filter(|column| Some(*column) != document).map(Some).collect();
-        let outputs = cells.iter().chain([&document]).map(|column| {
-            column.map_or(Scalar::NULL, |column| self.moved(column.into(), reading, transform))
-        });
-        let program = vec![Query { steps: Vec::new(), outputs: outputs.collect() }];
-        let input = self.read_node(transform, &free(&program));
-        let name = format!("{}_joined", self.transform(transform).name);
-        self.add(
-            &name,
-            Op::Map { site: Site::Result, keep: Keep::All, program },
-            &[input],
-            Some(Layout { cells, document }),
-        )
-    }
+/// The arrival and the time of a transform's own read.
+pub fn arrival_and_time(scope: &mut Scope, transform: usize) -> [Scalar; 2] {
+    [scope.column(transform, Attribute::Arrival).into(), read_time(scope, transform)]
+}
 
-    /// The time of a transform's read.
-    pub fn read_time(&mut self, transform: usize) -> Scalar {
-        let clock = Scalar::Column(self.need(transform, Need::Clock));
-        match self.transform(transform).delay {
-            delay if delay == 0 || self.is_sequenced() => clock,
-            delay => clock.with(Function::Operator(Operator::Add), Scalar::integer(delay)),
-        }
-    }
+/// Where a transform's read of a document comes among all of the derivation's.
+pub fn position(scope: &mut Scope, transform: usize) -> Position {
+    position_of(scope, transform, transform)
+}
 
-    /// The rank of a transform's reads among those of a table derivation: all of a lower rank come first.
-    pub fn rank(&self, transform: usize) -> usize {
-        let class = |t: &flowc_runtime::spec::Transform| (std::cmp::Reverse(t.priority), !t.loader);
-        self.collection()
-            .transforms()
-            .iter()
-            .filter(|other| class(other) < class(self.transform(transform)))
-            .count()
+/// Where `transform` would read the document of `reading`.
+pub fn position_of(scope: &mut Scope, transform: usize, reading: usize) -> Position {
+    let arrival = Scalar::Column(scope.column(reading, Attribute::Arrival));
+    let (transforms, mut position) = (scope.transforms(), Position::default());
+    let marker = |byte: u8| Scalar::from(Value::Blob(&[byte]));
+    if scope.is_sequenced() {
+        return position.then(Part::Bytes, arrival);
+    } else if !scope.is_table() {
+        let read =
+            position.then(Part::Bytes, arrival).then(Part::Bytes, marker(arrival::PUBLICATION));
+        return read.number(transform).number(0);
     }
-
-    /// Where a transform's read of a document comes among all of the derivation's.
-    pub fn position(&mut self, transform: usize) -> Position {
-        self.position_of(transform, transform)
+    if (0..transforms.len()).any(|other| scope.rank(other) > 0) {
+        position = position.number(scope.rank(transform));
     }
-
-    /// Where `transform` would read the document that `reader` is reading.
-    pub fn position_of(&mut self, transform: usize, reader: usize) -> Position {
-        let arrival = Scalar::Column(self.need(reader, Need::Arrival));
-        let (collection, mut position) = (self.collection(), Position::default());
-        let marker = |byte: u8| Scalar::from(Value::Blob(&[byte]));
-        if self.is_sequenced() {
-            return position.then(Part::Bytes, arrival);
-        } else if collection.kind == Kind::Log {
-            return position
-                .then(Part::Bytes, arrival)
-                .then(Part::Bytes, marker(arrival::PUBLICATION))
-                .number(transform)
-                .number(0);
-        }
-        if (0..collection.transforms().len()).any(|other| self.rank(other) > 0) {
-            position = position.number(self.rank(transform));
-        }
-        if collection.has_delay() {
-            let delay = self.transform(transform).delay;
-            let clock = Scalar::Column(self.need(reader, Need::Clock));
-            let time = if delay == 0 {
-                clock
-            } else {
-                clock.with(Function::Operator(Operator::Add), Scalar::integer(delay))
-            };
-            position = position
-                .then(Part::Time, time)
-                .number(collection.transforms().iter().filter(|other| other.delay > delay).count());
-        }
-        position
-            .then(Part::Bytes, arrival)
-            .then(Part::Bytes, marker(arrival::READ))
-            .number(transform)
+    if scope.collection().has_delay() {
+        let longer = transforms.iter().filter(|other| other.delay > transforms[transform].delay);
+        position = position
+            .then(Part::Time, delayed_clock(scope, transform, reading))
+            .number(longer.count());
     }
+    position.then(Part::Bytes, arrival).then(Part::Bytes, marker(arrival::READ)).number(transform)
 }

@@ -1,13 +1,13 @@
 //! Finds the `reduce` strategies of a schema where they are the same for every document.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use flowc_runtime::json::{Pointer, Types};
+use flowc_runtime::dataflow::{Merge, Reducer};
+use flowc_runtime::json::{Pointer, Types, text};
 use flowc_runtime::schema::{Keyword, NodeId, Schema, Shape, Strategy};
 use serde_json::{Value, json};
 
 use crate::catalog::BuiltSchema;
-use crate::plan::{Merge, Reducer};
 
 /// How deep strategies are followed. A schema that refers to itself has no end.
 const MAX_DEPTH: usize = 8;
@@ -126,11 +126,11 @@ impl<'s> Location<'s> {
             _ => return None,
         };
         self.others().filter(|others| others.merge(None, depth + 1) == Some(Merge::Replace))?;
-        let mut members = BTreeMap::new();
+        let mut members = Vec::new();
         for name in self.names() {
             let declared = shape.properties.get(name).map(|property| &property.shape);
             let rule = self.member(name)?.merge(declared, depth + 1)?;
-            members.extend((rule != Merge::Replace).then(|| (name.clone(), rule)));
+            members.extend((rule != Merge::Replace).then(|| (text::label(name), rule)));
         }
         Some(Merge::Members(members))
     }

@@ -1,115 +1,121 @@
-//! Computes once what a program would compute several times. It hides values from the other
-//! rewrites, so it comes last.
+//! Makes equal arrangements, joins and lookups into one, within a derivation or across several.
+//!
+//! Two subplans are equal if they have the same rows, whichever columns each is asked for. The one
+//! that stays is given the columns of both. A subplan that can fail is not shared, since its failure
+//! has to name one derivation.
 
 use std::collections::BTreeMap;
 
-use crate::ir::{ColumnId, ColumnSet, Columns, Function, Query, Scalar, Step};
+use flowc_runtime::dataflow::View;
+use flowc_runtime::spec::CollectionId;
 
-/// Whether a value costs something to compute, and can be computed early with no effect.
-pub fn is_worth_moving(scalar: &Scalar) -> bool {
-    let is_costly = |part: &Scalar| match part {
-        Scalar::Call(function, _) => !matches!(
-            function,
-            Function::And
-                | Function::Coalesce
-                | Function::Is(_)
-                | Function::IsNull
-                | Function::Not
-                | Function::Or
-                | Function::Plain
-                | Function::Rounded
-                | Function::UnlessNull
-                | Function::Within(_)
-        ),
+use crate::ir::{ColumnId, Query, Scalar, substitute};
+use crate::rel::{Gather, Graph, Logical, OnFailure, Rel, RelId};
+
+/// For each column of one relation, the column of another that has the same values.
+type Names = BTreeMap<ColumnId, ColumnId>;
+
+pub fn share(logical: &mut Logical) {
+    let graph = &mut logical.graph;
+    // The relations that may be shared, by what they read and by whether they keep their history.
+    let mut earlier: BTreeMap<_, Vec<RelId>> = BTreeMap::new();
+    for derivation in &logical.derivations {
+        let own = graph.order(derivation.roots.iter().copied());
+        for id in own {
+            let keeps_history = match graph[id] {
+                Rel::Arrange { .. } | Rel::Join { .. } => false,
+                // With --rejects, each derivation counts the overflows of its own lookups.
+                Rel::AsOf(_) if logical.on_failure == OnFailure::Stop => !derivation.is_log,
+                _ => continue,
+            };
+            let candidates = earlier.entry((sources(graph, id), keeps_history)).or_default();
+            match candidates.iter().find_map(|other| Some((*other, unify(graph, id, *other)?))) {
+                Some((input, columns)) => {
+                    graph[id] = Rel::Rename { input, columns, blame: graph.blame(id) }
+                }
+                None => candidates.push(id),
+            }
+        }
+    }
+}
+
+/// The collections that a relation is made of.
+fn sources(graph: &Graph, id: RelId) -> Vec<(CollectionId, View)> {
+    let mut sources = Vec::new();
+    for part in graph.order([id]) {
+        if let Rel::Get { collection, view, .. } = graph[part] {
+            sources.push((collection, view));
+        }
+    }
+    sources.sort();
+    sources.dedup();
+    sources
+}
+
+/// Gives the columns of `kept` for those of `dropped`, if the two have the same rows. It may add
+/// columns to `kept` even if they do not, which pruning removes again.
+fn unify(graph: &mut Graph, dropped: RelId, kept: RelId) -> Option<Names> {
+    match (graph[dropped].clone(), graph[kept].clone()) {
+        (Rel::Rename { input, columns, .. }, _) => {
+            let names = unify(graph, input, kept)?;
+            Some(columns.into_iter().map(|(new, old)| (new, names[&old])).collect())
+        }
+        (_, Rel::Rename { input, .. }) => {
+            let names = unify(graph, dropped, input)?;
+            Some(names.into_iter().map(|(own, old)| (own, graph.renamed(kept, old))).collect())
+        }
+        (
+            Rel::Get { collection, view, attributes, .. },
+            Rel::Get { collection: other, view: its, .. },
+        ) => {
+            ((collection, view) == (other, its)).then_some(())?;
+            let name = |(attribute, own)| (own, graph.attribute(kept, attribute, own));
+            Some(attributes.into_iter().map(name).collect())
+        }
+        (mut own, other) => {
+            let inputs: Vec<_> = own.inputs().into_iter().zip(other.inputs()).collect();
+            let is_steady = !own.may_fail()
+                && !own.queries().iter().any(|query| query.has(Scalar::is_volatile));
+            let mut names = own_columns(&own, &other).filter(|_| is_steady)?;
+            for (input, its) in inputs {
+                names.extend(unify(graph, input, its)?);
+            }
+            let values = names.iter().map(|(own, its)| (*own, Scalar::Column(*its))).collect();
+            own.rewrite(&mut substitute(&values));
+            let (ours, theirs) = (own.queries(), other.queries());
+            let is_same = |(ours, theirs): (Query, &Query)| ours.renamed(&names) == *theirs;
+            (ours.len() == theirs.len() && ours.into_iter().zip(&theirs).all(is_same))
+                .then_some(())?;
+            let visible = graph.columns_of(dropped);
+            names.retain(|column, _| visible.contains(column));
+            Some(names)
+        }
+    }
+}
+
+/// Pairs the columns that two relations define, if they are alike in all but their expressions.
+fn own_columns(own: &Rel, other: &Rel) -> Option<Names> {
+    let columns = |rel: &Rel| -> Vec<ColumnId> {
+        let in_steps = rel.queries().into_iter().flat_map(|query| query.all_defines());
+        match rel {
+            Rel::Project { columns, .. } => in_steps.chain(columns.iter().copied()).collect(),
+            Rel::AsOf(lookup) => {
+                in_steps.chain(lookup.values.iter().map(|value| value.0)).collect()
+            }
+            _ => in_steps.collect(),
+        }
+    };
+    let are_alike = match (own, other) {
+        (Rel::Extend { .. }, Rel::Extend { .. })
+        | (Rel::Arrange { .. }, Rel::Arrange { .. })
+        | (Rel::Join { .. }, Rel::Join { .. }) => true,
+        (Rel::Project { keep, .. }, Rel::Project { keep: its, .. }) => keep == its,
+        // The values of a list are no columns of the lookup, so they could not be renamed.
+        (Rel::AsOf(own), Rel::AsOf(other)) => {
+            own.gather == other.gather && !matches!(own.gather, Gather::List { .. })
+        }
         _ => false,
     };
-    // A condition stops early where it stands, which it would not do as a value.
-    let is_condition = matches!(
-        scalar,
-        Scalar::Call(
-            Function::And | Function::Between | Function::IsNull | Function::Not | Function::Or,
-            _
-        )
-    );
-    !is_condition && scalar.has(is_costly) && !scalar.may_fail() && !scalar.is_volatile()
-}
-
-pub fn share(program: &mut [Query], columns: &mut Columns) {
-    let mut local = ColumnSet::new();
-    for query in program.iter() {
-        query.walk(&mut |step| local.extend(step.defines()), &mut |_| ());
-    }
-    let mut shared: BTreeMap<ColumnId, Scalar> = BTreeMap::new();
-    while let Some(value) = largest_repeated(program, &shared, &local) {
-        let column = columns.add(&name_of(&value, columns));
-        let replace = &mut |scalar: &mut Scalar| {
-            if *scalar == value {
-                *scalar = column.into();
-            }
-        };
-        program.iter_mut().for_each(|query| query.rewrite(replace));
-        shared.values_mut().for_each(|larger| larger.rewrite(replace));
-        shared.insert(column, value);
-    }
-    for query in program {
-        let (mut left, steps) = (shared.clone(), std::mem::take(&mut query.steps));
-        for step in steps {
-            define(step.free(), &mut left, &mut query.steps);
-            query.steps.push(step);
-        }
-        define(query.outputs.iter().flat_map(Scalar::free).collect(), &mut left, &mut query.steps);
-    }
-}
-
-/// Of the values that depend only on the input row.
-fn largest_repeated(
-    program: &[Query],
-    shared: &BTreeMap<ColumnId, Scalar>,
-    local: &ColumnSet,
-) -> Option<Scalar> {
-    /// Keeps the work in proportion to the program, however deep its expressions are.
-    const LARGEST: usize = 64;
-    const MOST: usize = 64;
-    let mut counts: BTreeMap<Scalar, usize> = BTreeMap::new();
-    let count = &mut |scalar: &Scalar| {
-        if matches!(scalar, Scalar::Call(..)) && scalar.is_within(LARGEST) {
-            *counts.entry(scalar.clone()).or_default() += 1;
-        }
-    };
-    program.iter().for_each(|query| query.walk(&mut |_| (), count));
-    shared.values().for_each(|value| value.walk(&mut |_| (), count));
-    let repeated = counts.into_iter().filter(|(_, count)| *count > 1 && shared.len() < MOST);
-    repeated
-        .map(|(scalar, _)| scalar)
-        .filter(|scalar| scalar.free().is_disjoint(local) && is_worth_moving(scalar))
-        .max_by_key(Scalar::size)
-}
-
-/// Replaces `scalar` by a column that one of `lets` defines, adding one unless it is there already.
-pub fn extract(scalar: &mut Scalar, lets: &mut Vec<Step>, columns: &mut Columns, eager: bool) {
-    let known = lets.iter().find_map(|step| match step {
-        Step::Let { column, value, .. } if value == scalar => Some(*column),
-        _ => None,
-    });
-    let column = known.unwrap_or_else(|| {
-        let column = columns.add(&name_of(scalar, columns));
-        lets.push(Step::Let { column, value: scalar.clone(), eager });
-        column
-    });
-    *scalar = column.into();
-}
-
-/// After the first column that it uses.
-fn name_of(value: &Scalar, columns: &Columns) -> String {
-    value.free().first().map_or("constant".into(), |first| format!("of_{}", columns[*first].name))
-}
-
-/// Adds the steps for those of `needed` that are `left`, each after what it needs itself.
-fn define(needed: ColumnSet, left: &mut BTreeMap<ColumnId, Scalar>, steps: &mut Vec<Step>) {
-    for column in needed {
-        if let Some(value) = left.remove(&column) {
-            define(value.free(), left, steps);
-            steps.push(Step::Let { column, value, eager: true });
-        }
-    }
+    let (ours, theirs) = (columns(own), columns(other));
+    (are_alike && ours.len() == theirs.len()).then(|| ours.into_iter().zip(theirs).collect())
 }

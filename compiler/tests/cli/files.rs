@@ -137,3 +137,34 @@ fn a_catalog_can_be_saved_on_windows_in_any_folder() {
     project.write("flow.yaml", b"# one\n# caf\xe9\n");
     project.flowc("check").failed_with("line 2 is not UTF-8");
 }
+
+/// A compressed file is read in order, and a plain one by ranges until a line is unusual.
+#[test]
+fn a_file_that_is_read_by_ranges_gives_what_it_gives_in_order() {
+    let project = Project::deriving("", "SELECT $id, length($text) AS text;");
+    let line = |id: usize| match id % 1000 {
+        0 => "{\"commit\": true}\n".to_owned(),
+        _ => format!("[\"a/in\",{{\"id\":{id},\"text\":\"{}\"}}]\r\n", "x".repeat(id % 301)),
+    };
+    let [head, tail] = [1..5_000, 5_000..9_001].map(|ids| String::from_iter(ids.map(line)));
+    let long = format!("[\"a/in\",{{\"id\":0,\"text\":\"{}\"}}]\n", "x".repeat(700_000));
+    for middle in
+        ["", "\n", "[\"a/in\", {\n  \"id\": 0\n}]\n", &long, "[\"a/in\",{\"id\":\"zero\"}]\n"]
+    {
+        let text = [&head, middle, &tail].concat();
+        let mut compressed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        compressed.write_all(text.as_bytes()).unwrap();
+        project.write("in.gz", compressed.finish().unwrap());
+        project.write("in", text);
+        let [ranged, in_order] = ["in", "in.gz"].map(|file| {
+            project.flowc(&format!("run --fixture {file} --changes --sorted --workers 3"))
+        });
+        assert!(
+            ranged.out.lines().count() >= 4_000 && ranged.out == in_order.out,
+            "{}",
+            ranged.err
+        );
+        assert_eq!(ranged.err, in_order.err.replace("in.gz", "in"));
+        assert_eq!(ranged.err.contains("in:5000"), middle.contains("zero"), "{}", ranged.err);
+    }
+}

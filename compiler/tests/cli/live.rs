@@ -62,6 +62,11 @@ fn postgres_is_followed_by_the_wall_clock_until_a_signal() {
                 "{metrics}"
             );
         }
+        let is_source_count = |line: &&str| {
+            line.starts_with("flowc_operator_rows_in_total{") && line.contains("\"source\"")
+        };
+        let counted = metrics.lines().filter(is_source_count).any(|line| !line.ends_with(" 0"));
+        assert_eq!(counted, engine == "native", "{metrics}");
         assert!(metrics.contains("# TYPE flowc_lag_seconds gauge"), "{metrics}");
 
         Command::new("sh")

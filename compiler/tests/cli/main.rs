@@ -17,6 +17,7 @@ mod live;
 mod losses;
 mod manual;
 mod meanings;
+mod plans;
 mod previews;
 mod python;
 mod rejects;

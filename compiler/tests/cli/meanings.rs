@@ -11,12 +11,14 @@ fn said(schema: &str, lambdas: &[&str]) -> String {
     Project::with_table(FIELDS, &[derived("out", schema, TABLE, lambdas)]).flowc("check").err
 }
 
-/// `wrong` draws a warning with these words, and `mended` draws none.
+/// `wrong` draws a warning with these words, and `mended` draws none but of its cost.
 #[track_caller]
 fn warns(words: &str, schema: &str, [wrong, mended]: [&str; 2]) {
     let [wrong, mended] = [wrong, mended].map(|query| said(schema, &[&format!("{LOAD} {query}")]));
     assert!(wrong.contains(words) && wrong.contains("help: "), "{wrong}");
-    assert_eq!(mended, "no errors in 2 collections\n");
+    let mut said =
+        mended.lines().filter(|line| line.starts_with("warning") || line.starts_with("error"));
+    assert!(said.all(|line| line.contains("one change costs")), "{mended}");
 }
 
 #[test]

@@ -1,172 +1,208 @@
-//! The operators of a compiled pipeline.
+//! The dataflow of a compiled pipeline.
 //!
 //! Every collection holds one type, [`Row`], so the operators are compiled once, here. A pipeline
 //! supplies its readers, its [`Program`]s and the calls on [`Flow`] that wire them together.
 //!
 //! Invariant: workers move from commit to commit together, so only one time is ever in flight.
 
-mod as_of;
-mod batch;
-mod cells;
-mod cluster;
-mod council;
-mod counts;
-mod driver;
-mod faults;
-mod fold;
-mod group;
-mod history;
-mod join;
-mod keyed;
-mod launch;
-mod layout;
-mod lines;
-mod live_row;
-mod log;
-mod merge;
-mod operator;
-mod ordered;
-mod pick;
-mod prefetch;
-mod program;
-mod python;
-mod radix;
-mod reader;
-mod reducer;
-mod rejects;
-mod row;
+mod arrangement;
+mod meter;
+mod operators;
+mod rows;
 mod sink;
-mod slots;
-mod sorted_list;
-mod sqlite;
-mod sum;
-mod summary;
-mod table;
-mod timing;
-mod turns;
-mod versions;
+mod source;
+mod worker;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use timely::dataflow::operators::{Concatenate, Probe};
+use timely::dataflow::operators::{Concatenate, Inspect, Probe};
 use timely::dataflow::{ProbeHandle, Scope};
 
-pub use crate::run::connectors::Connectors;
-pub use group::{DocumentReducer, Reduce};
-pub use launch::{Compiled, main};
-pub use layout::{Captured, Source, Use};
-pub use lines::Lines;
-pub use merge::Merge;
-pub use mimalloc::MiMalloc as Allocator;
-pub use program::{Emitted, Keep, Program, Site};
-pub use reducer::Reducer;
-pub use row::Row;
-pub use sqlite::Partitioning;
-pub use summary::{Gather, Total, unpack};
+pub use arrangement::Arrangement;
+pub use operators::{
+    Blame, DocumentReducer, Emitter, Gather, Keep, Partitioning, Program, Reduce, Reducer, Total,
+    unpack,
+};
+pub use rows::{Header, OpaqueRead, Publication, Row, TableChange};
+pub use sink::Lines;
+pub use source::{Captured, Field, Merge, Source, Use};
+pub use worker::{Compiled, main};
 
 use crate::input::chunk::Ending;
 use crate::run::Run;
-use crate::spec::CollectionId;
-use batch::Batch;
-use faults::Faults;
-use operator::Addressed;
+use crate::spec::{CollectionId, Kind};
+use meter::Meter;
+use operators::Addressed;
+use rows::Batch;
+use worker::Faults;
 
 /// The number of a commit.
 type Time = u64;
 
-/// A collection of rows that changes from commit to commit.
+/// A multiset of rows that changes from commit to commit.
 #[derive(Clone)]
-pub struct Rows<'s> {
+pub struct Collection<'s> {
     batches: Addressed<'s, Arc<Batch>>,
     is_read: Rc<Cell<bool>>,
 }
 
-impl<'s> Rows<'s> {
+impl<'s> Collection<'s> {
     fn stream(&self) -> Addressed<'s, Arc<Batch>> {
         self.is_read.set(true);
         self.batches.clone()
     }
 }
 
-/// One worker's dataflow, while it is being built.
+/// What a derivation reads of a collection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum View {
+    /// The live rows of a table.
+    Rows,
+    /// Every document of a log, or every change to a table.
+    Documents,
+}
+
+/// The operators that several derivations have in common, by their numbers in the plan.
+type Shared<T> = RefCell<BTreeMap<usize, (T, &'static str, Meter)>>;
+
+/// One worker's dataflow, while it is being built. Each of its methods that adds an operator stands
+/// for one line of `flowc explain`, and they are called in the order of those lines.
 pub struct Flow<'s> {
     scope: Scope<'s, Time>,
     run: Arc<Run>,
     faults: Faults,
-    collections: RefCell<Vec<Rows<'s>>>,
     /// How the commit in hand ends, once that is known.
     ending: Rc<Cell<Ending>>,
-    rows: BTreeMap<CollectionId, Rows<'s>>,
-    documents: BTreeMap<CollectionId, Rows<'s>>,
+    /// The derivation that is being built, and the kind and the meter of each of its operators so far.
+    derivation: CollectionId,
+    meters: RefCell<Vec<(&'static str, Meter)>>,
+    collections: RefCell<Vec<Collection<'s>>>,
+    exported: BTreeMap<(CollectionId, View), Collection<'s>>,
+    shared_collections: Shared<Collection<'s>>,
+    shared_arrangements: Shared<Arrangement<'s>>,
     sinks: Vec<sink::Sink>,
 }
 
 impl<'s> Flow<'s> {
-    /// Whether this run computes collection `id`.
-    pub fn needs(&self, id: CollectionId) -> bool {
-        self.run.selection.needed[id]
+    fn new(scope: Scope<'s, Time>, run: Arc<Run>) -> Self {
+        Flow {
+            scope,
+            run,
+            faults: Faults::default(),
+            ending: Rc::default(),
+            derivation: 0,
+            meters: RefCell::default(),
+            collections: RefCell::default(),
+            exported: BTreeMap::new(),
+            shared_collections: Shared::default(),
+            shared_arrangements: Shared::default(),
+            sinks: Vec::new(),
+        }
     }
 
-    /// Whether derivation `id` never takes a row back, and never puts one before an earlier commit's.
-    fn only_appends(&self, id: CollectionId) -> bool {
-        !self.run.commits_matter || self.run.collection(id).kind == crate::spec::Kind::Log
+    /// Has `build` add the operators of derivation `id`, if this run needs it.
+    pub fn derive(&mut self, id: CollectionId, build: fn(&mut Flow)) {
+        if self.run.selection.needed[id] {
+            self.derivation = id;
+            self.meters.get_mut().clear();
+            build(self);
+        }
     }
 
-    /// The live rows of a table.
-    pub fn rows(&self, id: CollectionId) -> Rows<'s> {
-        self.rows[&id].clone()
+    /// A source, or what an earlier derivation has exported.
+    pub fn get(&self, id: CollectionId, view: View) -> Collection<'s> {
+        self.counted(&self.exported[&(id, view)], self.next_meter("get"))
     }
 
-    /// Every document of a collection.
-    pub fn documents(&self, id: CollectionId) -> Rows<'s> {
-        self.documents[&id].clone()
-    }
-
-    pub fn provide_rows(&mut self, id: CollectionId, rows: &Rows<'s>) {
-        self.rows.insert(id, rows.clone());
-    }
-
-    pub fn provide_documents(&mut self, id: CollectionId, documents: &Rows<'s>) {
-        self.documents.insert(id, documents.clone());
+    /// Makes `input` known to later derivations.
+    pub fn export(&mut self, view: View, input: &Collection<'s>) {
+        let counted = self.counted(input, self.next_meter("export"));
+        self.exported.insert((self.derivation, view), counted);
     }
 
     /// All the rows of `inputs`. State: none.
-    pub fn concat(&self, inputs: &[&Rows<'s>]) -> Rows<'s> {
-        let streams: Vec<_> = inputs.iter().map(|rows| rows.stream()).collect();
-        self.collection_of(self.scope.concatenate(streams))
+    pub fn concat(&self, inputs: &[&Collection<'s>]) -> Collection<'s> {
+        let streams: Vec<_> = inputs.iter().map(|input| input.stream()).collect();
+        let all = self.collection_of(self.scope.concatenate(streams));
+        self.counted(&all, self.next_meter("concat"))
     }
 
-    fn collection_of(&self, batches: Addressed<'s, Arc<Batch>>) -> Rows<'s> {
-        let rows = Rows { batches, is_read: Rc::default() };
-        self.collections.borrow_mut().push(rows.clone());
-        rows
+    /// One of the outputs of an operator that has several.
+    pub fn part(&self, outputs: &[Collection<'s>], index: usize) -> Collection<'s> {
+        self.counted(&outputs[index], self.next_meter("part"))
+    }
+
+    /// The collection that `build` makes, unless an earlier derivation has made it already.
+    pub fn shared(&self, number: usize, build: impl FnOnce() -> Collection<'s>) -> Collection<'s> {
+        self.once(&self.shared_collections, number, build)
+    }
+
+    pub fn shared_arrangement(
+        &self,
+        number: usize,
+        build: impl FnOnce() -> Arrangement<'s>,
+    ) -> Arrangement<'s> {
+        self.once(&self.shared_arrangements, number, build)
+    }
+
+    fn once<T: Clone>(&self, built: &Shared<T>, number: usize, build: impl FnOnce() -> T) -> T {
+        if let Some((output, kind, meter)) = built.borrow().get(&number) {
+            self.add_meter(kind, meter.counters().cloned());
+            return output.clone();
+        }
+        let output = build();
+        let (kind, meter) = self.meters.borrow().last().cloned().expect("it added an operator");
+        built.borrow_mut().insert(number, (output.clone(), kind, meter));
+        output
+    }
+
+    /// The meter of the operator that is about to be added.
+    fn next_meter(&self, kind: &'static str) -> Meter {
+        self.add_meter(kind, None)
+    }
+
+    fn add_meter(
+        &self,
+        kind: &'static str,
+        shared: Option<Arc<crate::run::watch::Counters>>,
+    ) -> Meter {
+        let mut meters = self.meters.borrow_mut();
+        let meter = Meter::new(self.run.counters(self.derivation, meters.len() + 1, kind, shared));
+        meters.push((kind, meter.clone()));
+        meter
+    }
+
+    /// `input`, for an operator that only passes its rows on.
+    fn counted(&self, input: &Collection<'s>, meter: Meter) -> Collection<'s> {
+        if meter.counters().is_none() {
+            return input.clone();
+        }
+        self.collection_of(input.stream().inspect(move |(_, batch)| {
+            meter.add_rows_in(batch.len());
+            meter.add_rows_out(batch.len());
+        }))
+    }
+
+    /// Whether the derivation never takes a row back, and never puts one before an earlier commit's.
+    fn only_appends(&self) -> bool {
+        !self.run.commits_matter || self.run.collection(self.derivation).kind == Kind::Log
+    }
+
+    fn collection_of(&self, batches: Addressed<'s, Arc<Batch>>) -> Collection<'s> {
+        let collection = Collection { batches, is_read: Rc::default() };
+        self.collections.borrow_mut().push(collection.clone());
+        collection
     }
 
     /// Watches the collections that nothing reads. Once those have passed a commit, all have.
     fn probe(&self) -> ProbeHandle<Time> {
         let probe = ProbeHandle::new();
-        for rows in self.collections.borrow().iter().filter(|rows| !rows.is_read.get()) {
-            rows.stream().probe_with(&probe);
+        for collection in self.collections.borrow().iter().filter(|each| !each.is_read.get()) {
+            collection.stream().probe_with(&probe);
         }
         probe
     }
-}
-
-/// What generated code imports.
-pub mod prelude {
-    pub use std::cmp::Ordering;
-
-    pub use super::*;
-    pub use crate::json::Scanner;
-    pub use crate::json::{Format, Pointer, Types};
-    pub use crate::schema::Schema;
-    pub use crate::spec::Coercion;
-    pub use crate::sql::document::{self, Part};
-    pub use crate::sql::{
-        self, Accumulator, Affinity, Aggregate, Collation, Context, Failure, Outcome, Rules,
-        SortKey, Value, functions,
-    };
 }

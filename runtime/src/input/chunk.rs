@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::input::origin::Origin;
 use crate::semantics::clock::{Clock, Stamp};
 
+/// Small enough to stay in a core's cache while it is parsed.
+pub const CHUNK_BYTES: usize = 256 << 10;
+
 /// Consecutive lines of one commit.
 #[derive(Default)]
 pub struct Chunk {

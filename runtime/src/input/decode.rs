@@ -3,15 +3,31 @@
 use std::io::{self, Read};
 use std::path::Path;
 
+#[derive(Clone, Copy)]
+pub enum Compression {
+    Gzip,
+    Zstandard,
+}
+
+impl Compression {
+    pub fn of(path: &Path) -> Option<Compression> {
+        match path.extension()?.to_ascii_lowercase().to_str()? {
+            "gz" | "gzip" => Some(Compression::Gzip),
+            "zst" | "zstd" => Some(Compression::Zstandard),
+            _ => None,
+        }
+    }
+}
+
 /// Decompresses `bytes` if `path` ends in `.gz` or `.zst`.
 pub fn decompress(
     path: &Path,
     bytes: impl Read + Send + 'static,
 ) -> io::Result<Box<dyn Read + Send>> {
-    Ok(match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-        Some("gz" | "gzip") => Box::new(flate2::read::MultiGzDecoder::new(bytes)),
-        Some("zst" | "zstd") => Box::new(zstd::Decoder::new(bytes)?),
-        _ => Box::new(bytes),
+    Ok(match Compression::of(path) {
+        Some(Compression::Gzip) => Box::new(flate2::read::MultiGzDecoder::new(bytes)),
+        Some(Compression::Zstandard) => Box::new(zstd::Decoder::new(bytes)?),
+        None => Box::new(bytes),
     })
 }
 

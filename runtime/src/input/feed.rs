@@ -5,15 +5,12 @@ use std::sync::Arc;
 use tempfile::TempDir;
 
 use crate::error::{Error, Result};
-use crate::input::chunk::{Chunk, Ending, Step};
+use crate::input::chunk::{CHUNK_BYTES, Chunk, Ending, Step};
 use crate::input::live::{Capturer, Intake};
-use crate::input::{Discards, MergedFiles};
+use crate::input::{Discards, MergedFiles, Ranges};
 use crate::run::Run;
 use crate::run::connectors::Connectors;
 use crate::state::{Restore, State, expire_answers};
-
-/// Small enough to stay in a core's cache while it is parsed.
-const CHUNK_BYTES: usize = 256 << 10;
 
 /// Where new input comes from.
 enum Fresh {
@@ -80,6 +77,11 @@ impl Feed {
             pending: None,
             ended: Default::default(),
         })
+    }
+
+    /// Present if the workers can read the input ahead, by byte ranges.
+    pub fn ranges(&self) -> Option<Arc<Ranges>> {
+        if let Fresh::Files(files) = &self.fresh { files.ranges() } else { None }
     }
 
     pub fn next(&mut self, chunk: &mut Chunk) -> Result<Step> {

@@ -4,12 +4,16 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
+use indicatif::ProgressBar;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::decode::{decode, decompress};
+use super::chunk::Chunk;
+use super::decode::{Compression, decode, decompress};
 use super::line::cause_of;
+use super::ranges::{RangedLines, Ranges};
 use crate::error::{Error, Result};
 use crate::input::origin::Origin;
 use crate::run::progress::Replay;
@@ -31,6 +35,8 @@ type Record = (Range<usize>, Origin);
 
 pub struct RecordFile {
     reader: BufReader<Box<dyn Read + Send>>,
+    /// These come before any line of the `reader`. The bar shows how far they have got.
+    ranged: Option<(RangedLines, ProgressBar)>,
     name: String,
     index: usize,
     /// The line that the next byte is on.
@@ -65,6 +71,7 @@ impl RecordFile {
         let text = decode(bytes.map_err(|cause| Error::io(format!("read `{name}`"), &cause))?);
         Ok(RecordFile {
             reader: BufReader::with_capacity(128 << 10, Box::new(text)),
+            ranged: None,
             name,
             index,
             line: 1,
@@ -72,6 +79,40 @@ impl RecordFile {
             put_back: Vec::new(),
             can_look_ahead: size.is_some(),
         })
+    }
+
+    /// Has the file, which is at `path` and has not been read yet, read by ranges if it can be.
+    pub fn read_by_ranges(&mut self, path: &Path, progress: &Replay) {
+        let is_plain = self.can_look_ahead && Compression::of(path).is_none();
+        let file = is_plain.then(|| File::open(path).ok()).flatten();
+        self.ranged =
+            file.map(|file| (RangedLines::new(file, self.place == Place::Lines), progress.bar()));
+    }
+
+    pub fn ranges(&self) -> Option<Arc<Ranges>> {
+        self.ranged.as_ref().map(|(lines, _)| lines.ranges.clone())
+    }
+
+    /// The ranges, if they have another line. Once they have none, the reader goes on after them.
+    fn ranged(&mut self) -> Result<Option<&mut RangedLines>> {
+        if let Some((lines, bar)) = self.ranged.take_if(|(lines, _)| !lines.has_line())
+            && lines.offset > 0
+        {
+            let rest =
+                lines.rest().map_err(|cause| Error::io(format!("read `{}`", self.name), &cause))?;
+            (*self.reader.get_mut(), self.place) = (Box::new(bar.wrap_read(rest)), Place::Lines);
+        }
+        Ok(self.ranged.as_mut().map(|(lines, _)| lines))
+    }
+
+    /// Moves to `chunk` some lines that are known to be documents, and gives how many.
+    pub fn move_documents(&mut self, chunk: &mut Chunk) -> Result<u64> {
+        let (index, line) = (self.index, self.line);
+        let origin = |later: usize| Origin::new(index, line + later as u64);
+        let count = self.ranged()?.map_or(0, |lines| lines.move_documents(chunk, origin)) as u64;
+        self.ranged.iter().for_each(|(lines, bar)| bar.set_position(lines.offset));
+        self.line += count;
+        Ok(count)
     }
 
     fn buffer(&mut self) -> Result<&[u8]> {
@@ -93,7 +134,10 @@ impl RecordFile {
     /// Appends the next record to `text`, and gives where it is, trimmed.
     #[inline]
     pub fn next(&mut self, text: &mut Vec<u8>) -> Result<Option<Record>> {
-        if self.place != Place::Lines && self.find_item()? {
+        if let Some(range) = self.ranged()?.and_then(|lines| lines.append_line(text)) {
+            self.line += 1;
+            return Ok(Some((range, Origin::new(self.index, self.line - 1))));
+        } else if self.place != Place::Lines && self.find_item()? {
             return self.append_item(text).map(Some);
         }
         let start = text.len();
@@ -242,6 +286,7 @@ impl RecordFile {
         let has_item =
             |file: &mut Self| Ok::<_, Error>(file.place != Place::Lines && file.find_item()?);
         Ok(self.can_look_ahead
+            && self.ranged()?.is_none()
             && self.put_back.is_empty()
             && !has_item(self)?
             && self.peek()?.is_none())

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::file::RecordFile;
+use super::ranges::Ranges;
 use crate::error::Result;
 use crate::input::chunk::{Chunk, Ending, Step};
 use crate::input::origin::Origin;
@@ -95,22 +96,40 @@ impl MergedFiles {
             sources.push(Source { file, head: None, time: None });
             prefixes.push(prefix);
         }
+        let commit_every = run.flags.input.commit_every.filter(|_| run.commits_matter);
+        // Otherwise each line has to be looked at in turn, or every process has to cut the same chunks.
+        if let ([only], None, None, None) =
+            (&mut sources[..], state, commit_every, &run.flags.cluster.hosts)
+        {
+            only.file.read_by_ranges(&run.files.given[0].0, &run.progress);
+        }
         Ok(MergedFiles {
             run: run.clone(),
             sources,
             prefixes,
             unfinished: Vec::new(),
             is_fixture: run.flags.input.fixture.is_some(),
-            commit_every: run.flags.input.commit_every.filter(|_| run.commits_matter),
+            commit_every,
             commit: 0,
             lines_in_commit: 0,
             documents_in_commit: 0,
         })
     }
 
-    /// Adds at most one line to `chunk`. Gives what follows it, unless that is more lines.
+    pub fn ranges(&self) -> Option<Arc<Ranges>> {
+        self.sources.first()?.file.ranges()
+    }
+
+    /// Adds at most one line to `chunk`, unless the file is read by ranges. Gives what follows, unless
+    /// that is more lines.
     #[inline]
     pub fn read_line(&mut self, chunk: &mut Chunk) -> Result<Option<Step>> {
+        if let [only] = &mut self.sources[..]
+            && let count @ 1.. = only.file.move_documents(chunk)?
+        {
+            self.lines_in_commit += count;
+            return Ok(None);
+        }
         let Some((range, origin)) = self.next_line(&mut chunk.text)? else {
             let always_one = self.commit == 0
                 && !(self.is_fixture && self.run.commits_matter)

@@ -8,9 +8,11 @@ mod line;
 pub mod live;
 mod merge;
 pub mod origin;
+mod ranges;
 mod rejects;
 
 pub use decode::decode;
 pub(crate) use line::{Parsed, parse_line};
 pub(crate) use merge::MergedFiles;
+pub(crate) use ranges::Ranges;
 pub(crate) use rejects::{Discards, Rejected};

@@ -22,7 +22,7 @@ pub use canonical::canonicalize;
 pub use format::Format;
 pub(crate) use format::decimal;
 pub use pointer::Pointer;
-pub use scan::{Object, Scanner};
+pub use scan::{Members, Object, Scanner};
 pub use types::Types;
 
 /// How deep a document may nest. It is `serde_json`'s limit.

@@ -6,6 +6,8 @@
 
 use std::cmp::Ordering;
 
+use serde::{Deserialize, Serialize};
+
 use super::block::{Block, plain_prefix};
 use super::{Format, Types, number, text};
 
@@ -16,12 +18,42 @@ pub struct Scanner<'a> {
     text: &'a [u8],
     at: usize,
     depth: usize,
+    members: Members,
+}
+
+/// Which members an object has, with a bit for each that a reader seeks. The last bit is for any other.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Members(u64);
+
+impl Members {
+    pub const UNKNOWN: Members = Members(1 << 63);
+
+    /// Whether it is certain to have every member that `other` has.
+    #[inline]
+    pub fn covers(self, other: Members) -> bool {
+        other.0 & (!self.0 | Members::UNKNOWN.0) == 0
+    }
+}
+
+impl std::ops::BitOr for Members {
+    type Output = Members;
+
+    #[inline]
+    fn bitor(self, other: Members) -> Members {
+        Members(self.0 | other.0)
+    }
 }
 
 impl<'a> Scanner<'a> {
     #[inline]
     pub fn new(text: &'a [u8]) -> Self {
-        Scanner { text, at: 0, depth: 0 }
+        Scanner { text, at: 0, depth: 0, members: Members::UNKNOWN }
+    }
+
+    /// Those of the object that ended last.
+    #[inline]
+    pub fn members(&self) -> Members {
+        self.members
     }
 
     #[inline]
@@ -152,7 +184,7 @@ impl<'a> Scanner<'a> {
     #[inline]
     pub fn object(&mut self, open: bool) -> Option<Object<'a>> {
         self.enter(b'{')?;
-        Some(Object { last: None, open })
+        Some(Object { last: None, open, sought: 0, members: Members::default() })
     }
 
     #[inline]
@@ -253,6 +285,9 @@ pub(super) fn is_reserved(label: &[u8]) -> bool {
 pub struct Object<'a> {
     last: Option<&'a [u8]>,
     open: bool,
+    /// How many labels have been sought, and which members have been met.
+    sought: u32,
+    members: Members,
 }
 
 impl<'a> Object<'a> {
@@ -261,15 +296,19 @@ impl<'a> Object<'a> {
     pub fn seek(&mut self, scan: &mut Scanner<'a>, label: &'static [u8]) -> Option<bool> {
         let start = scan.at + usize::from(self.last.is_some());
         let end = start + label.len();
+        let own = Members(1 << self.sought.min(63));
+        self.sought += 1;
         if scan.text.get(end) == Some(&b':')
             && scan.text[start..end] == *label
             && (self.last.is_none() || scan.text[scan.at] == b',')
         {
             scan.at = end + 1;
-            self.last = Some(label);
+            (self.last, self.members) = (Some(label), self.members | own);
             return Some(true);
         }
-        self.skip(scan, Some(label))
+        let is_found = self.skip(scan, Some(label))?;
+        self.members = self.members | if is_found { own } else { Members::default() };
+        Some(is_found)
     }
 
     /// Moves to the value of a member that must be there.
@@ -284,7 +323,7 @@ impl<'a> Object<'a> {
         if scan.peek()? != b'}' {
             self.skip(scan, None)?;
         }
-        scan.depth -= 1;
+        (scan.depth, scan.members) = (scan.depth - 1, self.members);
         scan.expect(b"}")
     }
 
@@ -310,6 +349,7 @@ impl<'a> Object<'a> {
                 return Some(true);
             }
             self.open.then_some(())?;
+            self.members = self.members | Members::UNKNOWN;
             scan.any()?;
         }
         Some(false)

@@ -117,8 +117,20 @@ pub fn is_plain(text: &[u8]) -> bool {
 }
 
 /// Orders labels by the names they spell.
-#[inline]
+#[inline(always)]
 pub fn compare_labels(left: &[u8], right: &[u8]) -> Ordering {
+    // Most names differ in a first byte that stands for itself.
+    let is_plain = |byte: u8| byte > b'"' && byte != b'\\';
+    match (left[1], right[1]) {
+        (a, b) if a != b && is_plain(a) && is_plain(b) => a.cmp(&b),
+        _ => compare_similar_labels(left, right),
+    }
+}
+
+fn compare_similar_labels(left: &[u8], right: &[u8]) -> Ordering {
+    if left == right {
+        return Ordering::Equal;
+    }
     let (a, b) = (&left[1..left.len() - 1], &right[1..right.len() - 1]);
     match a.iter().zip(b).find(|(x, y)| x != y || **x == b'\\') {
         Some((b'\\', _) | (_, b'\\')) => unescape(left).cmp(&unescape(right)),
@@ -160,38 +172,68 @@ impl Gaps {
     }
 
     /// Writes `object` with each label set to its value, or left out if it has none.
-    #[inline]
     pub fn fill<'v>(
         &self,
         out: &mut Vec<u8>,
         object: &[u8],
         labels: &[&[u8]],
-        values: impl Iterator<Item = Option<&'v [u8]>> + Clone,
+        values: impl Iterator<Item = Option<&'v [u8]>>,
     ) {
-        let set = labels.iter().zip(values);
-        let added = set.clone().filter_map(|(label, value)| Some(label.len() + value?.len() + 2));
-        let (start, mut at) = (out.len(), 1);
-        // Making room once, full of commas, is quicker than appending each piece.
-        out.resize(start + object.len() + added.sum::<usize>() + 1, b',');
-        let room = &mut out[start..];
-        let put = |room: &mut [u8], at: &mut usize, piece: &[u8]| {
-            if !piece.is_empty() {
-                room[*at..][..piece.len()].copy_from_slice(piece);
-                *at += piece.len() + 1;
-            }
-        };
-        for ((label, value), gap) in set.zip(&self.0) {
-            put(room, &mut at, object.get(gap.clone()).unwrap_or_default());
-            if let Some(value) = value {
-                put(room, &mut at, label);
-                room[at - 1] = b':';
-                put(room, &mut at, value);
-            }
+        self.fill_with(out, object, |members| {
+            labels.iter().zip(values).for_each(|(label, value)| members.set_text(label, value))
+        })
+    }
+
+    /// The same, where `set` gives the value of each label in turn.
+    #[inline(always)]
+    pub fn fill_with(&self, out: &mut Vec<u8>, object: &[u8], set: impl FnOnce(&mut Splicer)) {
+        let start = out.len();
+        let mut splicer = Splicer { out, object, gaps: self.0.iter() };
+        set(&mut splicer);
+        splicer.copy_gap();
+        // Each member was written after a comma, and the first one's becomes the brace.
+        match out.get_mut(start) {
+            Some(comma) => *comma = b'{',
+            None => out.push(b'{'),
         }
-        put(room, &mut at, &object[self.0[labels.len()].clone()]);
-        let length = at.max(2);
-        (room[0], room[length - 1]) = (b'{', b'}');
-        out.truncate(start + length);
+        out.push(b'}');
+    }
+}
+
+/// Writes the members of an object that is being spliced.
+pub struct Splicer<'s> {
+    out: &'s mut Vec<u8>,
+    object: &'s [u8],
+    gaps: std::slice::Iter<'s, Range<usize>>,
+}
+
+impl Splicer<'_> {
+    /// A gap is copied with the byte before it, which then becomes its comma.
+    #[inline(always)]
+    fn copy_gap(&mut self) {
+        if let Some(gap) = self.gaps.next().filter(|gap| !gap.is_empty()) {
+            let start = self.out.len();
+            self.out.extend_from_slice(&self.object[gap.start - 1..gap.end]);
+            self.out[start] = b',';
+        }
+    }
+
+    fn set_text(&mut self, label: &[u8], value: Option<&[u8]>) {
+        self.copy_gap();
+        value
+            .into_iter()
+            .flat_map(|value| [b",", label, b":", value])
+            .for_each(|piece| self.out.extend_from_slice(piece));
+    }
+
+    /// Sets the next label, which `lead` has between a comma and a colon, or leaves it out.
+    #[inline(always)]
+    pub fn set<const N: usize>(&mut self, lead: &[u8; N], value: Option<&[u8]>) {
+        self.copy_gap();
+        if let Some(value) = value {
+            self.out.extend_from_slice(lead);
+            self.out.extend_from_slice(value);
+        }
     }
 }
 

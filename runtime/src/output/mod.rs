@@ -114,6 +114,7 @@ impl Output {
             buffers: vec![Vec::new(); self.targets.len()],
             held: Vec::new(),
             changes: BTreeMap::new(),
+            lines: 0,
         }
     }
 
@@ -216,9 +217,15 @@ pub struct Writer<'o> {
     buffers: Vec<Vec<u8>>,
     held: Vec<SortedLine>,
     changes: BTreeMap<CollectionId, Changes>,
+    lines: usize,
 }
 
 impl Writer<'_> {
+    /// How many documents it has been given, if the run is measured.
+    pub fn lines(&self) -> usize {
+        self.lines
+    }
+
     /// Writes that the document of `key` has changed in the commit that `ending` ends.
     #[inline]
     pub fn put_change(
@@ -234,6 +241,7 @@ impl Writer<'_> {
             self.changes.entry(id).or_default().push(key, before, after);
         }
         if !run.flags.output.changes || !run.printed[id] || ending.was_printed {
+            self.lines += 1;
             return Ok(());
         }
         self.put(id, key, |out| run.collection(id).write_change(out, key, before.is_some(), after))
@@ -247,6 +255,7 @@ impl Writer<'_> {
         key: &[u8],
         render: impl FnOnce(&mut Vec<u8>),
     ) -> Result<()> {
+        self.lines += 1;
         if self.output.held.is_none() {
             return self.append(collection, render);
         }
@@ -279,6 +288,9 @@ impl Writer<'_> {
 
     /// Writes whole lines that have their frames, in a run that is not sorted.
     pub fn put_lines(&mut self, collection: CollectionId, lines: &[u8]) -> Result<()> {
+        if self.output.run.is_measured() {
+            self.lines += memchr::memchr_iter(b'\n', lines).count();
+        }
         lock(&self.output.targets[self.output.routes[collection].target]).write(lines)
     }
 

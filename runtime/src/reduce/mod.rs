@@ -1,6 +1,7 @@
 //! Full reductions: folding the documents of one key, in order, by their schema's strategies.
 
 mod apply;
+mod as_text;
 mod combine;
 mod schema_merge;
 mod set;
@@ -8,6 +9,7 @@ mod sum;
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use combine::combine;
@@ -17,9 +19,9 @@ use crate::json;
 use crate::schema::{Annotations, ItemKey, Strategy, Violation};
 
 /// A value part way through a reduction. Sums stay exact until the result is asked for.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 enum Partial {
-    Value(Value),
+    Value(#[serde(with = "as_text")] Value),
     Object(BTreeMap<String, Partial>),
     Array(Vec<Partial>),
     Sum(Box<ExactSum>),
@@ -64,16 +66,16 @@ impl Partial {
 }
 
 /// The reduction of one key's documents so far.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reduction {
     state: State,
     deleted: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 enum State {
     /// One document, as canonical text: most keys never get a second, and a tree is far larger.
-    Whole(Box<[u8]>),
+    Whole(#[serde(with = "serde_bytes")] Box<[u8]>),
     Combined(Partial),
 }
 

@@ -4,30 +4,34 @@ use std::collections::BTreeMap;
 
 use bigdecimal::num_bigint::{BigInt, Sign};
 use bigdecimal::{BigDecimal, ToPrimitive, Zero};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::apply::wrong_type;
+use super::as_text;
 use crate::json::{decimal, number};
 use crate::schema::Violation;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ExactSum {
     integers: i128,
     other: Option<Box<NonIntegers>>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct NonIntegers {
     float_count: isize,
     floats: Binary,
+    #[serde(with = "as_text")]
     decimals: BigDecimal,
     /// How many decimal strings have each number of places. The result has the most.
     places: BTreeMap<i64, isize>,
 }
 
 /// `mantissa` times two to the `exponent`, which is never positive.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Binary {
+    #[serde(with = "as_text")]
     mantissa: BigInt,
     exponent: i64,
 }

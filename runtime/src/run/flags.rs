@@ -166,6 +166,11 @@ pub struct LiveFlags {
     /// Where `flowc verify` has every fault of the last commit listed, and not only the first.
     #[arg(long, value_name = "FILE", hide = true)]
     pub faults: Option<PathBuf>,
+
+    /// Where `flowc explain --analyze` has each operator's counters written.
+    #[arg(long, value_name = "FILE", hide = true)]
+    pub measurements: Option<PathBuf>,
+
     /// The catalog that has the connectors' settings and secrets.
     #[arg(skip)]
     pub catalog: Option<PathBuf>,
@@ -225,6 +230,7 @@ impl RunFlags {
             metrics,
             answers,
             faults,
+            measurements,
             no_resume,
             catalog,
         } = &self.live;
@@ -240,6 +246,7 @@ impl RunFlags {
             ("to", to),
             ("answers", answers),
             ("faults", faults),
+            ("measurements", measurements),
             ("source", catalog),
         ];
         let paths = paths

@@ -43,6 +43,11 @@ impl Replay {
         self.bar.wrap_read(input)
     }
 
+    /// For a reader that counts its bytes itself.
+    pub fn bar(&self) -> ProgressBar {
+        self.bar.clone()
+    }
+
     pub fn count_lines(&self, lines: usize) {
         let total = self.lines.fetch_add(lines as u64, Relaxed) + lines as u64;
         if !self.bar.is_hidden() && !self.is_live {

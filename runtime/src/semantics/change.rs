@@ -216,9 +216,23 @@ pub fn as_live_row(mut document: Value) -> Value {
     document
 }
 
+/// How a document starts if `op` is the first member of its first member.
+const START: &[u8] = br#"{"_meta":{"op":""#;
+
+/// Makes the document that is in `text` from `start` the change that creates its row.
+#[inline]
+pub fn mark_created(text: &mut Vec<u8>, start: usize, scratch: &mut Vec<u8>) {
+    if let Some([b'a'..=b'z', b'"', ..]) = text[start..].strip_prefix(START) {
+        text[start + START.len()] = b'c';
+        return;
+    }
+    text[start..].clone_into(scratch);
+    text.truncate(start);
+    write_with_op(text, scratch, b'c');
+}
+
 #[inline]
 fn write_with_op(out: &mut Vec<u8>, document: &[u8], op: u8) {
-    const START: &[u8] = br#"{"_meta":{"op":""#;
     let (glue, rest): (&[u8], _) = match (document.strip_prefix(START), document) {
         (Some([b'a'..=b'z', b'"', rest @ ..]), _) => (b"\"", rest),
         // Every name sorts after `_meta`.

@@ -47,7 +47,7 @@ impl Context {
     }
 
     #[inline]
-    pub(super) fn keep_text<'a>(&'a self, text: Cow<'a, [u8]>) -> &'a [u8] {
+    pub(crate) fn keep_text<'a>(&'a self, text: Cow<'a, [u8]>) -> &'a [u8] {
         match text {
             Cow::Borrowed(text) => text,
             Cow::Owned(text) => self.copy(&text),

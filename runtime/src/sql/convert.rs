@@ -55,7 +55,7 @@ pub(super) fn to_text<'a>(cx: &'a Context, value: Value<'a>) -> Option<&'a [u8]>
     }
 }
 
-pub(super) fn integer_text(cx: &Context, integer: i64) -> &[u8] {
+pub(crate) fn integer_text(cx: &Context, integer: i64) -> &[u8] {
     cx.arena.alloc(itoa::Buffer::new()).format(integer).as_bytes()
 }
 

@@ -30,25 +30,80 @@ pub fn items(array: Value<'_>) -> impl Iterator<Item = Value<'_>> {
     text::items(array.bytes().unwrap_or(b"[]")).map(Value::Json)
 }
 
-/// The value that a field is bound to a parameter as.
+/// The value that a string, a number or a boolean is bound as, so that a slot can hold that.
+/// Any other field is left for [`bind`], and so stays apart from an absent one.
 #[inline]
+pub fn decode<'a>(cx: &'a Context, field: Value<'a>, coercion: Coercion) -> Value<'a> {
+    let Value::Json(json) = field else { return field };
+    let decoded = match json[0] {
+        b'"' => Some(string(cx, json, coercion)).filter(|value| !value.is_null()),
+        b'[' | b'{' | b'n' => None,
+        b't' => Some(true.into()),
+        b'f' => Some(false.into()),
+        _ => number_in(json),
+    };
+    decoded.unwrap_or(field)
+}
+
+#[inline]
+fn string<'a>(cx: &'a Context, json: &'a [u8], coercion: Coercion) -> Value<'a> {
+    coerce(cx, cx.keep_text(text::unescape(json).expect("a field is valid JSON")), coercion)
+}
+
+/// The value that a field is bound to a parameter as. The field may have been [`decode`]d.
+#[inline(always)]
 pub fn bind<'a>(
     cx: &'a Context,
     field: Value<'a>,
     coercion: Coercion,
     pointer: &str,
 ) -> Outcome<'a> {
-    let Value::Json(json) = field else { return Ok(Value::Null) };
-    Ok(match json[0] {
-        b'"' => coerce(cx, cx.keep_text(text::unescape(json).unwrap_or_default()), coercion),
-        b'[' | b'{' => Value::Text(json),
-        b'n' => Value::Null,
-        b't' => true.into(),
-        b'f' => false.into(),
-        _ => match number_in(json) {
-            Some(number) => number,
-            None => bind_long_number(cx, json, pointer)?,
-        },
+    match field {
+        Value::Json(json) => bind_field(cx, json, coercion, pointer),
+        decoded => Ok(decoded),
+    }
+}
+
+fn bind_field<'a>(
+    cx: &'a Context,
+    json: &'a [u8],
+    coercion: Coercion,
+    pointer: &str,
+) -> Outcome<'a> {
+    Ok(match (json[0], decode(cx, Value::Json(json), coercion)) {
+        (b'[' | b'{', _) => Value::Text(json),
+        // A string can be coerced to NaN, which SQLite binds as NULL.
+        (b'n' | b'"', Value::Json(_)) => Value::Null,
+        (_, Value::Json(_)) => bind_long_number(cx, json, pointer)?,
+        (_, decoded) => decoded,
+    })
+}
+
+/// As [`bind`], for a field that is null or a string whose format allows no escape.
+#[inline(always)]
+pub fn unquote(field: Value<'_>) -> Value<'_> {
+    match field {
+        Value::Json([b'"', text @ .., b'"']) => Value::Text(text),
+        _ => Value::Null,
+    }
+}
+
+/// Whether a field is absent or plainly has one of `types`. An unusual number has none.
+#[inline(always)]
+pub fn has_type(field: Value<'_>, types: Types) -> Value<'static> {
+    let Value::Json(json) = field else { return true.into() };
+    Value::from(match json[0] {
+        b'"' => types.overlaps(Types::STRING),
+        b'[' => types.overlaps(Types::ARRAY),
+        b'{' => types.overlaps(Types::OBJECT),
+        b'n' => types.overlaps(Types::NULL),
+        b't' | b'f' => types.overlaps(Types::BOOLEAN),
+        _ if types.contains(Types::NUMBER) => true,
+        _ => {
+            types.overlaps(Types::INTEGER)
+                && json.len() <= 18
+                && json[1..].iter().all(u8::is_ascii_digit)
+        }
     })
 }
 
@@ -211,31 +266,14 @@ pub fn splice<'a>(
     labels: &'static [&'static [u8]],
     fields: &[Value<'a>],
 ) -> Value<'a> {
-    match base {
-        Value::Json([b'{', ..]) => {
-            Value::Json(cx.build(|out| write_spliced(cx, out, base, labels, fields)))
-        }
-        _ => base,
-    }
-}
-
-#[inline]
-pub(crate) fn write_spliced(
-    cx: &Context,
-    out: &mut Vec<u8>,
-    base: Value<'_>,
-    labels: &'static [&'static [u8]],
-    fields: &[Value<'_>],
-) {
-    let Value::Json(object @ [b'{', ..]) = base else {
-        return out.extend_from_slice(base.bytes().unwrap_or_default());
-    };
+    let Value::Json(object @ [b'{', ..]) = base else { return base };
     let (found_for, gaps) = &mut *cx.gaps.borrow_mut();
     let wanted = (object.as_ptr().addr(), labels.as_ptr().addr(), labels.len());
     if std::mem::replace(found_for, wanted) != wanted {
         gaps.find(object, labels);
     }
-    gaps.fill(out, object, labels, fields.iter().map(|field| field.bytes()));
+    let values = fields.iter().map(|field| field.bytes());
+    Value::Json(cx.build(|out| gaps.fill(out, object, labels, values)))
 }
 
 /// The key with these parts.
@@ -279,7 +317,7 @@ fn tree(document: Value<'_>) -> serde_json::Value {
 }
 
 /// Bytes that sort as `parts` do: whole numbers, clocks with NULL first, and arrivals.
-#[inline]
+#[inline(always)]
 pub fn position<'a>(cx: &'a Context, parts: &[Part<'a>]) -> Value<'a> {
     Value::Blob(cx.build(|out| {
         for part in parts {

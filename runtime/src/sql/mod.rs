@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 pub use aggregate::{Accumulator, Aggregate, summand};
 pub use compare::{Rules, greatest, least, null_if};
 pub use context::Context;
+pub(crate) use convert::integer_text;
 pub use convert::{cast, is_false, is_true, store, truth};
 pub use json::{json_each, json_table};
 pub use operators::*;
@@ -52,6 +53,13 @@ impl<'a> Value<'a> {
             Value::Text(bytes) | Value::Json(bytes) | Value::Blob(bytes) => Some(bytes),
             _ => None,
         }
+    }
+
+    /// The same, where the plan has ruled out anything else.
+    #[inline]
+    #[track_caller]
+    pub(crate) fn expect_bytes(self) -> &'a [u8] {
+        self.bytes().expect("the plan puts text or a blob here")
     }
 
     #[inline]

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use crate::fixture::Shape;
 use crate::{release_flowc, root, run};
 
-/// The benchmark's folder, with flowc and DuckDB in it.
+/// The benchmark's folder, with flowc and its peers in it.
 pub struct Lab {
     pub folder: PathBuf,
     flowc: PathBuf,
@@ -29,12 +29,11 @@ impl Lab {
         let lab = Lab { folder: root().join("target/bench"), flowc: release_flowc()? };
         lab.clear("scratch")?;
         run(Command::new("python3").args(["-m", "venv"]).arg(lab.folder.join("python")))
-            .context("DuckDB needs Python 3.11 or later, with its venv module")?;
-        let requirements = root().join("xtask/bench/requirements.txt");
-        run(lab
-            .python()
-            .args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "-r"])
-            .arg(requirements))?;
+            .context("the peers need Python 3.11 or later, with its venv module")?;
+        for file in ["requirements.txt", "pathway-requirements.txt"] {
+            let install = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "-r"];
+            run(lab.python().args(install).arg(root().join("xtask/bench").join(file)))?;
+        }
         Ok(lab)
     }
 
@@ -120,6 +119,19 @@ impl Workload<'_> {
 
     pub fn interpreter(&self, names: &[&str]) -> Command {
         with(self.built_and_run(names, 1), ["--engine=sqlite", "--as-written"])
+    }
+
+    /// Writes the fixture's tables into `folder`, in the form that Pathway reads.
+    pub fn split_for_pathway(&self, folder: &Path) -> Command {
+        with(self.pathway_peer(folder), [Path::new("--split"), &self.fixture])
+    }
+
+    pub fn pathway(&self, folder: &Path, name: &str) -> Command {
+        with(self.pathway_peer(folder), ["--name", name])
+    }
+
+    fn pathway_peer(&self, folder: &Path) -> Command {
+        with(self.lab.python(), [&root().join("xtask/bench/pathway_peer.py"), folder])
     }
 
     pub fn duckdb(&self, names: &[&str], workers: usize) -> Command {

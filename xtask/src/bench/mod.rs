@@ -8,7 +8,7 @@ mod measure;
 mod report;
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
@@ -56,7 +56,7 @@ struct Heat {
     flowc: [Cost; 2],
     duckdb: [Cost; 2],
     interpreter: Cost,
-    changes: Cost,
+    changes: [Cost; 2],
     line_count: Cost,
 }
 
@@ -65,7 +65,11 @@ struct Results {
     rounds: u32,
     input_megabytes: f64,
     each: Vec<Heat>,
+    /// For the first of those, which are all that it can express.
+    pathway: Vec<Cost>,
     all: Heat,
+    /// How much longer a byte takes if documents have spaces and unsorted members.
+    spacing: f64,
     telemetry: Heat,
     /// flowc and DuckDB on two workers, and how much flowc wrote.
     to_files: ([Cost; 2], f64),
@@ -121,6 +125,9 @@ fn measure_all(lab: &Lab, events: usize, rounds: u32) -> Result<Results> {
     let all = heat("All six", &bank, &names, rounds)?;
     let telemetry = heat("Telemetry log", &plant, &TELEMETRY, rounds)?;
 
+    let (pathway, spacing) =
+        (time_pathway(lab, &bank, events)?, spacing(lab, &bank, &names, rounds)?);
+
     eprintln!("timing edits and single updates");
     let [unchanged_build] = race(rounds, [lab.flowc("build", &bank.catalog)])?;
     let edits = (1..=rounds).map(|round| edit_and_replay(&bank, round));
@@ -146,7 +153,9 @@ fn measure_all(lab: &Lab, events: usize, rounds: u32) -> Result<Results> {
         rounds,
         input_megabytes: bank.fixture.metadata()?.len() as f64 / 1e6,
         each,
+        pathway,
         all,
+        spacing,
         telemetry,
         to_files,
         latency: [0.5, 0.99].map(|share| quantile(latencies.iter().copied(), share)),
@@ -160,7 +169,7 @@ fn measure_all(lab: &Lab, events: usize, rounds: u32) -> Result<Results> {
 
 fn heat(label: &'static str, workload: &Workload, names: &[&str], rounds: u32) -> Result<Heat> {
     eprintln!("timing: {label}");
-    let [one, two, duck_one, duck_two, interpreter, changes, line_count] = race(
+    let [one, two, duck_one, duck_two, interpreter, changes_one, changes_two, line_count] = race(
         rounds,
         [
             workload.native(names, 1),
@@ -169,6 +178,7 @@ fn heat(label: &'static str, workload: &Workload, names: &[&str], rounds: u32) -
             workload.duckdb(names, 2),
             workload.interpreter(names),
             with(workload.native(names, 1), ["--changes"]),
+            with(workload.native(names, 2), ["--changes"]),
             with(Command::new("wc"), [Path::new("-l"), &workload.fixture]),
         ],
     )?;
@@ -177,7 +187,7 @@ fn heat(label: &'static str, workload: &Workload, names: &[&str], rounds: u32) -
         flowc: [one, two],
         duckdb: [duck_one, duck_two],
         interpreter,
-        changes,
+        changes: [changes_one, changes_two],
         line_count,
     })
 }
@@ -203,6 +213,49 @@ fn write_and_compare(
     let megabytes = sizes.sum::<Result<u64>>()? as f64 / 1e6;
     [ours, theirs].iter().try_for_each(fs::remove_dir_all)?;
     Ok((costs, megabytes))
+}
+
+/// One run of each derivation but the window, once it has given DuckDB's rows on a shorter stream.
+fn time_pathway(lab: &Lab, bank: &Workload, events: usize) -> Result<Vec<Cost>> {
+    eprintln!("comparing and timing Pathway");
+    let (tables, out) = (lab.clear("scratch/tables")?, lab.clear("scratch/pathway")?);
+    let names = BANKING.iter().filter(|(label, _)| *label != "Window").map(|(_, name)| *name);
+    let short = bank.reading(lab.generate("short", banking::generate, Shape::of(events / 20))?);
+    once(&mut short.split_for_pathway(&tables), None)?;
+    for name in names.clone() {
+        once(short.pathway(&tables, name).arg("--out").arg(&out), None)?;
+        once(short.duckdb(&[name], 2).arg("--compare").arg(&out), None)?;
+    }
+    once(&mut bank.split_for_pathway(&tables), None)?;
+    names.map(|name| once(&mut bank.pathway(&tables, name), None)).collect()
+}
+
+/// The time for a byte of the same documents with spaces and in reverse order, over the usual time.
+fn spacing(lab: &Lab, bank: &Workload, names: &[&str], rounds: u32) -> Result<f64> {
+    fn spaced(value: &Value) -> String {
+        let member = |(name, value): (&String, &Value)| {
+            format!("{}: {}", Value::from(&name[..]), spaced(value))
+        };
+        match value {
+            Value::Array(items) => {
+                format!("[{}]", Vec::from_iter(items.iter().map(spaced)).join(", "))
+            }
+            Value::Object(members) => {
+                format!("{{{}}}", Vec::from_iter(members.iter().rev().map(member)).join(", "))
+            }
+            scalar => scalar.to_string(),
+        }
+    }
+    eprintln!("timing spaced input");
+    let other = bank.reading(lab.scratch("large.jsonl"));
+    let mut file = BufWriter::new(File::create(&other.fixture)?);
+    for line in BufReader::new(File::open(&bank.fixture)?).lines() {
+        writeln!(file, "{}", spaced(&serde_json::from_str(&line?)?))?;
+    }
+    file.into_inner()?.sync_all()?;
+    let [compact, spaced] = race(rounds, [bank.native(names, 1), other.native(names, 1)])?;
+    let growth = other.fixture.metadata()?.len() as f64 / bank.fixture.metadata()?.len() as f64;
+    Ok(spaced.seconds / compact.seconds / growth)
 }
 
 /// A copy of the banking example, whose lambdas can be edited.

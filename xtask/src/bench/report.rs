@@ -58,32 +58,40 @@ pub fn headline(results: &Results) -> String {
 pub fn tables(results: &Results) -> Result<String> {
     let Results { events, rounds, input_megabytes, all, .. } = results;
     let duckdb = include_str!("../../bench/requirements.txt").trim().replace("duckdb==", "DuckDB ");
+    let pathway =
+        include_str!("../../bench/pathway-requirements.txt").lines().next().unwrap_or_default();
+    let pathway = pathway.replace("pathway==", "Pathway ");
     let mut text = format!(
-        "{events} events, {input_megabytes:.0} MB; medians of up to {rounds} runs; {duckdb}; {}.\n",
+        "{events} events, {input_megabytes:.0} MB; medians of up to {rounds} runs; {duckdb}; {pathway}; {}.\n",
         machine()
     );
     let heats = || results.each.iter().chain([all, &results.telemetry]);
 
-    text += "\n| One worker | flowc | Interpreter | DuckDB | flowc with `--changes` | flowc's memory |\n";
-    text += "|---|--:|--:|--:|--:|--:|\n";
-    for Heat { label, flowc: [flowc, _], duckdb, interpreter, changes, .. } in heats() {
-        let [interpreter, duckdb, changes] = [*interpreter, duckdb[0], *changes]
-            .map(|cost| format!("{} ({})", seconds(cost), times(cost, *flowc)));
+    text += "\n| One worker | flowc | Interpreter | DuckDB | Pathway | flowc with `--changes` | flowc's memory |\n";
+    text += "|---|--:|--:|--:|--:|--:|--:|\n";
+    for (index, Heat { label, flowc: [flowc, _], duckdb, interpreter, changes, .. }) in
+        heats().enumerate()
+    {
+        let beside = |cost: Cost| format!("{} ({})", seconds(cost), times(cost, *flowc));
+        let [interpreter, duckdb, changes] = [*interpreter, duckdb[0], changes[0]].map(beside);
+        let pathway = results.pathway.get(index).copied().map(beside).unwrap_or_default();
         let (own, memory) = (seconds(*flowc), flowc.megabytes);
         writeln!(
             text,
-            "| {label} | {own} | {interpreter} | {duckdb} | {changes} | {memory:.0} MB |"
+            "| {label} | {own} | {interpreter} | {duckdb} | {pathway} | {changes} | {memory:.0} MB |"
         )?;
     }
 
-    text += "\n| Two workers | flowc | DuckDB | flowc on one worker |\n|---|--:|--:|--:|\n";
-    for Heat { label, flowc: [one, two], duckdb: [_, duckdb], .. } in heats() {
+    text += "\n| Two workers | flowc | DuckDB | flowc on one worker | flowc with `--changes` |\n|---|--:|--:|--:|--:|\n";
+    for Heat { label, flowc: [one, two], duckdb: [_, duckdb], changes: [_, changes], .. } in heats()
+    {
         let (own, gain) = (seconds(*two), times(*one, *two));
         writeln!(
             text,
-            "| {label} | {own} | {} ({}) | {gain} |",
+            "| {label} | {own} | {} ({}) | {gain} | {} |",
             seconds(*duckdb),
-            times(*duckdb, *two)
+            times(*duckdb, *two),
+            seconds(*changes)
         )?;
     }
 
@@ -116,6 +124,10 @@ fn further_measures(results: &Results) -> Vec<(&'static str, String)> {
             format!("{} its {}", times(replay, all.line_count), seconds(all.line_count)),
         ),
         (
+            "Documents with spaces and unsorted members",
+            format!("{:.2}× the time for each byte", results.spacing),
+        ),
+        (
             "Writing files, two workers",
             format!(
                 "{} for {written:.0} MB; DuckDB takes {} ({})",
@@ -134,9 +146,9 @@ fn further_measures(results: &Results) -> Vec<(&'static str, String)> {
         (
             "Peak memory",
             format!(
-                "{:.1}× the input; {} with `--changes`; DuckDB takes {}",
+                "{:.1}× the input; {:.1}× with `--changes`; DuckDB takes {}",
                 replay.megabytes / results.input_megabytes,
-                memory(all.changes),
+                all.changes[0].megabytes / results.input_megabytes,
                 memory(all.duckdb[0])
             ),
         ),

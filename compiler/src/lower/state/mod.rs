@@ -1,13 +1,13 @@
 //! Finds the relations that stateful lambdas maintain.
 //!
-//! First each table gets a [`Model`], from the statements that write it. Then each query over the
-//! tables becomes a stream of joins and lookups, followed by steps that touch no table.
+//! First each table gets a [`Model`](model::Model), from the statements that write it. Then each
+//! query over the tables becomes a stream of joins and lookups, followed by steps that touch no table.
 
 mod access;
-mod contents;
 mod last_read;
 mod lookup;
 mod matching;
+mod mirror;
 mod model;
 mod partition;
 mod scan_order;
@@ -16,121 +16,73 @@ mod totals;
 mod ungroup;
 mod versions;
 
-use std::rc::Rc;
+pub use partition::partitions;
 
-pub use model::Mirror;
-pub use versions::Versions;
+use super::derivation::Derivation;
+use super::publisher::{Publisher, publisher};
+use super::scope::Scope;
+use super::statement::Statement;
+use crate::ir::{Lowered, Query, Scalar, Unsupported, unsupported};
+use crate::rel::{OnFailure, RelId};
 
-use super::planner::Planner;
-use super::publisher::Publisher;
-use crate::catalog::Table;
-use crate::ir::{Function, Lowered, Query, Scalar, Unsupported, Write, unsupported};
-use crate::plan::OnFailure;
-
-/// A bound statement.
-#[derive(Clone)]
-pub struct Statement {
-    pub transform: usize,
-    pub index: usize,
-    pub write: Option<Write>,
-    /// For a write, its RETURNING: a scan of the table that stands for the rows written.
-    pub query: Option<Query>,
+/// What a derivation's statements come to.
+pub struct Queries {
+    pub publishers: Vec<Publisher>,
+    /// The roots that fail wherever a write would.
+    pub checks: Vec<RelId>,
 }
 
-impl Statement {
-    pub fn blame(&self, why: Unsupported) -> Unsupported {
-        why.at(self.transform, self.index)
+pub fn queries(scope: &mut Scope, statements: &[Statement]) -> Lowered<Queries> {
+    for statement in statements {
+        check_lowerable(scope, statement).map_err(|why| statement.blame(why))?;
+    }
+    let models = model::model_tables(scope, statements)?;
+    let mut queries = Vec::new();
+    for statement in statements {
+        let query =
+            model::returned_rows(scope, &models, statement).map_err(|why| statement.blame(why))?;
+        queries.extend(query.filter(|query| !query.is_empty()).map(|query| (statement, query)));
     }
 
-    /// Every expression and step of the statement.
-    pub fn queries(&self) -> impl Iterator<Item = Query> {
-        self.write.iter().map(Write::to_query).chain(self.query.clone())
+    let merged = symmetric::symmetric_join(scope, &models, &queries).map(|merged| (merged, None));
+    // To be set aside, each read has to be seen to fail.
+    let may_group = merged.is_none() && scope.on_failure == OnFailure::Stop;
+    let grouped =
+        may_group.then(|| totals::grouped_totals(scope, &models, statements, &queries)).flatten();
+    if let Some((only, totalled)) = merged.or(grouped.map(|(only, table)| (only, Some(table)))) {
+        scope.findings.regroups_reads = true;
+        let checks = model::checks(scope, &models, std::slice::from_ref(&only), totalled);
+        return Ok(Queries { publishers: vec![only], checks });
     }
+
+    scope.findings.early = symmetric::early_sides(scope, &models, &queries);
+    let of_query = |(statement, query): (&Statement, Query)| {
+        let read = access::read_tables(scope, &models, statement, query);
+        read.and_then(|(stream, query)| publisher(scope, statement, stream, query))
+            .map_err(|why| statement.blame(why))
+    };
+    let mut publishers: Vec<_> = queries.into_iter().map(of_query).collect::<Lowered<_>>()?;
+    if let [only] = &mut publishers[..] {
+        last_read::keep_last_reads(scope, only);
+    }
+    Ok(Queries { checks: model::checks(scope, &models, &publishers, None), publishers })
 }
 
-/// What a table holds at each position.
-#[derive(Clone)]
-pub enum Model {
-    /// Nothing writes it.
-    Empty,
-    Mirror(Rc<Mirror>),
-    Versions(Rc<Versions>),
-}
-
-impl<'a> Planner<'a> {
-    pub fn tables(&self) -> &'a [Table] {
-        self.catalog.collections[self.id].derive.as_ref().map_or(&[], |derive| &derive.tables)
+fn check_lowerable(derivation: &Derivation, statement: &Statement) -> Lowered<()> {
+    let scanned = statement.queries().flat_map(|query| query.tables());
+    let tables: Vec<_> = scanned.chain(statement.write.as_ref().map(|write| write.table)).collect();
+    if statement.counts_changes() {
+        return Err(Unsupported::new("`changes()` depends on what an earlier statement did")
+            .rewrite(
+                "to publish only what a statement wrote, give that statement a RETURNING clause",
+            ));
     }
-
-    /// The table's model, if it is a mirror whose rows never expire.
-    fn lasting_mirror(&self, table: usize) -> Option<&Rc<Mirror>> {
-        match &self.models[table] {
-            Some(Model::Mirror(mirror)) if mirror.expiry.is_none() => Some(mirror),
-            _ => None,
-        }
+    let mut declared = tables.iter().map(|table| &derivation.tables()[*table]);
+    if let Some((table, obstacle)) = declared.find_map(|table| Some((table, table.obstacle?))) {
+        return unsupported(format!("the table `{}` {obstacle}", table.name));
     }
-
-    /// The publishers of all the statements.
-    pub fn publishers(&mut self, statements: &[Statement]) -> Lowered<Vec<Publisher>> {
-        statements.iter().try_for_each(|statement| {
-            self.check_lowerable(statement).map_err(|why| statement.blame(why))
-        })?;
-        self.model_tables(statements)?;
-        let mut queries = Vec::new();
-        for statement in statements {
-            if let Some(query) = self
-                .returned_rows(statement)
-                .map_err(|why| statement.blame(why))?
-                .filter(|query| !query.is_empty())
-            {
-                queries.push((statement, query));
-            }
-        }
-        if let Some(merged) = self.symmetric_join(&queries).or_else(|| {
-            // To be set aside, each read has to be seen to fail.
-            (self.plan.on_failure == OnFailure::Stop)
-                .then(|| self.grouped_totals(statements, &queries))?
-        }) {
-            self.result.regroups_reads = true;
-            return Ok(vec![merged]);
-        }
-        self.result.early = self.early_sides(&queries);
-        let publisher = |(statement, query): (&Statement, Query)| {
-            let (stream, query) =
-                self.read_tables(statement, query).map_err(|why| statement.blame(why))?;
-            self.publisher(statement, stream, query).map_err(|why| statement.blame(why))
-        };
-        let mut publishers: Vec<_> = queries.into_iter().map(publisher).collect::<Lowered<_>>()?;
-        if let [only] = &mut publishers[..] {
-            self.keep_last_reads(only);
-        }
-        Ok(publishers)
+    if !tables.is_empty() && statement.queries().any(|query| query.has(Scalar::is_volatile)) {
+        return unsupported("it uses a table together with random() or the current time");
     }
-
-    fn check_lowerable(&self, statement: &Statement) -> Lowered<()> {
-        let tables: Vec<_> = statement
-            .queries()
-            .flat_map(|query| query.tables())
-            .chain(statement.write.as_ref().map(|write| write.table))
-            .collect();
-        if statement.queries().any(|query| query.has(is_changes)) {
-            return Err(Unsupported::new("`changes()` depends on what an earlier statement did")
-                .rewrite("to publish only what a statement wrote, give that statement a RETURNING clause"));
-        }
-        if let Some((table, obstacle)) = tables
-            .iter()
-            .map(|table| &self.tables()[*table])
-            .find_map(|table| Some((table, table.obstacle?)))
-        {
-            return unsupported(format!("the table `{}` {obstacle}", table.name));
-        }
-        if !tables.is_empty() && statement.queries().any(|query| query.has(Scalar::is_volatile)) {
-            return unsupported("it uses a table together with random() or the current time");
-        }
-        Ok(())
-    }
-}
-
-fn is_changes(scalar: &Scalar) -> bool {
-    matches!(scalar, Scalar::Call(Function::Volatile(name), _) if name == "changes")
+    Ok(())
 }

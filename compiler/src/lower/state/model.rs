@@ -1,37 +1,80 @@
-//! Chooses a model for each table, and recognises the tables that mirror a source.
+//! Chooses a model for each table, from the statements that write it.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
 
-use flowc_runtime::sql::{Collation, Value};
+use flowc_runtime::sql::Value;
 
 use super::matching::{Conditions, filters};
-use super::{Model, Statement};
+use super::mirror::{Mirror, mirror};
+use super::versions::{Versions, versions};
 use crate::catalog::{Rowid, Table};
 use crate::ir::{
-    ColumnId, Function, Lowered, Present, Query, Scalar, Step, Unsupported, Write, unsupported,
+    Classes, ColumnId, Function, Lowered, Present, Query, Scalar, Step, Unsupported, Write,
+    unsupported,
 };
-use crate::lower::determine::origin;
-use crate::lower::planner::Planner;
-use crate::lower::stream::Stream;
-use crate::optimize::conjuncts;
+use crate::lower::publisher::Publisher;
+use crate::lower::scope::Scope;
+use crate::lower::statement::Statement;
+use crate::rel::{Rel, RelId};
+use crate::simplify::conjuncts;
 
-/// A table that one INSERT fills, a row for each document, without ever meeting a conflict.
-pub struct Mirror {
-    pub transform: usize,
-    pub statement: usize,
-    /// The conditions under which a document has a row.
-    pub guards: Vec<Scalar>,
-    pub values: Vec<Scalar>,
-    pub expiry: Option<Expiry>,
+/// What a table holds at each position.
+pub enum Model {
+    /// Nothing writes it.
+    Empty,
+    Mirror(Mirror),
+    Versions(Versions),
 }
 
-/// A later read of the same document deletes its row.
-pub struct Expiry {
-    pub transform: usize,
-    pub statement: usize,
-    /// Of the inserting transform's columns.
-    pub condition: Scalar,
+/// Each table's model, once it is known.
+pub struct Models(Vec<Option<Model>>);
+
+impl Models {
+    pub fn of(&self, table: usize) -> Option<&Model> {
+        self.0[table].as_ref()
+    }
+
+    /// The table's model, if it is a mirror whose rows never expire.
+    pub fn lasting_mirror(&self, table: usize) -> Option<&Mirror> {
+        match self.of(table) {
+            Some(Model::Mirror(mirror)) if mirror.expiry.is_none() => Some(mirror),
+            _ => None,
+        }
+    }
+
+    /// The classes that a column of a table can have, or NULL for a row that is not there.
+    pub fn stored_classes(&self, table: usize, column: usize) -> Classes {
+        let values: Vec<Option<&Scalar>> = match self.of(table) {
+            Some(Model::Mirror(mirror)) => vec![mirror.values.get(column)],
+            Some(Model::Versions(versions)) => {
+                let rows = versions.writes.iter().flat_map(|own| {
+                    own.write.rows().map(|row| row.get(column)).filter(|value| {
+                        value.is_none_or(|value| value.column() != Some(own.write.old[column]))
+                    })
+                });
+                rows.collect()
+            }
+            _ => Vec::new(),
+        };
+        let classes = values.into_iter().map(|value| value.map_or(Classes::BLOB, Scalar::classes));
+        classes.fold(Classes::NULL, |all, own| all | own) - Classes::JSON
+    }
+
+    /// Whether a column of a table's key is never NULL.
+    pub fn is_never_null(&self, table: usize, column: usize) -> bool {
+        match self.of(table) {
+            Some(Model::Mirror(mirror)) => {
+                is_never_null(&mirror.values[column], mirror.guards.iter())
+            }
+            Some(Model::Versions(versions)) => versions.writes.iter().all(|own| {
+                own.write
+                    .insert
+                    .as_ref()
+                    .is_none_or(|row| is_never_null(&row[column], filters(&own.steps)))
+            }),
+            _ => false,
+        }
+    }
 }
 
 pub fn assigned(columns: &[ColumnId], values: &[Scalar]) -> BTreeMap<ColumnId, Scalar> {
@@ -57,285 +100,193 @@ pub fn is_never_null<'g>(value: &Scalar, mut guards: impl Iterator<Item = &'g Sc
         })
 }
 
-impl Planner<'_> {
-    pub(super) fn model_tables(&mut self, statements: &[Statement]) -> Lowered<()> {
-        let mut writers: BTreeMap<usize, Vec<(&Statement, Write)>> = BTreeMap::new();
-        for statement in statements {
-            let never_applies = |write: &&Write| {
-                write.to_query().is_empty()
-                    || write.insert.is_none()
-                        && write
-                            .condition()
-                            .is_some_and(|c| conjuncts(c.clone()).contains(&Scalar::FALSE))
-            };
-            if let Some(write) = statement.write.as_ref().filter(|write| !never_applies(write)) {
-                writers
-                    .entry(write.table)
-                    .or_default()
-                    .push((statement, self.absorb_existence_test(write.clone())));
-            }
-        }
-        self.models = (0..self.tables().len())
-            .map(|table| (!writers.contains_key(&table)).then_some(Model::Empty))
-            .collect();
-        while let Some((_, waiting)) = writers.first_key_value() {
-            let is_ready = |(_, write): &(&Statement, Write)| {
-                write.to_query().tables().iter().all(|table| self.models[*table].is_some())
-            };
-            let Some(table) = writers
-                .iter()
-                .find(|(_, writes)| writes.iter().all(is_ready))
-                .map(|(table, _)| *table)
-            else {
-                let (statement, _) =
-                    waiting.iter().find(|write| !is_ready(write)).unwrap_or(&waiting[0]);
-                return Err(statement.blame(Unsupported::new("what it writes depends on the rows that earlier writes left, which is a decision by order")));
-            };
-            let writes = writers.remove(&table).unwrap_or_default();
-            let model = match self.mirror(&self.tables()[table], &writes)? {
-                Some(mirror) => Model::Mirror(Rc::new(mirror)),
-                None => Model::Versions(Rc::new(self.versions(table, writes)?)),
-            };
-            self.models[table] = Some(model);
-        }
-        Ok(())
-    }
-
-    /// Turns `INSERT … WHERE NOT EXISTS (a row with this key)` into an insert that ignores conflicts.
-    fn absorb_existence_test(&self, mut write: Write) -> Write {
-        let table = &self.tables()[write.table];
-        let (Some(row), [key]) = (&write.insert, &table.keys[..]) else { return write };
-        let tests_key = |step: &Step| {
-            let Step::Filter(condition) = step else { return false };
-            let exists = condition
-                .call_of(&Function::Not)
-                .and_then(|inner| inner[0].call_of(&Function::Coalesce));
-            let Some([Scalar::Subquery(test), _]) = exists else { return false };
-            let [Step::Scan { table: scanned, columns }, conditions @ ..] = &test.steps[..] else {
-                return false;
-            };
-            let found = Conditions::of(table, columns, filters(conditions), |_| true);
-            let same_key = key.iter().all(|column| {
-                found
-                    .pinned(*column)
-                    .is_some_and(|value| self.folded(value.clone()) == row[*column])
-            });
-            *scanned == write.table
-                && test.outputs == [Scalar::TRUE]
-                && conditions.len() == key.len()
-                && same_key
+pub fn model_tables(scope: &mut Scope, statements: &[Statement]) -> Lowered<Models> {
+    let mut writers: BTreeMap<usize, Vec<(&Statement, Write)>> = BTreeMap::new();
+    for statement in statements {
+        let never_applies = |write: &&Write| {
+            write.to_query().is_empty()
+                || write.insert.is_none()
+                    && write
+                        .condition()
+                        .is_some_and(|c| conjuncts(c.clone()).contains(&Scalar::FALSE))
         };
-        // The test also keeps a duplicate from being checked for NULLs.
-        let can_fail = table.columns.iter().zip(row).any(|(column, value)| {
-            value.may_fail()
-                || column.not_null
-                    && !write.ignores_null
-                    && !is_never_null(value, filters(&write.steps))
-        });
-        if let Some(at) = write
-            .steps
-            .iter()
-            .position(tests_key)
-            .filter(|_| !can_fail && !write.steps.iter().any(Step::multiplies))
-        {
-            write.steps.remove(at);
-            write.present = Present::Keep;
+        if let Some(write) = statement.write.as_ref().filter(|write| !never_applies(write)) {
+            writers
+                .entry(write.table)
+                .or_default()
+                .push((statement, absorb_existence_test(scope, write.clone())));
         }
-        write
     }
-
-    /// The conditions that an inserted row must meet: those that skip it, and those that stop the run.
-    pub(super) fn constraints(
-        &self,
-        table: &Table,
-        write: &Write,
-        row: &[Scalar],
-    ) -> Lowered<[Vec<Scalar>; 2]> {
-        let (mut guards, mut checks) = (Vec::new(), Vec::new());
-        for (index, (column, value)) in table.columns.iter().zip(row).enumerate() {
-            let never_null = is_never_null(value, filters(&write.steps));
-            if table.rowid == Rowid::Column(index) {
-                if !never_null {
-                    return Err(Unsupported::new(format!("SQLite chooses `{}.{}` when it is given no value", table.name, column.name))
-                        .rewrite("insert a value that the source's schema requires, or add `WHERE … IS NOT NULL`"));
-                }
-                let class = value.clone().apply(Function::Sql("typeof".into()));
-                checks.push(demand(
-                    class.equals(Value::Text(b"integer").into()),
-                    "datatype mismatch".into(),
-                ));
-            } else if column.not_null && !never_null && write.ignores_null {
-                guards.push(value.clone().not_null());
-            } else if column.not_null && !never_null {
-                checks.push(demand(value.clone().not_null(), null_failure(table, index)));
-            }
-        }
-        Ok([guards, checks])
-    }
-
-    /// Whether two live rows of a transform's source always differ in one of `values`.
-    fn tells_rows_apart(&mut self, transform: usize, values: &[(&Scalar, Collation)]) -> bool {
-        let is_kept = |part: &Scalar| {
-            values.iter().any(|(value, collation)| {
-                *collation == Collation::Binary && origin(value) == origin(part)
-            })
+    let unwritten = |table| (!writers.contains_key(&table)).then_some(Model::Empty);
+    let mut models = Models((0..scope.tables().len()).map(unwritten).collect());
+    while let Some((_, waiting)) = writers.first_key_value() {
+        let is_ready = |(_, write): &(&Statement, Write)| {
+            write.to_query().tables().iter().all(|table| models.of(*table).is_some())
         };
-        self.source_key(transform).is_some_and(|key| key.iter().all(is_kept))
-    }
-
-    fn mirror(&mut self, table: &Table, writes: &[(&Statement, Write)]) -> Lowered<Option<Mirror>> {
-        let (inserts, others): (Vec<_>, Vec<_>) =
-            writes.iter().partition(|(_, write)| write.insert.is_some());
-        let ([(statement, write @ Write { insert: Some(values), .. })], [] | [_]) =
-            (&inserts[..], &others[..])
+        let Some(table) =
+            writers.iter().find(|(_, writes)| writes.iter().all(is_ready)).map(|(table, _)| *table)
         else {
-            return Ok(None);
+            let (statement, _) =
+                waiting.iter().find(|write| !is_ready(write)).unwrap_or(&waiting[0]);
+            return Err(statement.blame(Unsupported::new("what it writes depends on the rows that earlier writes left, which is a decision by order")));
         };
-        let transform = statement.transform;
-        let is_plain = write.steps.iter().all(|step| matches!(step, Step::Filter(_)))
-            && write.to_query().tables().is_empty();
-        let key_values = |key: &Vec<usize>| {
-            key.iter()
-                .map(|column| (&values[*column], table.columns[*column].collation))
-                .collect::<Vec<_>>()
+        let writes = writers.remove(&table).unwrap_or_default();
+        let model = match mirror(scope, &scope.tables()[table], &writes)? {
+            Some(mirror) => Model::Mirror(mirror),
+            None => Model::Versions(versions(scope, &models, table, writes)?),
         };
-        if !is_plain
-            || !table.keys.iter().all(|key| self.tells_rows_apart(transform, &key_values(key)))
-        {
-            return Ok(None);
-        }
-        let [skips, checks] =
-            self.constraints(table, write, values).map_err(|why| statement.blame(why))?;
-        let mut mirror = Mirror {
-            transform,
-            statement: statement.index,
-            guards: filters(&write.steps).cloned().chain(skips).collect(),
-            values: values.clone(),
-            expiry: None,
-        };
-        if let Some((statement, delete)) = others.first() {
-            mirror.expiry = self.expiry(table, &mirror, statement, delete);
-            if mirror.expiry.is_none() {
-                return Ok(None);
-            }
-        }
+        models.0[table] = Some(model);
+    }
+    Ok(models)
+}
 
-        // A row that nothing ever reads can still fail to be inserted.
-        let evaluated = values
-            .iter()
-            .filter(|value| value.may_fail())
-            .map(|value| value.clone().apply(Function::Evaluate));
-        let checks: Vec<_> = evaluated.chain(checks).collect();
-        if !checks.is_empty() || mirror.guards.iter().any(Scalar::may_fail) {
-            let steps = mirror.guards.iter().cloned().chain(checks).map(Step::Filter).collect();
-            self.checks.push((
-                format!("{}_insertable", table.name),
-                transform,
-                Query { steps, outputs: Vec::new() },
+/// The roots that fail wherever a write would. A grouped aggregate stands in for the `totalled` table.
+pub fn checks(
+    scope: &mut Scope,
+    models: &Models,
+    publishers: &[Publisher],
+    totalled: Option<usize>,
+) -> Vec<RelId> {
+    let mut checks = Vec::new();
+    for model in models.0.iter().flatten() {
+        match model {
+            Model::Mirror(mirror) => checks.extend(mirror.check),
+            Model::Versions(versions)
+                if Some(versions.table) != totalled && versions.may_fail(scope) =>
+            {
+                checks.push(scope.graph.add(
+                    "writable",
+                    None,
+                    Rel::Check { input: versions.changes },
+                ))
+            }
+            _ => {}
+        }
+    }
+    let used =
+        scope.graph.order(publishers.iter().map(|each| each.stream).chain(checks.iter().copied()));
+    for model in models.0.iter().flatten() {
+        if let Model::Versions(versions) = model
+            && used.contains(&versions.changes)
+        {
+            scope.note(format!(
+                "`{}` is written by key, and {}",
+                scope.tables()[versions.table].name,
+                versions.describe()
             ));
         }
-        let source = &self.source(transform).name;
-        self.note(match &mirror.expiry {
-            None => format!("`{}` mirrors `{source}`", table.name),
-            Some(expiry) => {
-                let seconds = (self.transform(expiry.transform).delay
-                    - self.transform(transform).delay)
-                    / flowc_runtime::semantics::clock::TICKS_PER_SECOND;
-                format!(
-                    "`{}` is a sliding window of {} over `{source}`",
-                    table.name,
-                    humantime::format_duration(std::time::Duration::from_secs(
-                        seconds.unsigned_abs()
-                    ))
-                )
-            }
-        });
-        Ok(Some(mirror))
     }
+    checks
+}
 
-    /// Recognises a DELETE that can only ever remove the row of the document that it is reading.
-    fn expiry(
-        &mut self,
-        table: &Table,
-        mirror: &Mirror,
-        statement: &Statement,
-        delete: &Write,
-    ) -> Option<Expiry> {
-        let Present::Delete { condition } = &delete.present else { return None };
-        let (adder, remover) =
-            (self.transform(mirror.transform), self.transform(statement.transform));
-        let same_documents = adder.source == remover.source
-            && adder.reads_rows == remover.reads_rows
-            && adder.selector == remover.selector;
-        // Then a deletion that is not yet due comes after every read that is.
-        let is_last =
-            self.collection().transforms().iter().all(|other| other.priority >= remover.priority);
-        let follows = is_last && adder.priority == remover.priority && adder.delay < remover.delay;
-        (same_documents
-            && follows
-            && statement.query.is_none()
-            && delete.to_query().tables().is_empty()
-            && !condition.may_fail())
-        .then_some(())?;
-
-        let condition = self.moved(condition.clone(), statement.transform, mirror.transform);
-        let parts = conjuncts(condition.clone());
-        let found = Conditions::of(table, &delete.old, parts.iter(), |_| true);
-        let own = (0..table.columns.len()).filter(|column| {
-            found
-                .pinned(*column)
-                .is_some_and(|value| self.folded(value.clone()) == mirror.values[*column])
+/// Turns `INSERT … WHERE NOT EXISTS (a row with this key)` into an insert that ignores conflicts.
+fn absorb_existence_test(scope: &Scope, mut write: Write) -> Write {
+    let table = &scope.tables()[write.table];
+    let (Some(row), [key]) = (&write.insert, &table.keys[..]) else { return write };
+    let tests_key = |step: &Step| {
+        let Step::Filter(condition) = step else { return false };
+        let exists = condition
+            .call_of(&Function::Not)
+            .and_then(|inner| inner[0].call_of(&Function::Coalesce));
+        let Some([Scalar::Subquery(test), _]) = exists else { return false };
+        let [Step::Scan { table: scanned, columns }, conditions @ ..] = &test.steps[..] else {
+            return false;
+        };
+        let found = Conditions::of(table, columns, filters(conditions), |_| true);
+        let same_key = key.iter().all(|column| {
+            found.pinned(*column).is_some_and(|value| scope.folded(value.clone()) == row[*column])
         });
-        let own: Vec<_> =
-            own.map(|column| (&mirror.values[column], table.columns[column].collation)).collect();
-        self.tells_rows_apart(mirror.transform, &own).then(|| Expiry {
-            transform: statement.transform,
-            statement: statement.index,
-            condition: self.folded(condition.substituted(&assigned(&delete.old, &mirror.values))),
-        })
+        *scanned == write.table
+            && test.outputs == [Scalar::TRUE]
+            && conditions.len() == key.len()
+            && same_key
+    };
+    // The test also keeps a duplicate from being checked for NULLs.
+    let can_fail = table.columns.iter().zip(row).any(|(column, value)| {
+        value.may_fail()
+            || column.not_null
+                && !write.ignores_null
+                && !is_never_null(value, filters(&write.steps))
+    });
+    if let Some(at) = write
+        .steps
+        .iter()
+        .position(tests_key)
+        .filter(|_| !can_fail && !write.steps.iter().any(Step::multiplies))
+    {
+        write.steps.remove(at);
+        write.present = Present::Keep;
     }
+    write
+}
 
-    /// The rows that a statement returns, as a query over the tables.
-    pub(super) fn returned_rows(&mut self, statement: &Statement) -> Lowered<Option<Query>> {
-        let (Some(write), Some(mut query)) = (&statement.write, statement.query.clone()) else {
-            return Ok(statement.query.clone());
-        };
-        let Some(Step::Scan { table, mut columns }) = query.steps.pop() else {
-            return unsupported("its RETURNING has an unknown form");
-        };
-        match self.models[table].clone() {
-            Some(Model::Mirror(mirror))
-                if (mirror.transform, mirror.statement)
-                    == (statement.transform, statement.index) =>
-            {
-                query.steps = mirror.guards.iter().cloned().map(Step::Filter).collect();
-                query.rewrite(&mut crate::ir::substitute(&assigned(&columns, &mirror.values)));
+/// The conditions that an inserted row must meet: those that skip it, and those that stop the run.
+pub fn constraints(table: &Table, write: &Write, row: &[Scalar]) -> Lowered<[Vec<Scalar>; 2]> {
+    let (mut guards, mut checks) = (Vec::new(), Vec::new());
+    for (index, (column, value)) in table.columns.iter().zip(row).enumerate() {
+        let never_null = is_never_null(value, filters(&write.steps));
+        if table.rowid == Rowid::Column(index) {
+            if !never_null {
+                return Err(Unsupported::new(format!("SQLite chooses `{}.{}` when it is given no value", table.name, column.name))
+                    .rewrite("insert a value that the source's schema requires, or add `WHERE … IS NOT NULL`"));
             }
-            Some(Model::Versions(versions)) => {
-                let Some(own) = versions.writes.iter().find(|own| {
-                    (own.transform, own.statement) == (statement.transform, statement.index)
-                }) else {
-                    return Ok(None);
-                };
-                if matches!(write.present, Present::Delete { .. })
-                    || own.stream != Stream::Read(statement.transform)
-                    || own.steps.iter().any(Step::multiplies)
-                {
-                    return unsupported(
-                        "it returns rows that it deletes, or that come from another query",
-                    );
-                }
-                // Each version knows the position of the write that made it.
-                let written = self.plan.columns.add("written_at");
-                columns.push(written);
-                query.steps = vec![
-                    Step::Scan { table, columns },
-                    Step::Filter(Scalar::Column(written).equals(own.position.clone())),
-                ];
-            }
-            _ => return Ok(None),
+            let class = value.clone().apply(Function::Sql("typeof".into()));
+            checks.push(demand(
+                class.equals(Value::Text(b"integer").into()),
+                "datatype mismatch".into(),
+            ));
+        } else if column.not_null && !never_null && write.ignores_null {
+            guards.push(value.clone().not_null());
+        } else if column.not_null && !never_null {
+            checks.push(demand(value.clone().not_null(), null_failure(table, index)));
         }
-        crate::optimize::simplify(&mut query, self.constants);
-        Ok(Some(query))
     }
+    Ok([guards, checks])
+}
+
+/// The rows that a statement returns, as a query over the tables.
+pub fn returned_rows(
+    scope: &mut Scope,
+    models: &Models,
+    statement: &Statement,
+) -> Lowered<Option<Query>> {
+    let (Some(write), Some(mut query)) = (&statement.write, statement.query.clone()) else {
+        return Ok(statement.query.clone());
+    };
+    let Some(Step::Scan { table, mut columns }) = query.steps.pop() else {
+        return unsupported("its RETURNING has an unknown form");
+    };
+    match models.of(table) {
+        Some(Model::Mirror(mirror))
+            if (mirror.transform, mirror.statement) == (statement.transform, statement.index) =>
+        {
+            query.steps = mirror.guards.iter().cloned().map(Step::Filter).collect();
+            query.rewrite(&mut crate::ir::substitute(&assigned(&columns, &mirror.values)));
+        }
+        Some(Model::Versions(versions)) => {
+            let Some(own) = versions.writes.iter().find(|own| {
+                (own.transform, own.statement) == (statement.transform, statement.index)
+            }) else {
+                return Ok(None);
+            };
+            if matches!(write.present, Present::Delete { .. })
+                || own.stream != scope.rows(statement.transform)
+                || own.steps.iter().any(Step::multiplies)
+            {
+                return unsupported(
+                    "it returns rows that it deletes, or that come from another query",
+                );
+            }
+            // Each version knows the position of the write that made it.
+            let written = scope.new_column("written_at");
+            columns.push(written);
+            query.steps = vec![
+                Step::Scan { table, columns },
+                Step::Filter(Scalar::Column(written).equals(own.position.clone())),
+            ];
+        }
+        _ => return Ok(None),
+    }
+    crate::simplify::simplify(&mut query, scope.constants);
+    Ok(Some(query))
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use indicatif::{DecimalBytes, HumanCount};
 use tiny_http::{Header, Response, Server};
 
-use super::{Peer, Tally, Watch};
+use super::{Measurement, Peer, Tally, Watch};
 use crate::error::{Error, Result, tell};
 use crate::semantics::clock::{self, Clock, TICKS_PER_SECOND};
 
@@ -61,11 +61,16 @@ pub fn serve(watch: Arc<Watch>, address: &str) -> Result<()> {
     Ok(())
 }
 
+fn labels(pairs: &[(&str, &str)]) -> String {
+    let escaped =
+        |value: &str| value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+    let pairs: Vec<_> =
+        pairs.iter().map(|(name, value)| format!("{name}=\"{}\"", escaped(value))).collect();
+    format!("{{{}}}", pairs.join(","))
+}
+
 fn label(name: &str, value: &str) -> String {
-    format!(
-        "{{{name}=\"{}\"}}",
-        value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
-    )
+    labels(&[(name, value)])
 }
 
 fn exposition(tally: &mut Tally) -> String {
@@ -90,6 +95,19 @@ fn exposition(tally: &mut Tally) -> String {
             .iter()
             .map(|(label, since)| (label.clone(), (since.unwrap_or(0) / TICKS_PER_SECOND) as f64))
             .collect()
+    };
+    let measurements = tally.measurements();
+    let of_operators = |figure: fn(&Measurement) -> f64| {
+        let sample = |each: &Measurement| {
+            let operator = each.operator.to_string();
+            let names = [
+                ("collection", &each.collection[..]),
+                ("operator", &operator),
+                ("kind", &each.kind),
+            ];
+            (labels(&names), figure(each))
+        };
+        measurements.iter().map(sample).collect()
     };
     let metrics = [
         ("source_up", "Whether a capture can reach its server", up(&sources)),
@@ -119,6 +137,26 @@ fn exposition(tally: &mut Tally) -> String {
             plain(is_caught_up.into()),
         ),
         ("state_bytes", "Size of the stored input", plain(tally.state_bytes as f64)),
+        (
+            "operator_rows_in_total",
+            "Updates that an operator has taken",
+            of_operators(|each| each.rows_in as f64),
+        ),
+        (
+            "operator_rows_out_total",
+            "Updates that it has given",
+            of_operators(|each| each.rows_out as f64),
+        ),
+        (
+            "operator_seconds_total",
+            "Time that it has run, on all workers",
+            of_operators(|each| each.seconds),
+        ),
+        (
+            "operator_state_bytes",
+            "Memory that it holds between commits",
+            of_operators(|each| each.state_bytes as f64),
+        ),
     ];
     let family = |(name, help, samples): (&str, &str, Vec<(String, f64)>)| {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };

@@ -1,6 +1,7 @@
 //! What the threads of a run tell each other: how far each has got, and when to stop.
 
 mod metrics;
+mod operators;
 mod retry;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -10,6 +11,8 @@ use std::time::{Duration, Instant};
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 
+pub(crate) use operators::Counters;
+pub use operators::Measurement;
 pub use retry::{Attempt, Failure};
 
 use crate::error::{Error, Result};
@@ -39,6 +42,8 @@ pub(crate) struct Tally {
     pub outages: BTreeMap<Peer, Option<Clock>>,
     /// The commits on their way, each with the time of its first upstream transaction.
     pub in_flight: VecDeque<(u64, Clock)>,
+    /// Each operator's kind and counters, by its collection and its number.
+    operators: BTreeMap<(String, usize), (&'static str, Arc<Counters>)>,
 }
 
 #[derive(Default)]

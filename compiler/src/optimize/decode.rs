@@ -1,0 +1,126 @@
+//! Has a collection decode each field that is bound as a parameter, once, into a typed slot.
+//!
+//! Its readers then take a number or plain text from that slot, and parse nothing. A derivation
+//! that passes a field on unchanged passes the decoded value on too.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use flowc_runtime::dataflow::View;
+use flowc_runtime::json::Types;
+use flowc_runtime::spec::{Coercion, CollectionId};
+
+use crate::ir::{Attribute, Binding, ColumnId, Function, Query, Scalar};
+use crate::rel::{Graph, Logical, Rel, RelId};
+
+/// The members that are wanted decoded, of each view of a collection.
+type Wanted = BTreeMap<(CollectionId, View), BTreeSet<(String, Coercion)>>;
+
+pub fn decode(logical: &mut Logical) {
+    // The `Get` or the `Rename` that defines each column of a collection's rows.
+    let mut definers = BTreeMap::new();
+    for id in logical.order() {
+        if let Rel::Get { .. } | Rel::Rename { .. } = logical.graph[id] {
+            definers.extend(logical.graph.columns_of(id).into_iter().map(|column| (column, id)));
+        }
+    }
+    let mut decoder = Decoder { graph: &mut logical.graph, definers, wanted: Wanted::new() };
+    for derivation in logical.derivations.iter().rev() {
+        derivation.roots.iter().for_each(|root| decoder.export(derivation.id, *root));
+        let relations = decoder.graph.order(derivation.roots.iter().copied());
+        let mut decoded = BTreeMap::new();
+        for id in &relations {
+            decoder.rewrite(*id, |decoder, scalar| decoded.extend(decoder.use_slot(scalar)));
+        }
+        // A guard against integers that are too large can look at a slot that is there anyway.
+        for id in relations {
+            decoder.graph[id].rewrite(&mut |scalar| {
+                if let Scalar::Call(Function::Bindable(_), field) = scalar {
+                    field[0] = field[0].clone().substituted(&decoded);
+                }
+            });
+        }
+    }
+}
+
+fn is_worth_decoding(binding: &Binding) -> bool {
+    !binding.only_unquotes() && binding.facts.types.overlaps(Types::SCALAR - Types::NULL)
+}
+
+struct Decoder<'g> {
+    graph: &'g mut Graph,
+    definers: BTreeMap<ColumnId, RelId>,
+    wanted: Wanted,
+}
+
+impl Decoder<'_> {
+    fn rewrite(&mut self, id: RelId, mut change: impl FnMut(&mut Self, &mut Scalar)) {
+        let mut rel = self.graph[id].clone();
+        rel.rewrite(&mut |scalar| change(self, scalar));
+        // Only a relation without expressions has been given a column meanwhile.
+        if !matches!(rel, Rel::Get { .. } | Rel::Rename { .. }) {
+            self.graph[id] = rel;
+        }
+    }
+
+    /// If `scalar` decodes a member of a collection, has it use a slot instead, and gives both columns.
+    fn use_slot(&mut self, scalar: &mut Scalar) -> Option<(ColumnId, Scalar)> {
+        let Scalar::Call(function, arguments) = scalar else { return None };
+        let coercion = match function {
+            Function::Bind(binding) | Function::BindJson(binding) if is_worth_decoding(binding) => {
+                binding.coercion
+            }
+            Function::Decode(coercion) => *coercion,
+            _ => return None,
+        };
+        let field = arguments[0].column()?;
+        let slot = Scalar::Column(self.decoded(field, coercion)?);
+        match function {
+            Function::Decode(_) => *scalar = slot.clone(),
+            _ => arguments[0] = slot.clone(),
+        }
+        Some((field, slot))
+    }
+
+    /// The column that holds `field` decoded, if that is a member of a collection.
+    fn decoded(&mut self, field: ColumnId, coercion: Coercion) -> Option<ColumnId> {
+        let definer = *self.definers.get(&field)?;
+        // A live row's `_meta` is edited as text.
+        let Some(Attribute::Member(name)) = self.graph.columns[field].attribute.clone() else {
+            return None;
+        };
+        (name != "_meta").then_some(())?;
+        match &self.graph[definer] {
+            Rel::Get { collection, view, .. } => {
+                self.wanted
+                    .entry((*collection, *view))
+                    .or_default()
+                    .insert((name.clone(), coercion));
+                Some(self.graph.attribute(definer, Attribute::Decoded(name, coercion), field))
+            }
+            Rel::Rename { columns, .. } => {
+                let old = self.decoded(columns[&field], coercion)?;
+                Some(self.graph.renamed(definer, old))
+            }
+            _ => None,
+        }
+    }
+
+    /// If `root` is an export of derivation `id`, adds the decoded members that its readers want.
+    fn export(&mut self, id: CollectionId, root: RelId) {
+        let Rel::Export { input, view, mut attributes } = self.graph[root].clone() else { return };
+        for (name, coercion) in self.wanted.remove(&(id, view)).into_iter().flatten() {
+            let (member, column) =
+                (attributes[&Attribute::Member(name.clone())], self.graph.columns.add(&name));
+            if let Rel::Project { branches, columns, .. } = &mut self.graph[input]
+                && let Some(place) = columns.iter().position(|each| *each == member)
+            {
+                columns.push(column);
+                for Query { outputs, .. } in branches {
+                    outputs.push(outputs[place].clone().apply(Function::Decode(coercion)));
+                }
+            }
+            attributes.insert(Attribute::Decoded(name, coercion), column);
+        }
+        self.graph[root] = Rel::Export { input, view, attributes };
+    }
+}

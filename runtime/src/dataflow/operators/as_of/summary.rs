@@ -1,0 +1,176 @@
+//! The rows of one key of a table at one moment, kept so that any can be added or taken away.
+
+use std::collections::BTreeMap;
+
+use smallvec::SmallVec;
+
+use crate::dataflow::operators::counts::count;
+use crate::dataflow::operators::sum::SqlSum;
+use crate::dataflow::rows::{Row, pack};
+use crate::sql::{Aggregate, Collation, Context, Value, summand};
+
+/// The slot whose bytes order the rows of a [`Gather::List`].
+const RANK: usize = 0;
+
+/// What a read is told of the rows that it finds.
+#[derive(Clone, Copy, Debug)]
+pub enum Gather {
+    /// The only row, or NULLs.
+    One,
+    /// Each aggregate, over the value in its place.
+    Totals(&'static [Total]),
+    /// One slot that lists the rows, up to a limit, in the order of their first slots.
+    List(Option<usize>),
+}
+
+/// An aggregate that can be kept up to date.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Total {
+    All(Aggregate),
+    /// It takes each value once, however many rows have it.
+    Distinct(Aggregate, Collation),
+}
+
+impl Total {
+    pub fn function(self) -> Aggregate {
+        let (Total::All(function) | Total::Distinct(function, _)) = self;
+        function
+    }
+}
+
+enum Running {
+    Sum(SqlSum),
+    /// Each value, packed, after the bytes that order it.
+    Extreme(BTreeMap<(Vec<u8>, Vec<u8>), isize>),
+}
+
+#[derive(Default)]
+pub struct Summary {
+    pub rows: isize,
+    totals: Vec<Running>,
+    /// How many rows have each value of each distinct total.
+    distinct: BTreeMap<(usize, Vec<u8>), isize>,
+    /// The values of each row, packed, after the bytes that order it.
+    listed: BTreeMap<(Vec<u8>, Vec<u8>), isize>,
+}
+
+impl Summary {
+    pub fn new(gather: Gather) -> Summary {
+        let aggregates = if let Gather::Totals(aggregates) = gather { aggregates } else { &[] };
+        let total = |total: &Total| match total.function() {
+            Aggregate::Min(_) | Aggregate::Max(_) => Running::Extreme(BTreeMap::new()),
+            _ => Running::Sum(SqlSum::default()),
+        };
+        Summary { totals: aggregates.iter().map(total).collect(), ..Summary::default() }
+    }
+
+    /// Adds copies of a row, or takes them away.
+    #[inline]
+    pub fn update(&mut self, cx: &Context, gather: Gather, row: Row<'_>, diff: isize) {
+        self.rows += diff;
+        let aggregates = match gather {
+            Gather::Totals(aggregates) => aggregates,
+            Gather::One => return count(&mut self.listed, (Vec::new(), row.bytes.to_vec()), diff),
+            Gather::List(_) => {
+                let rank = row.get(RANK).expect_bytes().to_vec();
+                return count(&mut self.listed, (rank, row.bytes.to_vec()), diff);
+            }
+        };
+        for (place, (running, total)) in self.totals.iter_mut().zip(aggregates).enumerate() {
+            let value = row.get(place);
+            let diff = match total {
+                _ if value.is_null() => continue,
+                Total::All(_) => diff,
+                Total::Distinct(_, collation) => {
+                    let mut key = (place, Vec::new());
+                    collation.encode(value, &mut key.1);
+                    let before = self.distinct.get(&key).copied().unwrap_or(0);
+                    count(&mut self.distinct, key, diff);
+                    match (before > 0, before + diff > 0) {
+                        (false, true) => 1,
+                        (true, false) => -1,
+                        _ => continue,
+                    }
+                }
+            };
+            match (running, total.function()) {
+                (Running::Sum(sum), Aggregate::Count) => sum.terms += diff,
+                (Running::Sum(sum), _) => sum.update(summand(cx, value), diff),
+                (
+                    Running::Extreme(values),
+                    Aggregate::Min(collation) | Aggregate::Max(collation),
+                ) => {
+                    let (mut rank, mut packed) = (Vec::new(), Vec::new());
+                    collation.encode(value, &mut rank);
+                    pack(&mut packed, &[value], &[]);
+                    count(values, (rank, packed), diff);
+                }
+                (Running::Extreme(_), _) => {}
+            }
+        }
+    }
+
+    /// Appends the row that a read is told, unless a sum has overflowed.
+    #[inline]
+    pub fn report(&self, gather: Gather, out: &mut Vec<u8>) -> Option<()> {
+        let mut listed = self
+            .listed
+            .iter()
+            .flat_map(|((_, row), copies)| std::iter::repeat_n(row, copies.unsigned_abs()));
+        match gather {
+            Gather::One => out.extend(listed.next().into_iter().flatten()),
+            Gather::List(limit) => {
+                let mut list = Vec::new();
+                for row in listed.take(limit.unwrap_or(usize::MAX)) {
+                    list.extend_from_slice(&(row.len() as u32).to_le_bytes());
+                    list.extend_from_slice(row);
+                }
+                pack(out, &[Value::Blob(&list)], &[]);
+            }
+            Gather::Totals(aggregates) => {
+                let mut values = SmallVec::<[Value; 8]>::new();
+                for (running, total) in self.totals.iter().zip(aggregates) {
+                    values.push(running.result(total.function())?);
+                }
+                pack(out, &values, &[]);
+            }
+        }
+        Some(())
+    }
+}
+
+impl Running {
+    /// Gives `None` if it is a sum of integers that overflows.
+    #[inline]
+    fn result(&self, function: Aggregate) -> Option<Value<'_>> {
+        Some(match (self, function) {
+            (Running::Sum(sum), Aggregate::Count) => Value::Integer(sum.terms as i64),
+            (Running::Sum(sum), Aggregate::Total) => sum.to_real(1),
+            (Running::Sum(sum), _) if sum.terms == 0 => Value::Null,
+            (Running::Sum(sum), Aggregate::Average) => sum.to_real(sum.terms),
+            (Running::Sum(sum), _) => match sum.to_integer() {
+                Ok(total) => Value::Integer(total.try_into().ok()?),
+                Err(real) => real,
+            },
+            (Running::Extreme(values), _) => {
+                let extreme = match function {
+                    Aggregate::Min(_) => values.keys().next(),
+                    _ => values.keys().next_back(),
+                };
+                extreme.map_or(Value::Null, |(_, value)| Row::of(value).get(0))
+            }
+        })
+    }
+}
+
+/// The rows of a [`Gather::List`], each of `N` values.
+#[inline]
+pub fn unpack<const N: usize>(list: Value<'_>) -> impl Iterator<Item = [Value<'_>; N]> {
+    let mut rest = list.expect_bytes();
+    std::iter::from_fn(move || {
+        let (length, rows) = rest.split_first_chunk()?;
+        let row;
+        (row, rest) = rows.split_at(u32::from_le_bytes(*length) as usize);
+        Some(std::array::from_fn(|index| Row::of(row).get(RANK + 1 + index)))
+    })
+}

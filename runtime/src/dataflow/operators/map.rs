@@ -1,0 +1,141 @@
+//! Operators that run a program on each row.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use timely::dataflow::operators::Exchange;
+
+use super::frame::Stateful;
+use super::outputs::Outputs;
+use super::program::{Blame, Evaluator, Program};
+use crate::dataflow::rows::{Batch, Header, OwnedRow, Row, Update, consolidate};
+use crate::dataflow::{Collection, Flow};
+
+/// Which of the rows that a program emits for one input count.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Keep {
+    All,
+    LastPerKey,
+}
+
+/// Says which of `keys` are followed by an equal one, unless none is.
+#[inline]
+pub fn superseded<'k>(keys: impl Iterator<Item = &'k [u8]>) -> Option<Vec<bool>> {
+    let keys: smallvec::SmallVec<[_; 24]> = keys.collect();
+    // One row's keys tend to differ at the end, and are too few to be worth hashing.
+    let same = |a: &[u8], b: &[u8]| a.last_chunk::<8>() == b.last_chunk::<8>() && a == b;
+    let repeats = |at: usize| keys[..at].iter().any(|other| same(other, keys[at]));
+    (keys.spilled() || (1..keys.len()).any(repeats)).then(|| {
+        let mut seen = HashSet::default();
+        let mut superseded: Vec<_> = keys.iter().rev().map(|key| !seen.insert(*key)).collect();
+        superseded.reverse();
+        superseded
+    })
+}
+
+/// Of the last `count` rows of `batch`, keeps the last with each identity.
+fn keep_last_per_key(batch: &mut Batch, count: usize) {
+    let made = (batch.len() - count..batch.len()).map(|index| batch.get(index));
+    let identities = made.clone().map(|update| Header::of(update.row).identity.expect_bytes());
+    if let Some(gone) = superseded(identities) {
+        let kept: Batch = made.zip(gone).filter(|(_, gone)| !gone).map(|(kept, _)| kept).collect();
+        (0..count).for_each(|_| batch.pop());
+        kept.iter().for_each(|update| batch.push(update));
+    }
+}
+
+/// Remembers what a program made of each row.
+struct MapOnce {
+    program: Evaluator,
+    pending: Vec<Arc<Batch>>,
+    remembered: HashMap<OwnedRow, (Batch, isize)>,
+    size: usize,
+}
+
+impl Stateful for MapOnce {
+    fn absorb(&mut self, _: usize, batch: Arc<Batch>, _: &mut Outputs) {
+        self.pending.push(batch);
+    }
+
+    fn flush(&mut self, out: &mut Outputs) -> bool {
+        for Update { row, diff, .. } in
+            consolidate(self.pending.iter().flat_map(|each| each.iter()))
+        {
+            let (results, copies) = self.remembered.entry(row.to_owned()).or_insert_with(|| {
+                let results = self.program.rows([row, Row::EMPTY], 1).clone();
+                self.size += row.bytes.len() + results.size();
+                (results, 0)
+            });
+            for result in results.iter() {
+                out.only().for_owner(result.key).push(Update { diff, ..result });
+            }
+            *copies += diff;
+            if *copies == 0 {
+                self.size -= row.bytes.len() + results.size();
+                self.remembered.remove(&row.to_owned());
+            }
+        }
+        self.pending.clear();
+        false
+    }
+
+    fn size(&self) -> usize {
+        self.size
+    }
+}
+
+impl<'s> Flow<'s> {
+    /// What `program` emits for each row. State: none; taking a row back runs the program again.
+    pub fn flat_map(
+        &self,
+        input: &Collection<'s>,
+        keep: Keep,
+        blame: Blame,
+        program: Program,
+    ) -> Collection<'s> {
+        let mut runner = self.runner(blame, program);
+        self.stateless(self.next_meter("flat_map"), input, move |batch, out| {
+            for Update { key, row, diff, .. } in batch.iter() {
+                let count = runner.rows((key.hash, [row, Row::EMPTY]), diff, out);
+                if keep == Keep::LastPerKey && count > 1 {
+                    keep_last_per_key(&mut out.open[out.worker], count);
+                }
+            }
+        })
+    }
+
+    /// The rows for which `program` emits something. State: none.
+    pub fn filter(&self, input: &Collection<'s>, program: Program) -> Collection<'s> {
+        let mut program = self.evaluator(Blame::Derivation, program);
+        self.stateless(self.next_meter("filter"), input, move |batch, out| {
+            for update in batch.iter() {
+                if !program.rows([update.row, Row::EMPTY], update.diff).is_empty() {
+                    out.local().push(update);
+                }
+            }
+        })
+    }
+
+    /// As [`Flow::flat_map`], for a program that may answer differently the next time.
+    /// State: each row, with what was emitted for it.
+    pub fn map_once(
+        &self,
+        input: &Collection<'s>,
+        blame: Blame,
+        program: Program,
+    ) -> Collection<'s> {
+        let program = self.evaluator(blame, program);
+        let state =
+            MapOnce { program, pending: Vec::new(), remembered: HashMap::default(), size: 0 };
+        self.stateful(self.next_meter("map_once"), [input.stream()], state)
+    }
+
+    /// Moves each row to the worker that its program [routed](super::Emitter::route) it to. State: none.
+    pub fn exchange(&self, input: &Collection<'s>) -> Collection<'s> {
+        let input = self.counted(input, self.next_meter("exchange"));
+        if !self.run.commits_matter || self.scope.peers() == 1 {
+            return input;
+        }
+        self.collection_of(input.stream().exchange(|(worker, _)| *worker as u64))
+    }
+}

@@ -1,0 +1,92 @@
+//! The operator of a table derivation in Python.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::frame::Stateful;
+use super::outputs::Outputs;
+use super::program::identity;
+
+use crate::dataflow::rows::{Batch, OpaqueRead, Publication, Update, consolidate};
+use crate::dataflow::worker::{Faults, Stage};
+use crate::dataflow::{Collection, Flow};
+use crate::input::chunk::Ending;
+use crate::lambda::calls::{ModuleTable, Read};
+use crate::run::Run;
+use crate::semantics::arrival;
+use crate::spec::CollectionId;
+use crate::sql::Value;
+
+struct Operator {
+    run: Arc<Run>,
+    id: CollectionId,
+    table: ModuleTable<Vec<u8>>,
+    pending: Vec<Arc<Batch>>,
+    ending: Rc<Cell<Ending>>,
+    faults: Faults,
+}
+
+impl Stateful for Operator {
+    fn absorb(&mut self, _: usize, batch: Arc<Batch>, _: &mut Outputs) {
+        self.pending.push(batch);
+    }
+
+    fn flush(&mut self, out: &mut Outputs) -> bool {
+        if self.run.can_wait(self.id, &self.ending.get()) {
+            return false;
+        }
+        let (mut removed, mut added) = (Vec::new(), BTreeMap::new());
+        let pending = std::mem::take(&mut self.pending);
+        for Update { position, row, diff, .. } in
+            consolidate(pending.iter().flat_map(|each| each.iter()))
+        {
+            if diff < 0 {
+                removed.push(position.to_vec());
+                continue;
+            }
+            let slots = OpaqueRead::of(row);
+            let read = Read {
+                transform: slots.transform.integer().expect("a read names its transform") as usize,
+                document: row.document.expect("a read has its document").clone(),
+                identity: identity(slots.identity),
+                arrival: slots.arrival.expect_bytes().to_vec(),
+                time: slots.time.integer(),
+            };
+            added.insert(position.to_vec(), read);
+        }
+        let updated =
+            self.table.update(&self.run, &removed, added, |position, read, published, diff| {
+                for ((key, document), row) in published.iter().zip(0..) {
+                    let position = arrival::of_publication(position, 0, row);
+                    let slots = Publication {
+                        arrival: Value::Blob(&read.arrival),
+                        clock: read.time.map_or(Value::Null, Value::Integer),
+                        key: Value::Json(key),
+                        position: Value::Blob(&position),
+                    };
+                    out.only().local().push_unkeyed(diff, &slots.slots(), Some(document));
+                }
+            });
+        updated.unwrap_or_else(|error| self.faults.add(Stage::Derivation(self.id), error, 1));
+        false
+    }
+}
+
+impl<'s> Flow<'s> {
+    /// The [`Publication`]s of the derivation's module, given each transform's [`OpaqueRead`]s.
+    /// State: every read, and what it published.
+    pub fn python_table(&self, inputs: &[&Collection<'s>]) -> Collection<'s> {
+        let operator = Operator {
+            run: self.run.clone(),
+            id: self.derivation,
+            table: ModuleTable::new(self.derivation),
+            pending: Vec::new(),
+            ending: self.ending.clone(),
+            faults: self.faults.clone(),
+        };
+        let inputs = inputs.iter().map(|input| input.on_first_worker()).chain([self.nothing()]);
+        self.stateful(self.next_meter("python_table"), inputs, operator)
+    }
+}

@@ -1,0 +1,183 @@
+//! The SQLite operator: runs a table derivation's own lambdas, inside the dataflow.
+//!
+//! The reads are divided into partitions that share no rows of any table. One trace has each
+//! partition's reads, and another what they published. New reads that sort last continue from the
+//! database as it is. Any other change empties the partition, replays it, and emits the difference.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::frame::Stateful;
+use super::outputs::Outputs;
+use super::program::identity;
+use crate::dataflow::arrangement::{Batcher, Run as Reads, SortedBatch, StagedTrace, Trace};
+use crate::dataflow::rows::{Batch, OpaqueRead, Publication, Update};
+use crate::dataflow::worker::{Faults, Stage};
+use crate::dataflow::{Collection, Flow};
+use crate::error::Result;
+use crate::json;
+use crate::lambda::Database;
+use crate::run::Run;
+use crate::run::rejection::Rejection;
+use crate::semantics::arrival;
+use crate::spec::CollectionId;
+use crate::sql::Value;
+
+/// How the reads of a table derivation are divided.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Partitioning {
+    /// No lambda writes, so each read stands alone.
+    ByRead,
+    /// These statements, given a partition's value, delete its rows.
+    ByValue(Vec<String>),
+    /// There is one partition, and emptying it is starting a new database.
+    Whole,
+}
+
+struct Replayer {
+    run: Arc<Run>,
+    id: CollectionId,
+    database: Option<Database>,
+    /// The reads of each partition that are set aside.
+    rejections: BTreeMap<Vec<u8>, Vec<Rejection>>,
+}
+
+impl Replayer {
+    fn database(&mut self) -> Result<&mut Database> {
+        let database = self.database.take().map_or_else(|| self.run.database(self.id), Ok)?;
+        Ok(self.database.insert(database))
+    }
+
+    /// Adds what a read publishes to `published`, under the read's own key.
+    fn read(&mut self, read: Update<'_>, published: &mut Batcher) -> Result<()> {
+        let (run, id, slots) = (self.run.clone(), self.id, OpaqueRead::of(read.row));
+        let transform = slots.transform.integer().expect("a read names its transform") as usize;
+        let source = read.row.text();
+        let documents = match run.read(id, transform, self.database()?, &json::to_value(source))? {
+            Ok(documents) => documents,
+            Err(error) => {
+                let rejection =
+                    run.reject_read(id, transform, (&identity(slots.identity), source), error)?;
+                run.set_aside(rejection.clone(), 1);
+                self.rejections.entry(read.key.bytes.to_vec()).or_default().push(rejection);
+                return Ok(());
+            }
+        };
+        for each in documents {
+            let key = run.collection(id).key_of(&each.document);
+            let position = arrival::of_publication(read.position, each.statement, each.row);
+            let publication = Publication {
+                arrival: slots.arrival,
+                clock: slots.time,
+                key: Value::Json(&key),
+                position: Value::Blob(&position),
+            };
+            let document = json::to_text(&each.document).into();
+            published.open().push_values(
+                (read.key, &position),
+                1,
+                &publication.slots(),
+                Some(&document),
+            );
+        }
+        Ok(())
+    }
+
+    /// Undoes all the reads of the partition that `read` belongs to.
+    fn empty_partition(&mut self, partitioning: &Partitioning, read: Update<'_>) -> Result<()> {
+        let rejections = self.rejections.remove(read.key.bytes).into_iter().flatten();
+        rejections.for_each(|rejection| self.run.set_aside(rejection, -1));
+        let value = OpaqueRead::of(read.row).partition;
+        match partitioning {
+            // A read that touches no written table has a key of its own, and no value.
+            Partitioning::ByValue(statements) if read.key.bytes.is_empty() || !value.is_null() => {
+                statements.iter().try_for_each(|sql| self.database()?.execute(sql, value.into()))?
+            }
+            Partitioning::Whole => self.database = None,
+            Partitioning::ByRead | Partitioning::ByValue(_) => {}
+        }
+        Ok(())
+    }
+}
+
+struct Partitions {
+    partitioning: Partitioning,
+    replayer: Replayer,
+    input: Batcher,
+    /// The reads of the commit in hand, and the number of their next key.
+    commit: Option<(SortedBatch, usize)>,
+    reads: Trace,
+    published: StagedTrace,
+    /// What the partitions that have just been settled publish, and no longer publish.
+    changes: Batcher,
+    faults: Faults,
+}
+
+impl Partitions {
+    fn settle(&mut self, changes: Reads<'_>) -> Result<()> {
+        let (Some(first), mut reads) = (changes.peek(), self.reads.cursor(changes.key)) else {
+            return Ok(());
+        };
+        if reads.clone().previous().is_some_and(|last| last.position >= first.position) {
+            self.replayer.empty_partition(&self.partitioning, first)?;
+            let mut published = self.published.trace.cursor(changes.key);
+            published.seek(&[]);
+            published.for_each(|old| self.changes.open().push(old.negated()));
+            reads.include(changes);
+            reads.seek(&[]);
+            return reads.try_for_each(|read| self.replayer.read(read, &mut self.changes));
+        }
+        changes.into_iter().try_for_each(|read| self.replayer.read(read, &mut self.changes))
+    }
+}
+
+impl Stateful for Partitions {
+    fn absorb(&mut self, _: usize, batch: Arc<Batch>, _: &mut Outputs) {
+        self.input.add(batch);
+    }
+
+    fn flush(&mut self, out: &mut Outputs) -> bool {
+        let sorted = || Some((self.input.sort()?, 0));
+        let Some((commit, first)) = self.commit.take().or_else(sorted) else { return false };
+        let (part, is_lasting) = (first..first + Batch::ROWS, self.replayer.run.commits_matter);
+        for changes in part.clone().map_while(|index| commit.run(index)) {
+            if let Err(error) = self.settle(changes) {
+                self.faults.add(Stage::Derivation(self.replayer.id), error, 1);
+            }
+        }
+        for change in self.changes.sort().iter().flat_map(|changes| changes.runs().flatten()) {
+            out.only().local().push(Update::unkeyed(0, change.row, change.diff));
+            is_lasting.then(|| self.published.staged.open().push(change));
+        }
+        if commit.run(part.end).is_some() {
+            self.commit = Some((commit, part.end));
+            return true;
+        }
+        self.reads.insert(is_lasting.then_some(commit));
+        self.published.commit();
+        false
+    }
+}
+
+impl<'s> Flow<'s> {
+    /// The [`Publication`]s of the derivation's lambdas, given each transform's [`OpaqueRead`]s.
+    /// State: every read, what it published, and the lambdas' tables.
+    pub fn sqlite_table(
+        &self,
+        inputs: &[&Collection<'s>],
+        partitioning: Partitioning,
+    ) -> Collection<'s> {
+        let (meter, run, id) = (self.next_meter("sqlite_table"), self.run.clone(), self.derivation);
+        let partitions = Partitions {
+            partitioning,
+            replayer: Replayer { run, id, database: None, rejections: BTreeMap::new() },
+            input: Batcher::new(meter.clone()),
+            commit: None,
+            reads: Trace::default(),
+            published: StagedTrace::new(&meter),
+            changes: Batcher::new(meter.clone()),
+            faults: self.faults.clone(),
+        };
+        self.stateful(meter, inputs.iter().map(|input| input.stream()), partitions)
+    }
+}

@@ -1,0 +1,11 @@
+//! From input lines to rows: each worker parses some chunks, and keeps the live rows of some keys.
+
+mod layout;
+mod live_row;
+mod merge;
+mod reader;
+mod upsert;
+
+pub use layout::{Captured, Field, Source, Use};
+pub use merge::Merge;
+pub use reader::{ParsedChunk, Reader};

@@ -1,0 +1,11 @@
+//! The threads and processes of a run, and how they move from commit to commit together.
+
+mod all_gather;
+mod cluster;
+mod dispatcher;
+mod driver;
+mod faults;
+mod launch;
+
+pub use faults::{Faults, Stage};
+pub use launch::{Compiled, main};
