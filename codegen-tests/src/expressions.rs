@@ -224,7 +224,8 @@ pub fn expression_catalog(rng: &mut StdRng, count: usize) -> String {
             format!("{{ name: t, source: t/values, shuffle: any, lambda: {} }}", json!(lambda));
         let _ = writeln!(
             catalog,
-            "  t/e{index}: {{ key: [/id], schema: {schema}, derive: {{ using: {{ sqlite: {{}} }}, transforms: [{transform}] }} }}"
+            "  t/e{index}: {{ key: [/id], schema: {schema}, derive: {{ using: {{ sqlite: {{}} \
+             }}, transforms: [{transform}] }} }}"
         );
     }
     catalog

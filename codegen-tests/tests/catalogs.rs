@@ -106,6 +106,7 @@ fn verify_names_the_commit_the_key_and_the_field_that_differ() {
         .verify(0, &std::fs::read_to_string(music.join("fixture.jsonl")).unwrap(), on_workers(1))
         .err()
         .unwrap();
-    let expected = "commit 2, `music/discographies`, key [1], field `/plays`: the compiled pipeline has 1350, but SQLite has 1400";
+    let expected = "commit 2, `music/discographies`, key [1], field `/plays`: the compiled \
+        pipeline has 1350, but SQLite has 1400";
     assert_eq!(error.to_string(), format!("the two engines differ: {expected}"));
 }

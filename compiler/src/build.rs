@@ -251,7 +251,8 @@ fn cargo_build(folder: &Path, target: &Path, title: &str) -> Result<()> {
             "an error in generated code is a bug in flowc; `--engine sqlite` gives the same result"
         }
         false => {
-            "flowc needs Rust 1.95 or later, a C compiler, and the crate registry once; `--engine sqlite` needs none of them"
+            "flowc needs Rust 1.95 or later, a C compiler, and the crate registry once; \
+             `--engine sqlite` needs none of them"
         }
     };
     Err(Error::new(format!("cargo could not build the pipeline:\n{}", said.trim_end())).hint(hint))

@@ -90,7 +90,10 @@ impl Sources {
 /// A snippet shows whole lines, and one may have a connector's secret. Every byte keeps its place.
 fn without_secrets(text: &str) -> Cow<'_, str> {
     static SECRET: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r#"(?i)((?:password|private_?key|secret|token)\w*["']?[ \t]*:[ \t]*)("(?:[^"\\\n]|\\.)*"?|'[^'\n]*'?|[^\s{\[][^\n]*)"#;
+        let pattern = concat!(
+            r#"(?i)((?:password|private_?key|secret|token)\w*["']?[ \t]*:[ \t]*)"#,
+            r#"("(?:[^"\\\n]|\\.)*"?|'[^'\n]*'?|[^\s{\[][^\n]*)"#
+        );
         Regex::new(pattern).expect("the pattern is a literal")
     });
     SECRET.replace_all(text, |found: &Captures| {

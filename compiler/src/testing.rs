@@ -99,8 +99,9 @@ pub fn build_together<'c>(
     let main = quote! {
         #(mod #modules;)*
         fn main() -> std::process::ExitCode {
-            let index: usize = std::env::args().nth(1).and_then(|index| index.parse().ok()).expect("a pipeline's number");
-            generated::main([[#(#modules::COMPILED),*][index]; 2], generated::Connectors::NONE, std::env::args_os().skip(1))
+            let index = std::env::args().nth(1).and_then(|index| index.parse::<usize>().ok());
+            let compiled = [#(#modules::COMPILED),*][index.expect("a pipeline's number")];
+            generated::main([compiled; 2], generated::Connectors::NONE, std::env::args_os().skip(1))
         }
     };
     together.0.insert("src/main.rs".into(), emit::main_file(&main));

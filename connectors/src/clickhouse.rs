@@ -184,7 +184,8 @@ impl Database for ClickHouse {
         let rest = match table.is_delta {
             true => format!(") ENGINE = MergeTree ORDER BY ({key}, {VERSION})"),
             false => format!(
-                ", {VERSION} UInt64, {DELETED} UInt8) ENGINE = ReplacingMergeTree({VERSION}, {DELETED}) ORDER BY ({key})"
+                ", {VERSION} UInt64, {DELETED} UInt8) ENGINE = ReplacingMergeTree({VERSION}, \
+                 {DELETED}) ORDER BY ({key})"
             ),
         };
         self.execute(&format!("DROP TABLE IF EXISTS {path} SYNC"))?;
@@ -257,7 +258,10 @@ impl Database for ClickHouse {
 
     fn end_replacing(&mut self, table: &DestinationTable, version: u64) -> Attempt<()> {
         let (path, key) = (self.path(table), self.key_of(table));
-        self.execute(&format!("INSERT INTO {path} ({key}, {VERSION}, {DELETED}) SELECT {key}, {version}, 1 FROM {path} FINAL WHERE {VERSION} < {version}"))
+        self.execute(&format!(
+            "INSERT INTO {path} ({key}, {VERSION}, {DELETED}) SELECT {key}, {version}, 1 FROM \
+             {path} FINAL WHERE {VERSION} < {version}"
+        ))
     }
 
     fn last_version(&mut self, table: &DestinationTable) -> Attempt<Option<u64>> {

@@ -25,12 +25,14 @@ fn paths(lists: &[&'static str]) -> Vec<&'static str> {
 impl Settings {
     /// Of an endpoint's `config`.
     pub fn of_config(connector: Connector, is_capture: bool) -> Settings {
-        const LOGIN: &str = "sops user password database networkTunnel credentials/auth_type credentials/user credentials/username credentials/password";
+        const LOGIN: &str = "sops user password database networkTunnel credentials/auth_type \
+            credentials/user credentials/username credentials/password";
         const TABLES: &str = "advanced/no_flow_document";
         let followed = paths(&match connector {
             Connector::Postgres if is_capture => vec![
                 LOGIN,
-                "address historyMode advanced/sslmode advanced/publicationName advanced/skip_backfills advanced/discover_schemas",
+                "address historyMode advanced/sslmode advanced/publicationName \
+                 advanced/skip_backfills advanced/discover_schemas",
             ],
             Connector::Postgres => vec![LOGIN, TABLES, "address schema advanced/sslmode"],
             Connector::ClickHouse => vec![LOGIN, TABLES, "address advanced/sslmode"],

@@ -28,9 +28,17 @@ struct Snowflake {
 fn failure(error: &snowflake_connector_rs::Error) -> Failure {
     let message = with_causes(error);
     match error.kind() {
-        ErrorKind::Network | ErrorKind::Timeout | ErrorKind::SessionExpired | ErrorKind::Cancelled => Failure::Passing(message),
+        ErrorKind::Network
+        | ErrorKind::Timeout
+        | ErrorKind::SessionExpired
+        | ErrorKind::Cancelled => Failure::Passing(message),
         _ if message.contains("privileges") || message.contains("not authorized") => {
-            Error::new(message).hint("grant the role USAGE on the warehouse, the database and the schema, and CREATE TABLE on the schema").into()
+            Error::new(message)
+                .hint(
+                    "grant the role USAGE on the warehouse, the database and the schema, and \
+                     CREATE TABLE on the schema",
+                )
+                .into()
         }
         _ => Error::new(message).into(),
     }

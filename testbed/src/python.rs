@@ -98,7 +98,12 @@ impl ClickHouse {
     pub fn config(&self) -> Value {
         let credentials =
             json!({"auth_type": "user_password", "username": "default", "password": PASSWORD});
-        json!({"address": format!("127.0.0.1:{}", self.port), "database": "flow", "credentials": credentials, "advanced": {"sslmode": "disable"}})
+        json!({
+            "address": format!("127.0.0.1:{}", self.port),
+            "database": "flow",
+            "credentials": credentials,
+            "advanced": {"sslmode": "disable"},
+        })
     }
 }
 
@@ -137,12 +142,19 @@ impl Snowflake {
 
     /// With a new key, which the stand-in does not check.
     pub fn config(&self) -> Result<Value> {
-        const KEY: &str = "from cryptography.hazmat.primitives import serialization as s; from cryptography.hazmat.primitives.asymmetric import rsa; \
-            print(rsa.generate_private_key(65537, 2048).private_bytes(s.Encoding.PEM, s.PrivateFormat.PKCS8, s.NoEncryption()).decode())";
-        let credentials = json!({"auth_type": "jwt", "user": "flow", "private_key": run(Command::new(Snowflake::provide()?).args(["-c", KEY]))?});
-        Ok(
-            json!({"host": format!("127.0.0.1:{}", self.port), "account": "test", "database": "flow", "schema": "public", "credentials": credentials}),
-        )
+        const KEY: &str = "from cryptography.hazmat.primitives import serialization as s; \
+            from cryptography.hazmat.primitives.asymmetric import rsa; \
+            print(rsa.generate_private_key(65537, 2048).private_bytes(s.Encoding.PEM, \
+            s.PrivateFormat.PKCS8, s.NoEncryption()).decode())";
+        let key = run(Command::new(Snowflake::provide()?).args(["-c", KEY]))?;
+        let credentials = json!({"auth_type": "jwt", "user": "flow", "private_key": key});
+        Ok(json!({
+            "host": format!("127.0.0.1:{}", self.port),
+            "account": "test",
+            "database": "flow",
+            "schema": "public",
+            "credentials": credentials,
+        }))
     }
 }
 

@@ -9,12 +9,14 @@ use tempfile::TempDir;
 use testbed::{PASSWORD, Postgres, Running, Sql, SqliteFile, eventually};
 
 const LOAD: &str = "
-    INSERT INTO customers SELECT gen_random_uuid(), 'Customer ' || n, 'c' || n || '@example.com', 'Graz' FROM generate_series(1, 200) AS n;
+    INSERT INTO customers SELECT gen_random_uuid(), 'Customer ' || n, 'c' || n || '@example.com', \
+    'Graz' FROM generate_series(1, 200) AS n;
     INSERT INTO accounts SELECT gen_random_uuid(), customer_id, 'current', 1000 FROM customers;
     INSERT INTO merchants VALUES (gen_random_uuid(), 'Corner Grocer', 'grocery', 'Graz');";
 const PAY: &str = "
     INSERT INTO payments
-    SELECT gen_random_uuid(), account_id, merchant_id, round((1 + random() * 99)::numeric, 2), 'approved', 'demo', now(), '{food}'
+    SELECT gen_random_uuid(), account_id, merchant_id, round((1 + random() * 99)::numeric, 2), \
+    'approved', 'demo', now(), '{food}'
     FROM accounts, merchants";
 const CHANGES: [(&str, &str); 4] = [
     ("new payments", PAY),

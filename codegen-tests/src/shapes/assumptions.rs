@@ -113,7 +113,11 @@ impl Writer {
                 ),
             );
             self.migrations[0] = self.migrations[0].replace("a INTEGER", "a INT");
-            statements.push("SELECT -$id AS id, a, b, (SELECT count(*) FROM v WHERE b = $b) AS alike FROM v WHERE a = $a AND n = $id;".into());
+            statements.push(
+                "SELECT -$id AS id, a, b, (SELECT count(*) FROM v WHERE b = $b) AS alike FROM v \
+                 WHERE a = $a AND n = $id;"
+                    .into(),
+            );
         }
         self.odd_schema = Some(root);
         self.transform("odd", &statements);
@@ -252,7 +256,8 @@ impl Writer {
             "PRAGMA main.CASE_SENSITIVE_LIKE(1);",
             "PRAGMA reverse_unordered_selects = ON;",
             "ANALYZE main;",
-            "CREATE TEMP TRIGGER shout AFTER INSERT ON h BEGIN UPDATE h SET label = upper(label) WHERE id = new.id; END;",
+            "CREATE TEMP TRIGGER shout AFTER INSERT ON h BEGIN UPDATE h SET label = upper(label) \
+             WHERE id = new.id; END;",
         ];
         let harmless = [
             "PRAGMA foreign_keys = ON;",

@@ -58,13 +58,17 @@ impl Writer {
         self.pick(&[
             "SELECT $id, o.name FROM o WHERE o.id = $owner;",
             "SELECT $id, (SELECT name FROM o WHERE $owner = id) AS name;",
-            "SELECT $id, name, rate FROM (SELECT $owner AS owner) AS me LEFT JOIN o ON o.id = me.owner LEFT JOIN r ON r.code = o.region;",
+            "SELECT $id, name, rate FROM (SELECT $owner AS owner) AS me LEFT JOIN o ON o.id = \
+             me.owner LEFT JOIN r ON r.code = o.region;",
             "SELECT $id, name, $n * rate AS cost FROM o JOIN r ON code = region WHERE id = $owner AND rate != 3;",
             "SELECT $id, x.name, r.title FROM r, o AS x WHERE x.id = $owner AND x.region = r.code;",
-            "SELECT $id, EXISTS (SELECT 1 FROM o WHERE id = $owner AND name > 'p') AS found, $owner IN (SELECT id FROM o) AS known;",
-            "WITH mine AS (SELECT * FROM o WHERE id = $owner) SELECT $id, (SELECT rate FROM r WHERE code = mine.region) AS rate FROM mine;",
+            "SELECT $id, EXISTS (SELECT 1 FROM o WHERE id = $owner AND name > 'p') AS found, \
+             $owner IN (SELECT id FROM o) AS known;",
+            "WITH mine AS (SELECT * FROM o WHERE id = $owner) SELECT $id, (SELECT rate FROM r \
+             WHERE code = mine.region) AS rate FROM mine;",
             "SELECT $id, count(*) AS owners, max(name) AS last FROM o WHERE id <= $n;",
-            "SELECT $id, (SELECT count(*) FROM o WHERE region = r.code) AS neighbours FROM o JOIN r ON r.code = o.region WHERE o.id = $owner;",
+            "SELECT $id, (SELECT count(*) FROM o WHERE region = r.code) AS neighbours FROM o \
+             JOIN r ON r.code = o.region WHERE o.id = $owner;",
             "SELECT $id WHERE $owner NOT IN (SELECT id FROM o WHERE region = 'north');",
         ])
         .into()
@@ -194,7 +198,8 @@ impl Writer {
             if miss == 3 { " WHERE total < 9" } else { "" },
         );
         let upsert = format!(
-            "INSERT {insert} ON CONFLICT DO UPDATE SET docs = docs + 1, total = {add}, most = {extreme}, last = $id{only}"
+            "INSERT {insert} ON CONFLICT DO UPDATE SET docs = docs + 1, total = {add}, most = \
+             {extreme}, last = $id{only}"
         );
         // Keyed by the group, only the last total survives. Keyed by the document, each one does.
         self.key = self.pick(&["grp", "id"]);
@@ -235,9 +240,11 @@ impl Writer {
         );
         let query = self.pick(&[
             "SELECT $id, count(*) AS docs, sum(n) AS total FROM w WHERE grp = $grp;",
-            "WITH s AS (SELECT count(*) AS docs, coalesce(avg(n), 0) AS mean FROM w WHERE $grp = grp) SELECT $id, s.*, docs > 2 AS busy FROM s;",
+            "WITH s AS (SELECT count(*) AS docs, coalesce(avg(n), 0) AS mean FROM w WHERE $grp = \
+             grp) SELECT $id, s.*, docs > 2 AS busy FROM s;",
             "SELECT $id, min(n) AS least, max(n) AS most, total(n) AS total FROM w WHERE grp = $grp AND n > 0;",
-            "SELECT $id, (SELECT count(*) FROM w) AS everyone, (SELECT count(*) FROM w WHERE grp = $grp AND n > $n) AS larger;",
+            "SELECT $id, (SELECT count(*) FROM w) AS everyone, (SELECT count(*) FROM w WHERE grp \
+             = $grp AND n > $n) AS larger;",
             "SELECT $id, id AS leader FROM w WHERE grp = $grp ORDER BY n DESC, id LIMIT 1;",
             "SELECT $id WHERE NOT EXISTS (SELECT 1 FROM w WHERE grp = $grp AND n = $n AND id != $id);",
         ]);
@@ -316,15 +323,21 @@ impl Writer {
         self.expect_if(miss == 1, Expectation::OnSqlite);
         let query = match miss {
             0 => self.pick(&[
-                "SELECT $id, count(*) AS docs, sum(n) AS total, count(owner) FILTER (WHERE n > 1) AS owned FROM h WHERE grp = $grp;",
+                "SELECT $id, count(*) AS docs, sum(n) AS total, count(owner) FILTER (WHERE n > \
+                 1) AS owned FROM h WHERE grp = $grp;",
                 "SELECT $id, (SELECT n FROM h WHERE grp = $grp ORDER BY n, id DESC LIMIT 1 OFFSET 1) AS second;",
-                "SELECT $id, json_group_array(id) AS ids FROM (SELECT id FROM h WHERE grp = $grp ORDER BY n DESC, id LIMIT 3);",
-                "SELECT $id, count(*) AS owners, max(docs) AS most FROM (SELECT owner, count(*) AS docs FROM h WHERE grp = $grp GROUP BY owner);",
+                "SELECT $id, json_group_array(id) AS ids FROM (SELECT id FROM h WHERE grp = $grp \
+                 ORDER BY n DESC, id LIMIT 3);",
+                "SELECT $id, count(*) AS owners, max(docs) AS most FROM (SELECT owner, count(*) \
+                 AS docs FROM h WHERE grp = $grp GROUP BY owner);",
                 "SELECT $id * 100 + id AS id, n FROM h WHERE owner = $owner AND n < $n;",
-                "SELECT $id, count(DISTINCT owner) AS owners, group_concat(n, '' ORDER BY id) AS all_n FROM h WHERE grp = $grp;",
+                "SELECT $id, count(DISTINCT owner) AS owners, group_concat(n, '' ORDER BY id) AS \
+                 all_n FROM h WHERE grp = $grp;",
                 "SELECT $id, $n IN (SELECT n FROM h WHERE grp = $grp AND id != $id) AS repeated;",
-                "SELECT $id, (SELECT sum(n) FROM h WHERE owner = other.owner) AS total FROM h AS other WHERE other.id = $n;",
-                "SELECT $id, h.n FROM json_each(json_array($n, $owner)) AS wanted JOIN h ON h.id = wanted.value WHERE wanted.key = 0 AND h.id = $n;",
+                "SELECT $id, (SELECT sum(n) FROM h WHERE owner = other.owner) AS total FROM h AS \
+                 other WHERE other.id = $n;",
+                "SELECT $id, h.n FROM json_each(json_array($n, $owner)) AS wanted JOIN h ON h.id \
+                 = wanted.value WHERE wanted.key = 0 AND h.id = $n;",
                 "SELECT $id, json_group_array(json_array(id, n, owner)) AS rows FROM h WHERE grp = $grp;",
             ]),
             1 => "SELECT $id, group_concat(n) AS all_n FROM h WHERE n > $n OR grp = $grp;",
@@ -339,18 +352,37 @@ impl Writer {
     pub fn shared_row(&mut self) {
         let miss = self.miss(3);
         self.expect_if(miss != 0, Expectation::OnSqlite);
-        self.migrations.push("CREATE TABLE s (id INTEGER PRIMARY KEY, name TEXT, total INTEGER NOT NULL DEFAULT 0, seen JSON DEFAULT '[]');".into());
+        self.migrations.push(
+            "CREATE TABLE s (id INTEGER PRIMARY KEY, name TEXT, total INTEGER NOT NULL DEFAULT \
+             0, seen JSON DEFAULT '[]');"
+                .into(),
+        );
         let select = |key: &str| format!("SELECT id, name, total, seen FROM s WHERE id = {key};");
         let set = "total = total + $n, seen = json_insert(seen, '$[#]', $id)";
         let add = match (miss, self.chance(0.5)) {
-            (1, _) => "UPDATE s SET total = total + $n WHERE id = $owner AND total < 9; SELECT -$id AS id, changes() AS taken;".to_owned(),
+            (1, _) => "UPDATE s SET total = total + $n WHERE id = $owner AND total < 9; \
+                SELECT -$id AS id, changes() AS taken;"
+                .to_owned(),
             (2, _) => format!("UPDATE s SET {set} WHERE id <= $owner;"),
-            (3, _) => format!("UPDATE s SET {set} WHERE id = $owner AND total <= (SELECT min(total) FROM s);"),
+            (3, _) => format!(
+                "UPDATE s SET {set} WHERE id = $owner AND total <= (SELECT min(total) FROM s);"
+            ),
             (_, true) => format!("UPDATE s SET {set} WHERE id = $owner;"),
-            (_, false) => format!("INSERT INTO s (id, total) SELECT $owner, $n WHERE $owner IS NOT NULL ON CONFLICT DO UPDATE SET {set};"),
+            (_, false) => format!(
+                "INSERT INTO s (id, total) SELECT $owner, $n WHERE $owner IS NOT NULL ON \
+                 CONFLICT DO UPDATE SET {set};"
+            ),
         };
         let (source, delayed) = (self.pick(&["items", "events"]), self.chance(0.2));
-        self.transform("owners", &["INSERT INTO s (id, name) VALUES ($id, $name) ON CONFLICT (id) DO UPDATE SET name = $name;".into(), select("$id")]);
+        self.transform(
+            "owners",
+            &[
+                "INSERT INTO s (id, name) VALUES ($id, $name) ON CONFLICT (id) DO UPDATE SET \
+                 name = $name;"
+                    .into(),
+                select("$id"),
+            ],
+        );
         self.transform(source, &[add, select("$owner")]);
         if delayed {
             self.transform(

@@ -42,8 +42,11 @@ pub(super) fn plain_arguments(arguments: &[FunctionArg]) -> Lowered<Vec<&Expr>> 
 
 fn check_subtypes(embedded: &[Typed]) -> Lowered<()> {
     if embedded.iter().any(|argument| argument.subtype == Subtype::Unknown) {
-        return Err(Unsupported::new("whether a `value` of `json_each` is still JSON after a subquery or GROUP BY depends on SQLite's plan")
-            .rewrite("write `json(value)` to embed it, or `value || ''` to quote it"));
+        return Err(Unsupported::new(
+            "whether a `value` of `json_each` is still JSON after a subquery or GROUP BY depends \
+             on SQLite's plan",
+        )
+        .rewrite("write `json(value)` to embed it, or `value || ''` to quote it"));
     }
     Ok(())
 }

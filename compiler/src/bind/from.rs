@@ -80,7 +80,8 @@ impl Binder<'_> {
             }
             for step in own {
                 let later = &self.scope().local - &defined(&steps);
-                let uses_itself = matches!(&step, Step::Each { arguments, .. } if arguments.iter().any(|a| !a.free().is_disjoint(&later)));
+                let uses_later = |argument: &Scalar| !argument.free().is_disjoint(&later);
+                let uses_itself = matches!(&step, Step::Each { arguments, .. } if arguments.iter().any(uses_later));
                 if uses_itself || !step.free().is_disjoint(&later) {
                     return unsupported("an item of its FROM uses a later one");
                 }

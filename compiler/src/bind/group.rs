@@ -63,8 +63,11 @@ impl Binder<'_> {
             .filter(|column| scope.local.contains(column))
         {
             if has_extreme || !order.is_empty() {
-                return Err(Unsupported::new("a column beside `min`, `max` or an ordered aggregate is neither grouped nor aggregated")
-                    .rewrite("to get the row with the extreme value, use ORDER BY with LIMIT 1"));
+                return Err(Unsupported::new(
+                    "a column beside `min`, `max` or an ordered aggregate is neither grouped nor \
+                     aggregated",
+                )
+                .rewrite("to get the row with the extreme value, use ORDER BY with LIMIT 1"));
             }
             bare.entry(column).or_insert_with(|| {
                 let name = self.columns[column].name.clone();

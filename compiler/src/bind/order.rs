@@ -46,7 +46,9 @@ impl Binder<'_> {
                         .clone(),
                 )
             }
-            Expr::UnaryOp { expr, .. } if matches!(bare(expr), Expr::Value(value) if matches!(value.value, ast::Value::Number(..))) =>
+            Expr::UnaryOp { expr, .. }
+                if let Expr::Value(value) = bare(expr)
+                    && let ast::Value::Number(..) = value.value =>
             {
                 return unsupported("it orders or groups by a signed number");
             }

@@ -118,7 +118,10 @@ impl Derive {
             let unsupported = Diagnostic::error(format!(
                 "`{name}` is unsupported: it uses {language}, and flowc runs only SQLite and Python derivations"
             ));
-            derive.unsupported = Some(unsupported.at(&config.key_span()).help("rewrite it in SQL or Python, or use --name to choose collections that do not depend on it"));
+            derive.unsupported = Some(unsupported.at(&config.key_span()).help(
+                "rewrite it in SQL or Python, or use --name to choose collections that do not \
+                 depend on it",
+            ));
         }
 
         for node in report.ok(node.require("transforms"))?.items(report) {

@@ -72,9 +72,15 @@ impl Catalog {
         };
         if decision.kind == Kind::Table && definition.remote && definition.key.is_empty() {
             report.add(
-                Diagnostic::error(format!("`{name}` is a table, because {}, but nothing gives its key", decision.reason))
-                    .at(&definition.span)
-                    .help(format!("import its definition, or add to flowc.toml:\n[sources.{name:?}]\nkey = [\"/<field>\"]")),
+                Diagnostic::error(format!(
+                    "`{name}` is a table, because {}, but nothing gives its key",
+                    decision.reason
+                ))
+                .at(&definition.span)
+                .help(format!(
+                    "import its definition, or add to flowc.toml:\n[sources.{name:?}]\nkey = \
+                     [\"/<field>\"]"
+                )),
             );
         }
         decision
@@ -97,9 +103,16 @@ impl Catalog {
                 && !settings.wants_history(name, &transform.name);
             if let (true, Some(why)) = (wants_rows, all_history) {
                 report.add(
-                    Diagnostic::warning(format!("`{}` sees every change to `{}`, and nothing is taken back: {why}", transform.name, transform.source))
-                        .at(&transform.span)
-                        .help(format!("if that is meant, add to flowc.toml:\n[derivations.{name:?}]\nhistory = [{:?}]", transform.name)),
+                    Diagnostic::warning(format!(
+                        "`{}` sees every change to `{}`, and nothing is taken back: {why}",
+                        transform.name, transform.source
+                    ))
+                    .at(&transform.span)
+                    .help(format!(
+                        "if that is meant, add to flowc.toml:\n[derivations.{name:?}]\nhistory = \
+                         [{:?}]",
+                        transform.name
+                    )),
                 );
             }
             reads_rows.push(wants_rows && all_history.is_none());

@@ -238,7 +238,10 @@ impl Database {
             report.add(
                 Diagnostic::warning("this gives a different value each time it runs")
                     .at(span)
-                    .help("a row keeps its value until it changes, but a replay will differ, and `verify` cannot compare it"),
+                    .help(
+                        "a row keeps its value until it changes, but a replay will differ, and \
+                         `verify` cannot compare it",
+                    ),
             );
         }
         let columns = prepared.column_names().map(str::to_owned).collect();

@@ -107,9 +107,14 @@ impl Catalog {
             let compared = statement.compared.iter().find(|(compared, _)| compared == spelling);
             if let (None, Some((_, span))) = (format, compared) {
                 report.add(
-                    Diagnostic::warning(format!("nothing declares the type of `{field}`, and a string is greater than every number"))
-                        .at(span)
-                        .help(format!("if it may be a decimal string, write `CAST({spelling} AS REAL)`")),
+                    Diagnostic::warning(format!(
+                        "nothing declares the type of `{field}`, and a string is greater than \
+                         every number"
+                    ))
+                    .at(span)
+                    .help(format!(
+                        "if it may be a decimal string, write `CAST({spelling} AS REAL)`"
+                    )),
                 );
             }
             let base64 =

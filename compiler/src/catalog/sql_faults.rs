@@ -62,7 +62,9 @@ pub fn sql_fault(
         () if sql[part].contains(['\u{a0}', '‘', '’', '“', '”']) => {
             fault.help("this has a curly quote or a no-break space, which SQL takes for a letter")
         }
-        () if says("no such table") => fault.help("create it in the derivation's `migrations`").suggest(name, listed(TABLES)),
+        () if says("no such table") => {
+            fault.help("create it in the derivation's `migrations`").suggest(name, listed(TABLES))
+        }
         () if says("no such column") && !message.contains('.') => {
             fault.help(format!("a field of the document is written `${name}`")).suggest(name, listed(COLUMNS))
         }

@@ -52,11 +52,15 @@ fn rows<T>(
 }
 
 pub fn tables(connection: &Connection) -> rusqlite::Result<Vec<Table>> {
-    const ENTANGLED: &str = "SELECT EXISTS (SELECT 1 FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = ?1 COLLATE NOCASE
+    const ENTANGLED: &str = "SELECT EXISTS (SELECT 1 FROM sqlite_schema WHERE type = 'trigger' \
+        AND tbl_name = ?1 COLLATE NOCASE
         UNION ALL SELECT 1 FROM sqlite_temp_schema WHERE type = 'trigger' AND tbl_name = ?1 COLLATE NOCASE),
-        EXISTS (SELECT 1 FROM sqlite_schema AS t, pragma_foreign_key_list(t.name) AS k WHERE ?1 COLLATE NOCASE IN (t.name, k.\"table\"))";
-    let listed = "SELECT l.name, l.type = 'table' AND l.schema = 'main', l.wr, l.strict, coalesce(s.sql, '')
-        FROM pragma_table_list AS l LEFT JOIN sqlite_schema AS s USING (name) WHERE l.name NOT LIKE 'sqlite\\_%' ESCAPE '\\' ORDER BY l.schema DESC, l.name";
+        EXISTS (SELECT 1 FROM sqlite_schema AS t, pragma_foreign_key_list(t.name) AS k WHERE ?1 \
+        COLLATE NOCASE IN (t.name, k.\"table\"))";
+    let listed =
+        "SELECT l.name, l.type = 'table' AND l.schema = 'main', l.wr, l.strict, coalesce(s.sql, '')
+        FROM pragma_table_list AS l LEFT JOIN sqlite_schema AS s USING (name) WHERE l.name NOT \
+        LIKE 'sqlite\\_%' ESCAPE '\\' ORDER BY l.schema DESC, l.name";
     let listed: Vec<(String, bool, bool, bool, String)> =
         rows(connection, listed, [], |row| row.try_into())?;
     let describe =

@@ -179,10 +179,21 @@ impl Task {
         report: &mut Report,
     ) -> Result<Endpoint, Diagnostic> {
         let connector = self.connector().ok_or_else(|| {
-            let lacking = Diagnostic::error(self.image().map_or("it names no connector image".into(), |image| format!("flowc has no `{image}`")));
+            let lacking = Diagnostic::error(
+                self.image().map_or("it names no connector image".into(), |image| {
+                    format!("flowc has no `{image}`")
+                }),
+            );
             lacking.help(match self.is_capture {
-                true => "flowc captures PostgreSQL; save other documents with `flowctl collections read`, and give them with --input",
-                false => "flowc writes to PostgreSQL, ClickHouse, Snowflake and SQLite; for others, load the files of `flowc run --out DIR`",
+                true => {
+                    "flowc captures PostgreSQL; \
+                     save other documents with `flowctl collections read`, and give them with \
+                     --input"
+                }
+                false => {
+                    "flowc writes to PostgreSQL, ClickHouse, Snowflake and SQLite; \
+                     for others, load the files of `flowc run --out DIR`"
+                }
             })
         })?;
         let config = Config::read(connector, &self.config(files, report)?)?;

@@ -77,7 +77,9 @@ pub fn run_all(
         failed += 1;
         if catalog.has_tables() && passes_as_written(path, index, choice) {
             failure.help = Some(
-                "it passes with --as-written, so it expects Estuary's result, in which an update or a delete takes nothing back".into(),
+                "it passes with --as-written, so it expects Estuary's result, in which an update \
+                 or a delete takes nothing back"
+                    .into(),
             );
         }
         let rendered = sources.render(&failure, &renderer_for(&std::io::stdout()));

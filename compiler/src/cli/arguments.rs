@@ -70,9 +70,8 @@ pub enum Command {
         input: InputFlags,
     },
     /// Show what is a table or a log and why, the operators, and the state that each keeps
-    #[command(
-        after_help = "Examples:\n  flowc explain flow.yaml --name shop/spending\n  flowc explain --analyze --fixture fixture.jsonl"
-    )]
+    #[command(after_help = "Examples:\n  flowc explain flow.yaml --name shop/spending\n  \
+        flowc explain --analyze --fixture fixture.jsonl")]
     Explain {
         #[command(flatten)]
         catalog: CatalogFlags,
@@ -104,9 +103,9 @@ pub enum Command {
         emit: Option<PathBuf>,
     },
     /// Replay files through the pipeline or run it live, building it first if need be
-    #[command(
-        after_help = "Examples:\n  flowc run --fixture fixture.jsonl --format table\n  flowc run --input shop/orders=orders.jsonl.gz --out results\n  flowc run --live --state state"
-    )]
+    #[command(after_help = "Examples:\n  flowc run --fixture fixture.jsonl --format table\n  \
+        flowc run --input shop/orders=orders.jsonl.gz --out results\n  \
+        flowc run --live --state state")]
     Run {
         #[command(flatten)]
         catalog: CatalogFlags,

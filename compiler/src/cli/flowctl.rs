@@ -3,7 +3,8 @@
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 
 const ON_ESTUARY: &str = "flowc has no account and works on local files, so use flowctl for that";
-const NO_STATE: &str = "a preview always starts from empty tables; put the documents that build the state first in the fixture";
+const NO_STATE: &str = "a preview always starts from empty tables; \
+    put the documents that build the state first in the fixture";
 const NO_CONNECTORS: &str =
     "flowc runs lambdas in its own process, with no connector and no Docker, so leave it out";
 

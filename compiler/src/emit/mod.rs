@@ -139,16 +139,24 @@ pub fn emit(pipeline: &Pipeline, plan: &Plan) -> Files {
         modules.push(name);
     }
     let ids = plan.derivations.iter().map(|derivation| number(derivation.id));
-    files.insert("mod.rs".into(), format(quote! {
-        #![allow(unreachable_code, unused_mut, unused_variables)]
-        mod sources;
-        #(mod #modules;)*
-        use flowc_runtime::generated::{Compiled, Flow};
-        pub const COMPILED: Compiled = Compiled { spec: include_str!("spec.json"), fingerprint: include_str!("fingerprint"), sources: sources::sources, build };
-        fn build(flow: &mut Flow) {
-            #(flow.derive(#ids, #modules::build);)*
-        }
-    }));
+    files.insert(
+        "mod.rs".into(),
+        format(quote! {
+            #![allow(unreachable_code, unused_mut, unused_variables)]
+            mod sources;
+            #(mod #modules;)*
+            use flowc_runtime::generated::{Compiled, Flow};
+            pub const COMPILED: Compiled = Compiled {
+                spec: include_str!("spec.json"),
+                fingerprint: include_str!("fingerprint"),
+                sources: sources::sources,
+                build
+            };
+            fn build(flow: &mut Flow) {
+                #(flow.derive(#ids, #modules::build);)*
+            }
+        }),
+    );
     files
 }
 

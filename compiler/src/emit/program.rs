@@ -303,7 +303,11 @@ impl Body<'_> {
                 };
                 let branches: Vec<_> = branches.iter().map(branch).collect();
                 let (patterns, rest) = (self.patterns(columns), then(self));
-                quote!(let mut #rows: Vec<[Value; #width]> = Vec::new(); #(#branches)* for [#(#patterns),*] in #rows { #rest })
+                quote! {
+                    let mut #rows: Vec<[Value; #width]> = Vec::new();
+                    #(#branches)*
+                    for [#(#patterns),*] in #rows { #rest }
+                }
             }
             Step::Aggregate { input, keys, calls } => self.aggregate(input, keys, calls, then),
             Step::Distinct { input, values } => {
@@ -323,7 +327,10 @@ impl Body<'_> {
                     let rest = then(body);
                     quote!(if #seen >= #kept.start { #rest } #seen += 1; if #seen >= #kept.end { break #label; })
                 });
-                quote!(let (#kept, mut #seen) = (sql::limit(cx, #count, #offset)?, 0); if !#kept.is_empty() { #label: { #rows } })
+                quote! {
+                    let (#kept, mut #seen) = (sql::limit(cx, #count, #offset)?, 0);
+                    if !#kept.is_empty() { #label: { #rows } }
+                }
             }
             Step::Number { input, column } => {
                 let counter = self.names.fresh("counted");
@@ -396,14 +403,19 @@ impl Body<'_> {
         let accumulate = self.steps(input, &mut |body| {
             let values = body.scalars(keys.iter().map(|(_, value, _)| value));
             let orders = keys.iter().map(|(.., key)| sort_key(*key));
-            let find = (!keys.is_empty()).then(|| quote! {
-                let #group = [#(#values),*];
-                let (_, #totals) = #groups.entry(SortKey::encode(cx, &[#(#orders),*], &#group)).or_insert_with(|| (#group, #start));
+            let find = (!keys.is_empty()).then(|| {
+                quote! {
+                    let #group = [#(#values),*];
+                    let (_, #totals) = #groups
+                        .entry(SortKey::encode(cx, &[#(#orders),*], &#group))
+                        .or_insert_with(|| (#group, #start));
+                }
             });
             let steps = calls.iter().enumerate().map(|(index, call)| {
                 let (index, arguments) = (number(index), body.scalars(&call.arguments));
                 let step = quote!(#totals[#index].step(cx, &[#(#arguments),*])?;);
-                let filter = (call.filter != Scalar::TRUE).then(|| body.condition(&call.filter, true));
+                let filter =
+                    (call.filter != Scalar::TRUE).then(|| body.condition(&call.filter, true));
                 filter.map_or(step.clone(), |filter| quote!(if #filter { #step }))
             });
             quote!(#find #(#steps)*)

@@ -64,7 +64,15 @@ impl Module<'_> {
         let (id, merge) =
             (number(source.id), merge(source.merge.as_ref().unwrap_or(&Merge::Replace)));
         quote! {
-            Source { id: #id, read: #function, members: &[#(#members),*], fields: &[#(#fields),*], uses: &[#(#uses),*], keeps_arrival: #keeps_arrival, merge: #merge }
+            Source {
+                id: #id,
+                read: #function,
+                members: &[#(#members),*],
+                fields: &[#(#fields),*],
+                uses: &[#(#uses),*],
+                keeps_arrival: #keeps_arrival,
+                merge: #merge
+            }
         }
     }
 
@@ -82,7 +90,9 @@ impl Module<'_> {
 
     fn scanning_function(&mut self, name: &str, body: &TokenStream) -> Ident {
         let function = self.names.fresh(name);
-        self.items.push(quote!(fn #function<'a>(scan: &mut Scanner<'a>, schema: &Schema) -> Option<&'a [u8]> { #body }));
+        self.items.push(quote! {
+            fn #function<'a>(scan: &mut Scanner<'a>, schema: &Schema) -> Option<&'a [u8]> { #body }
+        });
         function
     }
 

@@ -82,7 +82,8 @@ impl Body<'_> {
             }
             Scalar::Call(Function::Coalesce, alternatives) => {
                 let alternatives = self.scalars(alternatives).into_iter().rev();
-                alternatives.reduce(|otherwise, first| quote!((match #first { Value::Null => #otherwise, value => value }))).unwrap_or(quote!(Value::Null))
+                let either = |otherwise, first| quote!((match #first { Value::Null => #otherwise, value => value }));
+                alternatives.reduce(either).unwrap_or(quote!(Value::Null))
             }
             // SQLite skips an operand of AND or OR only if it has a subquery.
             Scalar::Call(logic @ (Function::And | Function::Or), parts)
@@ -98,7 +99,11 @@ impl Body<'_> {
                 let first_value = self.names.fresh("first");
                 quote!(({
                     let #first_value = #first;
-                    sql::#combine(cx, #first_value, if sql::#decides(cx, #first_value) { #first_value } else { #second })
+                    sql::#combine(
+                        cx,
+                        #first_value,
+                        if sql::#decides(cx, #first_value) { #first_value } else { #second }
+                    )
                 }))
             }
             Scalar::Call(function, arguments) => {

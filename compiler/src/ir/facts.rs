@@ -229,7 +229,10 @@ impl Scalar {
         ];
         self.has(|part| match part {
             Scalar::Call(Function::Sql(name), arguments) if name == "json" => {
-                !matches!(&arguments[0], Scalar::Call(Function::BindJson(binding), _) if !binding.facts.types.overlaps(Types::STRING))
+                let Scalar::Call(Function::BindJson(binding), _) = &arguments[0] else {
+                    return true;
+                };
+                binding.facts.types.overlaps(Types::STRING)
             }
             Scalar::Call(Function::Sql(name), _) => !SAFE.contains(&name.as_str()),
             Scalar::Call(Function::Embed, value) => !value[0].is_publishable(false),

@@ -99,9 +99,16 @@ fn summed_decimal(statement: &Use, schema: &Shape, fields: &Fields) -> Option<Di
         fields.find(term, |field| field.coercion == Coercion::Real, keeps_fraction)
     })?;
     Some(
-        Diagnostic::warning(format!("the decimal `{}` is added up as a float, so 0.10 and 0.20 make 0.30000000000000004", field.pointer))
-            .at(statement.span_of(Some(field)))
-            .help("add whole cents, `CAST(round($field * 100) AS INTEGER)`; or publish the string, `$flow_document ->> 'field'`, to a `sum` with `type: string` and `format: number`"),
+        Diagnostic::warning(format!(
+            "the decimal `{}` is added up as a float, so 0.10 and 0.20 make 0.30000000000000004",
+            field.pointer
+        ))
+        .at(statement.span_of(Some(field)))
+        .help(
+            "add whole cents, `CAST(round($field * 100) AS INTEGER)`; \
+             or publish the string, `$flow_document ->> 'field'`, to a `sum` with `type: string` \
+             and `format: number`",
+        ),
     )
 }
 

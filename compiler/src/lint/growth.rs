@@ -14,9 +14,14 @@ pub fn find(catalog: &Catalog, derivation: &DerivationPlan) -> Option<Diagnostic
     let fallback = derivation.findings.fallback.as_ref();
     let help = match (&node.op, fallback) {
         (Op::AsOf { table, .. }, _) => {
-            format!("each read visits the rows of `{table}` that it finds; counts, sums, extremes and ORDER BY with LIMIT do not")
+            format!(
+                "each read visits the rows of `{table}` that it finds; \
+                 counts, sums, extremes and ORDER BY with LIMIT do not"
+            )
         }
-        (Op::Reduce(_), _) => "a row that changes has its key's documents reduced again; sum, minimize, maximize and merge of named columns do not need that".into(),
+        (Op::Reduce(_), _) => "a row that changes has its key's documents reduced again; \
+            sum, minimize, maximize and merge of named columns do not need that"
+            .into(),
         (_, Some(why)) => format!("SQLite replays those rows, because {}", why.reason),
         _ => "the module keeps state; `history` in flowc.toml has it read changes instead".into(),
     };

@@ -115,7 +115,8 @@ fn lapsing_condition(statement: &Use, fields: &Fields) -> Option<Diagnostic> {
         })
     };
     statement.query()?.steps.iter().any(can_lapse).then(|| {
-        statement.warning("this condition can hold at one read and not at a later one, and what the earlier read published stays")
+        statement.warning("this condition can hold at one read and not at a later one, and what \
+            the earlier read published stays")
             .help("publish every time, with the condition as a column, and filter on that in a second derivation")
     })
 }
@@ -136,8 +137,15 @@ fn moving_key(statement: &Use, key: &[&str]) -> Option<Diagnostic> {
         is_among_first(member) || is_alias_of_extreme(&statement.written.sql, member)
     })?;
     Some(
-        statement.warning(format!("the key `{member}` depends on the rows so far, and what an earlier read published under another value stays"))
-            .help("publish one document for each group, with its rows in an array, and flatten that in a second derivation"),
+        statement
+            .warning(format!(
+                "the key `{member}` depends on the rows so far, and what an earlier read \
+                 published under another value stays"
+            ))
+            .help(
+                "publish one document for each group, with its rows in an array, and flatten \
+                 that in a second derivation",
+            ),
     )
 }
 

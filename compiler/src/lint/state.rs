@@ -39,7 +39,8 @@ pub fn find(tables: &[Table], uses: &[Use], fields: &Fields) -> Vec<Diagnostic> 
                     any.0.name, table.name
                 );
                 warnings.push(Diagnostic::warning(message).at(any.1).help(
-                    "flowc runs it as one shard, but each of Estuary's has tables of its own: shuffle on the field that rows are found by",
+                    "flowc runs it as one shard, but each of Estuary's has tables of its own: \
+                     shuffle on the field that rows are found by",
                 ));
             }
         }
@@ -129,7 +130,8 @@ fn mixed_shuffles(
         first.name, second.name, table.name
     );
     Some(Diagnostic::warning(message).at(&second.shuffle[0].1).help(
-        "flowc runs it as one shard; on Estuary it is right only until it is split, unless both shuffle on the same value",
+        "flowc runs it as one shard; on Estuary it is right only until it is split, unless both \
+         shuffle on the same value",
     ))
 }
 

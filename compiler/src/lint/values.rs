@@ -35,7 +35,8 @@ pub fn find(definition: &Definition, uses: &[Use], fields: &Fields) -> Vec<Diagn
             }
             if is_row && name.to_lowercase().replace(' ', "") == "json($flow_document)" {
                 warnings.push(
-                    Diagnostic::warning("beside other columns, the document is nested under this one's name, and not spread")
+                    Diagnostic::warning("beside other columns, the document is nested under this \
+                        one's name, and not spread")
                         .at(&statement.written.span)
                         .help("select it alone, and add fields with `json_set($flow_document, '$.name', value)`"),
                 );
@@ -212,7 +213,10 @@ fn misnamed(schema: &Shape, uses: &[Use]) -> Option<Diagnostic> {
         .flat_map(|(name, _)| strangers.iter().take(100).map(move |stranger| (name, stranger)));
     let (declared, (stranger, statement)) =
         pairs.max_by_key(|(name, (stranger, _))| (strsim::jaro(name, stranger) * 100.0) as u8)?;
-    let warning = statement.warning(format!("this publishes `{stranger}`, which the schema does not declare, and nothing publishes its `{declared}`"));
+    let warning = statement.warning(format!(
+        "this publishes `{stranger}`, which the schema does not declare, and nothing publishes \
+         its `{declared}`"
+    ));
     Some(
         warning.help(format!(
             "if they are the same, name it `{declared}`; if not, declare `{stranger}`"
@@ -242,7 +246,11 @@ fn quoted_json(statement: &Use, fields: &Fields) -> Option<Diagnostic> {
         arguments.iter().skip(documents).any(has_lost_subtype)
     };
     statement.queries().iter().any(|query| query.has(embeds)).then(|| {
-        statement.warning("JSON from a subquery is embedded here as a string, where older versions of SQLite embed the array or the object")
+        statement
+            .warning(
+                "JSON from a subquery is embedded here as a string, where older versions of \
+                 SQLite embed the array or the object",
+            )
             .help("wrap it in `json(…)`, outside the subquery")
     })
 }

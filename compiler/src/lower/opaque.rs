@@ -34,8 +34,14 @@ pub fn python(scope: &mut Scope) -> Vec<RelId> {
     scope.note(match (scope.is_table(), keeps_state) {
         (false, true) => "the module keeps state, and reads only history, so it is never replayed",
         (false, false) => "the module is called once for each document, and nothing is taken back",
-        (true, true) => "the module keeps state, so an update or a delete replays every row through it; `history` in flowc.toml avoids that",
-        (true, false) => "the module keeps no state, so it is called once for each row, and what that published is taken back when the row changes",
+        (true, true) => {
+            "the module keeps state, so an update or a delete replays every row through it; \
+             `history` in flowc.toml avoids that"
+        }
+        (true, false) => {
+            "the module keeps no state, so it is called once for each row, and what that \
+             published is taken back when the row changes"
+        }
     });
     if !scope.is_table() {
         return log(scope);

@@ -34,7 +34,8 @@ impl Statement {
 
     /// Whether it calls `changes()`.
     pub fn counts_changes(&self) -> bool {
-        let is_changes = |scalar: &Scalar| matches!(scalar, Scalar::Call(Function::Volatile(name), _) if name == "changes");
+        let changes = Function::Volatile("changes".into());
+        let is_changes = |scalar: &Scalar| scalar.call_of(&changes).is_some();
         self.queries().any(|query| query.has(is_changes))
     }
 }

@@ -44,7 +44,8 @@ pub fn place_filters(query: &mut Query) {
                         || step.defines().iter().any(|column| free.contains(column))
                 });
                 let mut at = needed.map_or(0, |last| last + 1);
-                while matches!(steps.get(at), Some(Step::Filter(earlier)) if condition.has_subquery() || !earlier.has_subquery())
+                while let Some(Step::Filter(earlier)) = steps.get(at)
+                    && (condition.has_subquery() || !earlier.has_subquery())
                 {
                     at += 1;
                 }

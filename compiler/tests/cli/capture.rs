@@ -107,7 +107,8 @@ fn postgres_tables_are_followed_through_every_kind_of_change() {
          CREATE TABLE whole (LIKE plain INCLUDING ALL); ALTER TABLE whole REPLICA IDENTITY FULL;
          CREATE TABLE replaced (LIKE plain INCLUDING ALL);
          CREATE TABLE parted (LIKE plain INCLUDING ALL) PARTITION BY RANGE (id);
-         CREATE TABLE low PARTITION OF parted FOR VALUES FROM (0) TO (100); CREATE TABLE high PARTITION OF parted DEFAULT;",
+         CREATE TABLE low PARTITION OF parted FOR VALUES FROM (0) TO (100); CREATE TABLE high \
+         PARTITION OF parted DEFAULT;",
     );
     let project = capturing(&server.config(), &tables);
     // An update that replaces would lose the large value that it leaves out.
@@ -158,8 +159,11 @@ fn postgres_tables_are_followed_through_every_kind_of_change() {
 #[test]
 fn postgres_history_has_each_change_once_and_a_table_can_be_added() {
     let server = Postgres::new().unwrap();
-    server.sql("CREATE TABLE t (id int PRIMARY KEY, n int); CREATE TABLE events (id int); ALTER TABLE events REPLICA IDENTITY FULL;
-        INSERT INTO t VALUES (1, 1); INSERT INTO events VALUES (1), (1)");
+    server.sql(
+        "CREATE TABLE t (id int PRIMARY KEY, n int); CREATE TABLE events (id int); ALTER \
+        TABLE events REPLICA IDENTITY FULL;
+        INSERT INTO t VALUES (1, 1); INSERT INTO events VALUES (1), (1)",
+    );
     let project = capturing(&server.config(), &["t"]);
     let audit = r#"
 import: [flow.yaml]
@@ -189,7 +193,10 @@ collections:
 #[test]
 fn postgres_faults_come_with_their_fix() {
     let server = Postgres::new().unwrap();
-    server.sql(&format!("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1); CREATE ROLE flow_capture LOGIN PASSWORD '{PASSWORD}'"));
+    server.sql(&format!(
+        "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1); \
+         CREATE ROLE flow_capture LOGIN PASSWORD '{PASSWORD}'"
+    ));
     server.sql("SELECT pg_create_logical_replication_slot('flow_slot', 'pgoutput')");
     let theirs = || {
         server.sql(
@@ -226,7 +233,13 @@ fn postgres_faults_come_with_their_fix() {
     project.ok(ONCE);
     project.write("state/state.db", earlier);
     project.flowc(ONCE).failed_with("has been read further than this state goes");
-    testbed::eventually(|| server.try_rows("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name <> 'flow_slot'")).unwrap();
+    testbed::eventually(|| {
+        server.try_rows(
+            "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE \
+             slot_name <> 'flow_slot'",
+        )
+    })
+    .unwrap();
     server.sql("DELETE FROM t WHERE id = 1");
     project.flowc(ONCE).failed_with("run once with --recapture");
     project.ok(&format!("{ONCE} --recapture"));
@@ -294,7 +307,10 @@ fn postgres_tls_follows_sslmode() {
 #[test]
 fn postgres_discovery_without_bindings_lists_every_table() {
     let server = Postgres::new().unwrap();
-    server.sql("CREATE SCHEMA \"My Shop\"; CREATE TABLE \"My Shop\".\"it's\" (a text, \"b/c\" int, PRIMARY KEY (\"b/c\", a))");
+    server.sql(
+        "CREATE SCHEMA \"My Shop\"; CREATE TABLE \"My Shop\".\"it's\" (a text, \"b/c\" int, \
+         PRIMARY KEY (\"b/c\", a))",
+    );
     let project = capturing(&server.config(), &[]);
     let specs: Value = serde_yaml::from_str(&project.read("tables.yaml")).unwrap();
     assert_eq!(specs["collections"]["p/my_shop/it_s"]["key"], json!(["/b~1c", "/a"]));

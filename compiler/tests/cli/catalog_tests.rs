@@ -160,7 +160,9 @@ fn a_source_table_shows_its_live_rows() {
 #[test]
 fn faults_in_a_test_are_found_before_it_runs() {
     let project = project(
-        "tests:\n  t:\n    - ingest: { collection: t/event, documents: [] }\n    - ingest: { collection: t/events, documents: [{ id: x }] }\n    - verify: { collection: t/copies, documents: [{ id: 2 }, { id: 1 }] }",
+        "tests:\n  t:\n    - ingest: { collection: t/event, documents: [] }\n    \
+         - ingest: { collection: t/events, documents: [{ id: x }] }\n    \
+         - verify: { collection: t/copies, documents: [{ id: 2 }, { id: 1 }] }",
     );
     for outcome in ["check", "test"].map(|command| project.flowc(command)) {
         for words in ["did you mean `t/events`?", "`/id` is \"x\"", "in key order"] {
@@ -191,7 +193,8 @@ fn what_does_not_depend_on_typescript_still_runs() {
 
 #[test]
 fn a_disabled_derivation_does_not_run() {
-    let tests = "tests:\n  t:\n    - ingest: { collection: t/events, documents: [{ id: 1 }] }\n    - verify: { collection: t/late, documents: [] }";
+    let tests = "tests:\n  t:\n    - ingest: { collection: t/events, documents: [{ id: 1 }] \
+        }\n    - verify: { collection: t/late, documents: [] }";
     let project = project(tests);
     let disabled = "shards: { disable: true }\n      transforms: [{ name: wait";
     project.write(

@@ -34,7 +34,10 @@ fn one_check_reports_every_fault_at_its_place() {
         derivation("a/one", "a/in", "", "SELECT $id,\n              $amuont;"),
         derivation("a/two", "a/in", "\n          readDelya: 1h", "SELECT nothing_here;"),
         derivation("a/three", "a/in", "", "SELECT $id"),
-        "  a/four:\n    key: [/id]\n    schema: { type: object, properties: { n: { type: [integer, \"null\"], reduce: { strategy: sum } } } }\n".into(),
+        "  a/four:\n    key: [/id]\n    \
+         schema: { type: object, properties: { n: { type: [integer, \"null\"], reduce: { \
+         strategy: sum } } } }\n"
+            .into(),
     ];
     let outcome =
         Project::new(&[("flow.yaml", &(SOURCE.to_owned() + &faults.concat()))]).flowc("check");
@@ -139,7 +142,8 @@ tests:
         ("my dir/source.yaml", SOURCE),
         (
             "my dir/shared/out.yaml",
-            "$defs: { id: { type: integer }, k: { $anchor: keyed, type: object, properties: { id: { $ref: '#/$defs/id' } } } }",
+            "$defs: { id: { type: integer }, k: { $anchor: keyed, type: object, properties: { \
+             id: { $ref: '#/$defs/id' } } } }",
         ),
         (
             "my dir/shared/t.sql",

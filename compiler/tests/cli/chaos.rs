@@ -87,12 +87,14 @@ fn transaction(rng: &mut StdRng) -> String {
             ),
             1300..1700 => format!("DELETE FROM payments WHERE id = {id};"),
             1700..1900 => format!(
-                "UPDATE payments SET id = {other} WHERE id = {id} AND NOT EXISTS (SELECT FROM payments WHERE id = {other});"
+                "UPDATE payments SET id = {other} WHERE id = {id} AND NOT EXISTS (SELECT FROM \
+                 payments WHERE id = {other});"
             ),
             1900..2000 => format!("UPDATE accounts SET name = 'n{cents}' WHERE id = {account};"),
             2000..2500 => format!("INSERT INTO clicks VALUES ({cents});"),
             _ => format!(
-                "UPDATE accounts SET balance = balance - {cents} WHERE id = {account}; UPDATE accounts SET balance = balance + {cents} WHERE id = {to};"
+                "UPDATE accounts SET balance = balance - {cents} WHERE id = {account}; \
+                 UPDATE accounts SET balance = balance + {cents} WHERE id = {to};"
             ),
         }
     };

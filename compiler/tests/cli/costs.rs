@@ -35,11 +35,14 @@ a/values    table  native   for each row  the reads that see it";
 
 #[test]
 fn group_totals_and_nested_reductions_fall_back_as_rows_go() {
-    let totals = "INSERT INTO seen VALUES ($id, $g, $n); SELECT g AS id, count(DISTINCT n) AS kinds FROM seen WHERE g = $g GROUP BY g;";
+    let totals = "INSERT INTO seen VALUES ($id, $g, $n); \
+        SELECT g AS id, count(DISTINCT n) AS kinds FROM seen WHERE g = $g GROUP BY g;";
     let strategies = "reduce: { strategy: merge }, properties: {
         top: { type: object, reduce: { strategy: maximize, key: [/n] } },
-        sums: { type: object, reduce: { strategy: merge }, additionalProperties: { type: string, format: number, reduce: { strategy: sum } } } }";
-    let nested = "SELECT $g AS id, json_object('n', $n, 'row ' || $id, 1) AS top, json_object('of ' || $n, $price) AS sums;";
+        sums: { type: object, reduce: { strategy: merge }, additionalProperties: { type: string, \
+        format: number, reduce: { strategy: sum } } } }";
+    let nested = "SELECT $g AS id, json_object('n', $n, 'row ' || $id, 1) AS top, \
+        json_object('of ' || $n, $price) AS sums;";
     let project = Project::with_table(
         FIELDS,
         &[derived("nested", strategies, "", &[nested]), derived("totals", "", TABLE, &[totals])],

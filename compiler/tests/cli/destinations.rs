@@ -86,7 +86,8 @@ fn keeps_its_tables(
     assert_eq!(kept(), "1|1 2|2 3|3 4|50");
     assert_eq!(
         query(
-            "SELECT part FROM kept WHERE yes AND real = 0.25 AND money = 12.5 AND day = '2026-02-03' AND at = '2026-02-03 03:05:06.5'"
+            "SELECT part FROM kept WHERE yes AND real = 0.25 AND money = 12.5 AND day = \
+             '2026-02-03' AND at = '2026-02-03 03:05:06.5'"
         ),
         ODD
     );
@@ -165,7 +166,10 @@ fn clickhouse_keeps_its_tables() {
 
     // As if a run had been killed between its rows and its checkpoint.
     let run = "run --engine sqlite --materialize --state state";
-    server.sql("INSERT INTO flow.kept (id, part, flowc_version) SELECT 9, '', max(flowc_version) + 1000 FROM flow.kept");
+    server.sql(
+        "INSERT INTO flow.kept (id, part, flowc_version) SELECT 9, '', max(flowc_version) + 1000 \
+         FROM flow.kept",
+    );
     server.sql("INSERT INTO flow.listed2 (id, part, flowc_version) SELECT 9, '', toUnixTimestamp64Micro(now64(6))");
     project.ok(run);
     assert_eq!(server.sql("SELECT id FROM flow.kept FINAL ORDER BY id"), "1\n2\n5");

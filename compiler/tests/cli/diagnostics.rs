@@ -46,7 +46,11 @@ fn faults_in_sql_have_their_line_column_and_hint() {
         - { name: file, source: a/in, shuffle: any, lambda: file.sql }
 "#,
     );
-    project.write("file.sql", "SELECT floor($amount);\r\nSELECT $user,\r\n\tcoalese($tip, 0);\r\nSELECT ‘a’;\r\nSELECT $usr");
+    project.write(
+        "file.sql",
+        "SELECT floor($amount);\r\nSELECT $user,\r\n\tcoalese($tip, 0);\r\nSELECT ‘a’;\r\nSELECT \
+         $usr",
+    );
     insta::assert_snapshot!(project.flowc("check").err);
 
     let outcome = project.flowc("check --format json");

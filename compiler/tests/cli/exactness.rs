@@ -4,7 +4,8 @@ use crate::{Project, derived};
 
 #[test]
 fn defaults_settings_conflicts_and_ties_give_what_sqlite_gives() {
-    let fields = "note: { allOf: [{ type: string }, { default: null }] }, tag: { type: [string, 'null'] }, x: { type: number }, n: { type: integer }";
+    let fields = "note: { allOf: [{ type: string }, { default: null }] }, tag: { type: [string, \
+        'null'] }, x: { type: number }, n: { type: integer }";
     let extremes = |column: &str| {
         format!(
             "INSERT INTO seen VALUES ($id, ${column}); SELECT 0 AS id, min(v) AS least, max(v) AS most FROM seen;"
@@ -37,9 +38,8 @@ fn defaults_settings_conflicts_and_ties_give_what_sqlite_gives() {
                 "replaced",
                 "",
                 "CREATE TABLE sums (tag TEXT NOT NULL ON CONFLICT REPLACE DEFAULT 'oak' PRIMARY KEY, n INT);",
-                &[
-                    "INSERT INTO sums VALUES ($tag, $n) ON CONFLICT DO UPDATE SET n = n + $n RETURNING iif(tag = 'oak', 1, 0) AS id, n;",
-                ],
+                &["INSERT INTO sums VALUES ($tag, $n) ON CONFLICT DO UPDATE SET n = n + $n \
+                    RETURNING iif(tag = 'oak', 1, 0) AS id, n;"],
             ),
             derived("tied-numbers", "", "CREATE TABLE seen (id INT, v);", &[&extremes("x")]),
             derived(

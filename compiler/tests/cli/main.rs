@@ -81,7 +81,8 @@ fn derived(name: &str, schema: &str, migration: &str, lambdas: &[&str]) -> Strin
     let transform = |(at, lambda)| serde_json::json!({"name": format!("t{at}"), "source": "a/in", "shuffle": {"key": ["/id"]}, "lambda": lambda});
     let derive = serde_json::json!({"using": {"sqlite": {"migrations": [format!("{migration} ")]}}, "transforms": Vec::from_iter(lambdas.iter().enumerate().map(transform))});
     format!(
-        "  a/{name}: {{ key: [/id], schema: {{ type: object, allOf: [{{ properties: {{ id: {{ type: integer }} }} }}], {schema} }}, derive: {derive} }}\n"
+        "  a/{name}: {{ key: [/id], schema: {{ type: object, allOf: [{{ properties: {{ id: {{ \
+         type: integer }} }} }}], {schema} }}, derive: {derive} }}\n"
     )
 }
 
@@ -125,7 +126,8 @@ impl Project {
     /// A table `a/in` with these fields, and what is `derived` from it. Both are YAML, in flow style.
     fn with_table(fields: &str, derived: &[String]) -> Project {
         let source = format!(
-            "{{ key: [/id], schema: {{ type: object, required: [id], properties: {{ _meta: {{ properties: {{ op: {{}} }} }}, id: {{ type: integer }}, {fields} }} }} }}"
+            "{{ key: [/id], schema: {{ type: object, required: [id], properties: {{ _meta: {{ \
+             properties: {{ op: {{}} }} }}, id: {{ type: integer }}, {fields} }} }} }}"
         );
         Project::new(&[(
             "flow.yaml",

@@ -163,7 +163,8 @@ fn banking_runs_seven_patterns_from_postgres_to_clickhouse() {
             ),
             (
                 "sum(day_payments) FROM flow.velocity",
-                "count(*) FROM payments AS a, payments AS b WHERE b.paid_at > a.paid_at - interval '24 hours' AND b.paid_at <= a.paid_at",
+                "count(*) FROM payments AS a, payments AS b WHERE b.paid_at > a.paid_at - \
+                 interval '24 hours' AND b.paid_at <= a.paid_at",
             ),
         ] {
             assert_eq!(
@@ -174,16 +175,21 @@ fn banking_runs_seven_patterns_from_postgres_to_clickhouse() {
         }
         clickhouse.sql("SELECT name, category FROM flow.merchant_categories FINAL ORDER BY name")
     };
-    let load = "INSERT INTO customers VALUES (gen_random_uuid(), 'Customer 1', 'c1@example.com', 'Graz');
+    let load =
+        "INSERT INTO customers VALUES (gen_random_uuid(), 'Customer 1', 'c1@example.com', 'Graz');
         INSERT INTO accounts SELECT gen_random_uuid(), customer_id, 'current', 0 FROM customers;
-        INSERT INTO merchants VALUES (gen_random_uuid(), 'Whole Foods Market', 'a'), (gen_random_uuid(), 'Shell Gas Station', 'b');
-        INSERT INTO payments SELECT gen_random_uuid(), account_id, merchant_id, n, 'approved', '', now() - n * interval '5 hours', '{food,tap}'
+        INSERT INTO merchants VALUES (gen_random_uuid(), 'Whole Foods Market', 'a'), \
+        (gen_random_uuid(), 'Shell Gas Station', 'b');
+        INSERT INTO payments SELECT gen_random_uuid(), account_id, merchant_id, n, 'approved', \
+        '', now() - n * interval '5 hours', '{food,tap}'
             FROM accounts, merchants, generate_series(1, 30) AS n WHERE trade = 'a';";
     assert_eq!(
         follow(&(project.read("schema.sql") + load)),
         "Shell Gas Station|gas\nWhole Foods Market|grocery"
     );
-    let change = "UPDATE merchants SET name = 'Delta Air Lines' WHERE trade = 'a'; DELETE FROM merchants WHERE trade = 'b';
-        UPDATE payments SET status = 'declined', tags = '{food}' WHERE amount > 25; DELETE FROM payments WHERE amount < 4;";
+    let change = "UPDATE merchants SET name = 'Delta Air Lines' WHERE trade = 'a'; DELETE FROM \
+        merchants WHERE trade = 'b';
+        UPDATE payments SET status = 'declined', tags = '{food}' WHERE amount > 25; DELETE FROM \
+        payments WHERE amount < 4;";
     assert_eq!(follow(change), "Delta Air Lines|travel");
 }

@@ -2,7 +2,8 @@
 
 use crate::{Project, derived};
 
-const FIELDS: &str = "g: { type: integer }, n: { type: integer }, price: { type: string, format: number }, at: { type: string, format: date-time }, tags: { type: array }";
+const FIELDS: &str = "g: { type: integer }, n: { type: integer }, price: { type: string, format: \
+    number }, at: { type: string, format: date-time }, tags: { type: array }";
 const TABLE: &str =
     "CREATE TABLE seen (id INTEGER PRIMARY KEY, g INT, n INT, price REAL, at TEXT);";
 const LOAD: &str = "REPLACE INTO seen VALUES ($id, $g, $n, $price, $at);";
@@ -138,7 +139,12 @@ fn what_estuary_accepts_is_no_error() {
         "more: { type: [object, 'null'], if: { type: object }, then: { reduce: { strategy: merge } } }",
         &[],
     );
-    project.edit("flow.yaml", "schema: {", "projections: { other: /undeclared }, schema: { additionalProperties: { type: string }, reduce: { strategy: merge },");
+    project.edit(
+        "flow.yaml",
+        "schema: {",
+        "projections: { other: /undeclared }, schema: { additionalProperties: { type: string }, \
+         reduce: { strategy: merge },",
+    );
     assert_eq!(project.flowc("check").err, "no errors in 1 collection\n");
 
     let retired = derived("old", "", "", &["SELECT $id, $gone;"])
@@ -162,8 +168,11 @@ fn what_estuary_accepts_is_no_error() {
 
 #[test]
 fn a_left_join_that_drops_its_padding_is_an_inner_one() {
-    let tables = "CREATE TABLE child (id INTEGER PRIMARY KEY, g INT); CREATE TABLE parent (id INTEGER PRIMARY KEY, n INT);";
-    let children = "REPLACE INTO child VALUES ($id, $g); SELECT c.id, p.n FROM child AS c LEFT JOIN parent AS p ON p.id = c.g WHERE c.id = $id AND p.id NOTNULL;";
+    let tables = "CREATE TABLE child (id INTEGER PRIMARY KEY, g INT); \
+        CREATE TABLE parent (id INTEGER PRIMARY KEY, n INT);";
+    let children = "REPLACE INTO child VALUES ($id, $g); \
+        SELECT c.id, p.n FROM child AS c LEFT JOIN parent AS p ON p.id = c.g WHERE c.id = $id \
+        AND p.id NOTNULL;";
     let parents = "REPLACE INTO parent VALUES ($id, $n); SELECT id, $n FROM child WHERE g = $id;";
     let project = Project::with_table(
         FIELDS,
@@ -176,13 +185,16 @@ fn a_left_join_that_drops_its_padding_is_an_inner_one() {
 
 #[test]
 fn a_module_reads_an_undefined_source_as_if_it_were_declared() {
-    let catalog = "collections: { a/out: { key: [/id], schema: { type: object, properties: { id: { type: integer } } }, derive: { using: { python: { module: out.py } }, transforms: [{ name: all, source: a/in, shuffle: any }] } } }";
+    let catalog = "collections: { a/out: { key: [/id], schema: { type: object, properties: { id: \
+        { type: integer } } }, derive: { using: { python: { module: out.py } }, transforms: [{ \
+        name: all, source: a/in, shuffle: any }] } } }";
     let module = "from a.out import Document, IDerivation
 
 class Derivation(IDerivation):
     async def all(self, read):
         row = read.doc
-        yield Document(id=row.id, seen=[row.m_meta.op, row.absent, row.place.town, row.place['town'], getattr(row, 'absent', 7)])
+        yield Document(id=row.id, seen=[row.m_meta.op, row.absent, row.place.town, \
+        row.place['town'], getattr(row, 'absent', 7)])
 ";
     let project = Project::new(&[("flow.yaml", catalog), ("out.py", module)]);
     project.feed(&[&[r#"{"_meta":{"op":"c"},"id":1,"place":{"town":"Ely"}}"#]]);

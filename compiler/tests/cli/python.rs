@@ -54,7 +54,8 @@ const RUNNING_TOTAL: &str = "        self.total += read.doc.n
     async def flush(self):
         yield Document(id=99, n=self.total)
     def start_commit(self, start_commit):
-        return Response.StartedCommit(state=Response.StartedCommit.State(updated={'total': self.total}, merge_patch=True))
+        return Response.StartedCommit(state=Response.StartedCommit.State(updated={'total': \
+    self.total}, merge_patch=True))
 ";
 const ENGINES: [&str; 2] = ["sqlite", "native --workers 3"];
 const COMMIT: &str = "{\"commit\":true}\n";
@@ -91,7 +92,8 @@ fn numbers(output: &str) -> Vec<Value> {
 #[test]
 fn what_a_row_published_is_taken_back_without_asking_again() {
     let project = project(
-        "        print('noise'); os.write(1, b'more\\n')\n        yield Document(id=random.getrandbits(50), n=read.doc.n)\n",
+        "        print('noise'); os.write(1, b'more\\n')\n        \
+         yield Document(id=random.getrandbits(50), n=read.doc.n)\n",
     );
     project.write("in", fixture(&[&[(1, 1), (2, 2), (3, 3)], &[(1, 10), (2, 0), (3, 3)]]));
     for engine in ENGINES {
@@ -168,7 +170,10 @@ fn an_exception_shows_its_traceback_and_key_and_publishes_nothing() {
     let project = project("        yield Document(id=read.doc.id, n=12 // (read.doc.n - 6))\n");
     project.write("in", fixture(&[&[(1, 1)], &[(2, 2), (7, 3)]]));
     let outcome = project.run("--fixture in --changes --name py/out-put");
-    outcome.failed_with("reading `py/doubled` key [7]: Python raised an exception:\nTraceback (most recent call last):\n  File \"module.py\", line 11, in from_rows\n    yield Document(");
+    outcome.failed_with(
+        "reading `py/doubled` key [7]: Python raised an exception:\nTraceback (most recent call \
+         last):\n  File \"module.py\", line 11, in from_rows\n    yield Document(",
+    );
     assert!(
         outcome.err.contains("ZeroDivisionError") && !outcome.err.contains("worker"),
         "{}",
@@ -198,7 +203,8 @@ fn a_worker_that_dies_or_hangs_leaves_no_process() {
         ("2 ** 2 ** 34", None),
     ] {
         let project = project(&format!(
-            "        note(f'{{os.getpid()}} {{subprocess.Popen([\"sleep\", \"600\"]).pid}}')\n        {action}\n        yield\n"
+            "        note(f'{{os.getpid()}} {{subprocess.Popen([\"sleep\", \
+             \"600\"]).pid}}')\n        {action}\n        yield\n"
         ));
         project.write("in", fixture(&[&[(1, 1)]]));
         let run = "run --engine sqlite --fixture in";

@@ -6,8 +6,10 @@ use crate::{Project, derived};
 
 #[test]
 fn failing_reads_and_invalid_results_are_set_aside_on_both_engines() {
-    let counting = "INSERT INTO seen VALUES ($id); SELECT $id, (SELECT count(*) FROM seen) AS place, $text ->> 'n' AS n;";
-    let sum = "reduce: { strategy: merge }, properties: { n: { type: integer, maximum: 5, reduce: { strategy: sum } } }";
+    let counting = "INSERT INTO seen VALUES ($id); \
+        SELECT $id, (SELECT count(*) FROM seen) AS place, $text ->> 'n' AS n;";
+    let sum = "reduce: { strategy: merge }, properties: { n: { type: integer, maximum: 5, \
+        reduce: { strategy: sum } } }";
     let project = Project::with_table(
         "text: { type: string }",
         &[

@@ -85,7 +85,8 @@ fn unusual_spellings_give_the_same_answer() {
     let shop = "ABCDEF00-0000-4000-8000-000000000000";
     let long = "x".repeat(10 << 20);
     let line = format!(
-        "\u{feff} [ \"s\\/sales\" , {{ \"n\": 0, \"shop\": \"{shop}\", \"\\u0069d\": 1.0, \"n\": 2e0, \"pad\": \"{long}\", \"at\": \"2026-01-31T23:30:00-02:00\" }} ]\r\n\r\n"
+        "\u{feff} [ \"s\\/sales\" , {{ \"n\": 0, \"shop\": \"{shop}\", \"\\u0069d\": 1.0, \"n\": \
+         2e0, \"pad\": \"{long}\", \"at\": \"2026-01-31T23:30:00-02:00\" }} ]\r\n\r\n"
     );
     let expected = format!(
         "[\"s/big\",{{\"day\":\"2026-02-01\",\"id\":1,\"n\":2.0,\"note\":null,\"shop\":\"{shop}\"}}]\n"

@@ -28,7 +28,8 @@ const ODD_TYPES: [(&str, &str); 6] = [
 ];
 
 const WRITES: [&str; 12] = [
-    "INSERT INTO t (id, n, big, felt, odd) SELECT {k}, {n}, {big}, enum_last(NULL::mood), {odd} WHERE NOT EXISTS (SELECT FROM t WHERE id = {k})",
+    "INSERT INTO t (id, n, big, felt, odd) SELECT {k}, {n}, {big}, enum_last(NULL::mood), {odd} \
+     WHERE NOT EXISTS (SELECT FROM t WHERE id = {k})",
     "INSERT INTO t (id, n) SELECT max(id) + 1, {n} FROM t HAVING count(*) > 0",
     "UPDATE t SET n = {n} WHERE id % 2 = {k} % 2",
     "UPDATE t SET n = NULL, odd = {odd} WHERE id = {k}",
@@ -37,7 +38,8 @@ const WRITES: [&str; 12] = [
     "UPDATE t SET id = 9 - id",
     "UPDATE t SET id = id + 100 WHERE id = {k} AND NOT EXISTS (SELECT FROM t WHERE id = {k} + 100)",
     "DELETE FROM t WHERE id = {k}",
-    "SET CONSTRAINTS ALL DEFERRED; INSERT INTO t (id, n) VALUES ({k}, -7); DELETE FROM t WHERE id = {k} AND n IS DISTINCT FROM -7; UPDATE t SET n = {n} WHERE n = -7",
+    "SET CONSTRAINTS ALL DEFERRED; INSERT INTO t (id, n) VALUES ({k}, -7); \
+     DELETE FROM t WHERE id = {k} AND n IS DISTINCT FROM -7; UPDATE t SET n = {n} WHERE n = -7",
     "BEGIN; DELETE FROM t; ROLLBACK",
     "TRUNCATE t; INSERT INTO t (id, n) VALUES ({k}, {n})",
 ];
@@ -55,12 +57,15 @@ const DISRUPTIONS: [&str; 20] = [
     "ALTER TABLE t REPLICA IDENTITY NOTHING",
     "ALTER TABLE low REPLICA IDENTITY DEFAULT",
     "TRUNCATE low",
-    "ALTER TABLE t DETACH PARTITION low | UPDATE low SET n = {n} | ALTER TABLE t ATTACH PARTITION low FOR VALUES FROM (MINVALUE) TO (5)",
+    "ALTER TABLE t DETACH PARTITION low | UPDATE low SET n = {n} | ALTER TABLE t ATTACH \
+     PARTITION low FOR VALUES FROM (MINVALUE) TO (5)",
     "ALTER TABLE t DETACH PARTITION high | DROP TABLE high | CREATE TABLE high PARTITION OF t DEFAULT | {write}",
-    "CREATE TABLE fresh (LIKE t INCLUDING ALL); INSERT INTO fresh SELECT * FROM t WHERE id <> {k}; DROP TABLE t; ALTER TABLE fresh RENAME TO t",
+    "CREATE TABLE fresh (LIKE t INCLUDING ALL); \
+     INSERT INTO fresh SELECT * FROM t WHERE id <> {k}; DROP TABLE t; ALTER TABLE fresh RENAME TO t",
     "ALTER PUBLICATION {publication} DROP TABLE t | {write} | ALTER PUBLICATION {publication} ADD TABLE t",
     "ALTER PUBLICATION {publication} DROP TABLE t | {write}",
-    "ALTER PUBLICATION {publication} SET (publish = 'insert') | {write} | ALTER PUBLICATION {publication} SET (publish = 'insert, update, delete, truncate')",
+    "ALTER PUBLICATION {publication} SET (publish = 'insert') | {write} | ALTER PUBLICATION \
+     {publication} SET (publish = 'insert, update, delete, truncate')",
     "DROP PUBLICATION {publication} | {write} | CREATE PUBLICATION {publication} FOR TABLE t",
     "DROP PUBLICATION {publication} | {write}",
     "VACUUM FULL t",
@@ -113,10 +118,14 @@ impl Scenario<'_> {
         self.odd = odd;
         self.execute(&format!(
             "CREATE TYPE mood AS ENUM ('glad', 'sad'); CREATE DOMAIN feeling AS mood;
-             CREATE TABLE t (id int CONSTRAINT by_id PRIMARY KEY, n int, big text, felt feeling, odd {odd_type}){}; ALTER TABLE t ALTER big SET STORAGE EXTERNAL",
+             CREATE TABLE t (id int CONSTRAINT by_id PRIMARY KEY, n int, big text, felt feeling, \
+             odd {odd_type}){}; ALTER TABLE t ALTER big SET STORAGE EXTERNAL",
             if is_partitioned { " PARTITION BY RANGE (id)" } else { "" }
         ));
-        self.execute("CREATE TABLE low PARTITION OF t FOR VALUES FROM (MINVALUE) TO (5); CREATE TABLE high PARTITION OF t DEFAULT");
+        self.execute(
+            "CREATE TABLE low PARTITION OF t FOR VALUES FROM (MINVALUE) TO (5); \
+             CREATE TABLE high PARTITION OF t DEFAULT",
+        );
         let project = capturing(&self.server.config(), &["t"]);
         let key = self.pick(&[
             "",
@@ -199,7 +208,10 @@ impl Scenario<'_> {
                 self.steps.join("\n")
             );
             self.stops += 1;
-            self.execute("ALTER TABLE t RENAME renamed TO n | ALTER TABLE t REPLICA IDENTITY FULL | ALTER TABLE low REPLICA IDENTITY FULL | ALTER TABLE high REPLICA IDENTITY FULL");
+            self.execute(
+                "ALTER TABLE t RENAME renamed TO n | ALTER TABLE t REPLICA IDENTITY FULL | ALTER \
+                 TABLE low REPLICA IDENTITY FULL | ALTER TABLE high REPLICA IDENTITY FULL",
+            );
             outcome = project.flowc(&format!("{ONCE} --recapture"));
             assert_eq!(outcome.status, 0, "{}\n{}", self.steps.join("\n"), outcome.err);
         }
@@ -234,7 +246,10 @@ fn play(server: &Postgres, seed: u64) -> (usize, usize) {
         server.try_rows("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots")
     })
     .unwrap();
-    server.sql("DROP PUBLICATION IF EXISTS flow_publication, flowc_p_capture; DROP SCHEMA public CASCADE; CREATE SCHEMA public");
+    server.sql(
+        "DROP PUBLICATION IF EXISTS flow_publication, flowc_p_capture; \
+         DROP SCHEMA public CASCADE; CREATE SCHEMA public",
+    );
     let steps = vec![format!("-- seed {seed}")];
     let mut scenario = Scenario {
         server,

@@ -232,7 +232,10 @@ fn a_state_that_cannot_serve_is_refused_and_left_as_it_is() {
         refused(damaged, "", "is damaged");
     }
     project.write("state/state.db", &stored);
-    project.sqlite("state/state.db").sql("UPDATE blocks SET data = unhex(substr(hex(data), 1, 40) || 'FFFF' || substr(hex(data), 45))");
+    project.sqlite("state/state.db").sql(
+        "UPDATE blocks SET data = unhex(substr(hex(data), 1, 40) || 'FFFF' || substr(hex(data), \
+         45))",
+    );
     refused(&std::fs::read(project.path("state/state.db")).unwrap(), "", "is damaged");
 }
 

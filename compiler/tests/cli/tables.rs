@@ -44,7 +44,10 @@ fn fields_are_selected_as_estuary_does() {
     let columns = |fields: &str| {
         let project = binding(&format!("source: t/people, {fields}"));
         project.ok(RUN);
-        project.sqlite("out.db").sql("SELECT group_concat(name || iif(\"notnull\", '!', ''), ' ') FROM pragma_table_info('t')")
+        project.sqlite("out.db").sql(
+            "SELECT group_concat(name || iif(\"notnull\", '!', ''), ' ') FROM \
+             pragma_table_info('t')",
+        )
     };
     assert_eq!(
         columns(""),
@@ -102,7 +105,10 @@ fn to_needs_no_spec_and_a_failed_replay_leaves_its_tables() {
         );
         assert_eq!(project.ok(&format!("{run} fixture.jsonl")), "");
         let written = || {
-            file.sql("SELECT '[\"music/discographies\",' || flow_document || ']' FROM discographies ORDER BY artist") + "\n"
+            file.sql(
+                "SELECT '[\"music/discographies\",' || flow_document || ']' FROM discographies \
+                 ORDER BY artist",
+            ) + "\n"
         };
         assert_eq!(written(), project.ok(&format!("{run} fixture.jsonl --sorted")));
         let before = written();
@@ -115,7 +121,8 @@ fn to_needs_no_spec_and_a_failed_replay_leaves_its_tables() {
 #[test]
 fn a_secret_is_in_neither_the_generated_code_nor_a_message() {
     let project = binding("source: t/people");
-    let endpoint = "materialize-postgres:v5, config: { address: db.example, user: u, password: hunter2, other: hunter2 } }, typo: 1";
+    let endpoint = "materialize-postgres:v5, config: { address: db.example, user: u, password: \
+        hunter2, other: hunter2 } }, typo: 1";
     project.edit("flow.yaml", "materialize-sqlite:v1, config: {} }", endpoint);
     let refused = project.flowc("check");
     refused.failed_with("unknown field `typo`");

@@ -13,7 +13,10 @@ fn start(server: &Postgres, sql: &str) -> Project {
         server.try_rows("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots")
     })
     .unwrap();
-    server.sql("DROP PUBLICATION IF EXISTS flow_publication, flowc_p_capture; DROP SCHEMA public CASCADE; CREATE SCHEMA public");
+    server.sql(
+        "DROP PUBLICATION IF EXISTS flow_publication, flowc_p_capture; \
+         DROP SCHEMA public CASCADE; CREATE SCHEMA public",
+    );
     server.sql(sql);
     capturing(&server.config(), &["t"])
 }
@@ -32,7 +35,8 @@ fn postgres_keys_names_and_types_are_followed() {
     let server = Postgres::new().unwrap();
     let project = start(
         &server,
-        "CREATE TABLE t (id int PRIMARY KEY DEFERRABLE, n int); ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1, 1), (2, 2), (3, 3)",
+        "CREATE TABLE t (id int PRIMARY KEY DEFERRABLE, n int); \
+         ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1, 1), (2, 2), (3, 3)",
     );
     project.ok(ONCE);
     server.sql("UPDATE t SET id = id + 1");
@@ -44,7 +48,8 @@ fn postgres_keys_names_and_types_are_followed() {
 
     let project = start(
         &server,
-        "CREATE TYPE size AS ENUM ('S'); CREATE DOMAIN fit AS size; CREATE TABLE t (id int PRIMARY KEY, fit fit); INSERT INTO t VALUES (1, 'S')",
+        "CREATE TYPE size AS ENUM ('S'); CREATE DOMAIN fit AS size; \
+         CREATE TABLE t (id int PRIMARY KEY, fit fit); INSERT INTO t VALUES (1, 'S')",
     );
     project.ok(ONCE);
     server.sql("ALTER TYPE size RENAME VALUE 'S' TO 'small'");
@@ -60,8 +65,12 @@ fn postgres_keys_names_and_types_are_followed() {
 #[test]
 fn postgres_still_takes_updates_to_a_partition_without_an_identity() {
     let server = Postgres::new().unwrap();
-    let project = start(&server, "CREATE TABLE t (id int) PARTITION BY HASH (id); CREATE TABLE part PARTITION OF t FOR VALUES WITH (MODULUS 1, REMAINDER 0);
-        ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1)");
+    let project = start(
+        &server,
+        "CREATE TABLE t (id int) PARTITION BY HASH (id); CREATE TABLE \
+        part PARTITION OF t FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+        ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1)",
+    );
     let refused = project.flowc(ONCE);
     refused.failed_with("\"part\" has no replica identity");
     server.sql("UPDATE t SET id = 2");
@@ -117,7 +126,13 @@ fn postgres_values_keep_their_digits_and_offsets_or_draw_a_warning() {
         INSERT INTO t VALUES (1, '[98765432109876543210987, 9876543210987654.32]', '09:00-05', 'A', 'b', 'mine', '["\ud800"]'), (2, 'null', '09:00+00', '', '', '', NULL)"#,
     );
     let endpoint = serde_json::json!({"connector": {"image": "materialize-postgres", "config": server.config()}});
-    project.write("copy.yaml", format!("import: [flow.yaml]\nmaterializations: {{ p/copy: {{ endpoint: {endpoint}, bindings: [{{ source: p/t, resource: {{ table: copy }} }}] }} }}"));
+    project.write(
+        "copy.yaml",
+        format!(
+            "import: [flow.yaml]\nmaterializations: {{ p/copy: {{ endpoint: {endpoint}, \
+             bindings: [{{ source: p/t, resource: {{ table: copy }} }}] }} }}"
+        ),
+    );
     let outcome = project.flowc("run copy.yaml --engine sqlite --live --once --state state");
     ["`_meta_`", "`half`", "`exact`"].iter().for_each(|words| outcome.noted(words));
     assert_eq!(

@@ -190,7 +190,8 @@ impl Capture {
             if link.is_lasting() {
                 let slot = literal(&checkpoint.slot);
                 tell(format_args!(
-                    "note: capture `{}` has a slot, for which PostgreSQL keeps its log; once this state is no longer used, run SELECT pg_drop_replication_slot({slot})",
+                    "note: capture `{}` has a slot, for which PostgreSQL keeps its log; \
+                     once this state is no longer used, run SELECT pg_drop_replication_slot({slot})",
                     self.name
                 ));
             }
@@ -237,7 +238,12 @@ impl Capture {
             // Should the slot still be in use, the next attempt has to drop it too.
             self.recapture = Recapture::SlotIsStuck;
             let slot = literal(&checkpoint.slot);
-            connection.query(&format!("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = {slot}")).await?;
+            connection
+                .query(&format!(
+                    "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE \
+                     slot_name = {slot}"
+                ))
+                .await?;
         } else {
             checkpoint.slot = slot::fresh_name();
         }

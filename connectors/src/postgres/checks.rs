@@ -114,7 +114,9 @@ fn check_read_columns(
         };
         if stops {
             return Err(Error::new(message).hint(
-                "nothing has been published without it: put the column back, or write the collection again with `flowc discover` and mend the lambdas that name it; then run the same command again",
+                "nothing has been published without it: put the column back, or write the \
+                 collection again with `flowc discover` and mend the lambdas that name it; \
+                 then run the same command again",
             ));
         }
         link.warnings().add(format!("{message}; it is null in every row"));

@@ -13,8 +13,9 @@ use crate::config::SslMode;
 use crate::{CONNECT_TIME, Login, with_causes, within};
 
 /// So that a value's text is the same on every server, in a snapshot and in the stream.
-const OPTIONS: &str = "-c DateStyle=ISO -c TimeZone=UTC -c IntervalStyle=postgres -c bytea_output=hex -c extra_float_digits=3 \
-    -c standard_conforming_strings=on -c statement_timeout=0 -c idle_in_transaction_session_timeout=0";
+const OPTIONS: &str = "-c DateStyle=ISO -c TimeZone=UTC -c IntervalStyle=postgres -c \
+    bytea_output=hex -c extra_float_digits=3 -c standard_conforming_strings=on -c \
+    statement_timeout=0 -c idle_in_transaction_session_timeout=0";
 const PORT: u16 = 5432;
 
 impl Login {
@@ -124,12 +125,23 @@ impl Login {
     pub(super) fn stream_failure(&self, error: &PgWireError) -> Failure {
         match error {
             PgWireError::Server(said) => match said.rsplit_once(" (SQLSTATE ") {
-                Some((message, code)) => self.classify(Some(code.trim_end_matches(')')), message.into()),
+                Some((message, code)) => {
+                    self.classify(Some(code.trim_end_matches(')')), message.into())
+                }
                 None => Error::new(said).into(),
             },
             PgWireError::Auth(said) => self.classify(Some("28P01"), said.clone()),
-            PgWireError::Tls(said) if ["certificate", "config", "does not support"].iter().any(|word| said.contains(word)) => {
-                Error::new(said).hint("`advanced.sslmode` says what is required of the server, and PGSSLROOTCERT names its authority's certificate").into()
+            PgWireError::Tls(said)
+                if ["certificate", "config", "does not support"]
+                    .iter()
+                    .any(|word| said.contains(word)) =>
+            {
+                Error::new(said)
+                    .hint(
+                        "`advanced.sslmode` says what is required of the server, and \
+                         PGSSLROOTCERT names its authority's certificate",
+                    )
+                    .into()
             }
             PgWireError::MessageTooLarge { .. } => Error::new(error.to_string()).into(),
             _ => Failure::Passing(error.to_string()),

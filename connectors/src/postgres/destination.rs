@@ -39,7 +39,10 @@ fn refusal(
             cell.len(),
             excerpt(cell)
         );
-        return Some(Error::new(message).hint("key the collection on something shorter, or give the binding `delta_updates: true`, which needs no primary key"));
+        return Some(Error::new(message).hint(
+            "key the collection on something shorter, or give the binding `delta_updates: true`, \
+             which needs no primary key",
+        ));
     }
     let mut typed =
         cells.filter(|(column, _)| code.starts_with("22") && column.kind != ColumnKind::Text);
@@ -183,7 +186,10 @@ impl Database for Postgres {
         } else {
             format!(", PRIMARY KEY ({})", self.key_of(table))
         };
-        self.execute(&format!("DROP TABLE IF EXISTS {path}; CREATE TABLE {path} ({columns}{key}); COMMENT ON TABLE {path} IS '{MARK}'"))?;
+        self.execute(&format!(
+            "DROP TABLE IF EXISTS {path}; CREATE TABLE {path} ({columns}{key}); \
+             COMMENT ON TABLE {path} IS '{MARK}'"
+        ))?;
         table.after_create.iter().try_for_each(|sql| self.execute(sql))
     }
 
@@ -210,6 +216,10 @@ impl Database for Postgres {
 
     /// The lock also waits for the last transaction of a flowc that was killed.
     fn begin(&mut self) -> Attempt<()> {
-        self.execute(&format!("BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(hashtext('flowc'), hashtext({}))", literal(self.schema())))
+        self.execute(&format!(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; \
+             SELECT pg_advisory_xact_lock(hashtext('flowc'), hashtext({}))",
+            literal(self.schema())
+        ))
     }
 }

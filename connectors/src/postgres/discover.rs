@@ -84,7 +84,11 @@ fn spec(table: &SourceTable, types: &Types) -> Value {
         "type": "object",
         "required": ["op", "source"],
         "reduce": {"strategy": "merge"},
-        "properties": {"op": {"enum": ["c", "d", "u"]}, "source": source, "before": {"$ref": "#/$defs/row", "reduce": {"strategy": "firstWriteWins"}}},
+        "properties": {
+            "op": {"enum": ["c", "d", "u"]},
+            "source": source,
+            "before": {"$ref": "#/$defs/row", "reduce": {"strategy": "firstWriteWins"}},
+        },
     });
     let changes = json!({
         "required": ["_meta"],

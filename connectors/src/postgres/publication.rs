@@ -92,7 +92,8 @@ pub async fn withdraw_harmful(connection: &Connection, publication: &str) -> Att
         alter(connection, &sql, &fault).await?;
         if let Some(path) = lacking.map(Relation::path) {
             tell(format_args!(
-                "warning: {path} has lost its replica identity, so it has been taken out of the publication {name}, where its updates would fail"
+                "warning: {path} has lost its replica identity, so it has been taken out of the \
+                 publication {name}, where its updates would fail"
             ));
         }
     }
@@ -137,7 +138,8 @@ pub async fn complete(
     };
     if !is_own(publication) {
         let hint = format!(
-            "flowc does not change a publication that it did not create: {RECAPTURE}, on a publication of its own; or, as the tables' owner, run `{sql}`"
+            "flowc does not change a publication that it did not create: {RECAPTURE}, on a \
+             publication of its own; or, as the tables' owner, run `{sql}`"
         );
         return Err(Error::new(fault).hint(hint).into());
     }
@@ -150,8 +152,13 @@ fn check_identity(table: &SourceTable) -> Result<(), Error> {
     let (path, outcome) =
         (first.path(), "so publishing it would make its updates and deletes fail");
     Err(match first.is_blocked {
-        true => Error::new(format!("the replica identity of {path} has a generated column, {outcome}"))
-            .hint(format!("give it a primary key of other columns, and run `ALTER TABLE {path} REPLICA IDENTITY DEFAULT`")),
+        true => {
+            Error::new(format!("the replica identity of {path} has a generated column, {outcome}"))
+                .hint(format!(
+                    "give it a primary key of other columns, and run `ALTER TABLE {path} REPLICA \
+                     IDENTITY DEFAULT`"
+                ))
+        }
         false => Error::new(format!("{path} has no replica identity, {outcome}"))
             .hint(format!("give it a primary key, or run `{}`", make_identity_full(lacking))),
     })

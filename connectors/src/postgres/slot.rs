@@ -30,7 +30,13 @@ pub fn fresh_name() -> String {
 }
 
 pub async fn check_server(connection: &Connection) -> Attempt<()> {
-    let settings = connection.query("SELECT current_setting('wal_level'), current_setting('server_version_num')::int >= 130000").await?.concat();
+    let settings = connection
+        .query(
+            "SELECT current_setting('wal_level'), current_setting('server_version_num')::int >= \
+             130000",
+        )
+        .await?
+        .concat();
     match (settings[0].as_str(), settings[1].as_str()) {
         (_, "f") => Err(Error::new("a capture needs PostgreSQL 13 or later").into()),
         ("logical", _) => Ok(()),
@@ -45,7 +51,8 @@ pub async fn check_server(connection: &Connection) -> Attempt<()> {
 /// A position after everything that has been committed, which the stream is sure to pass.
 pub async fn present(connection: &Connection) -> Attempt<u64> {
     // Taking a transaction number puts a commit in the log after that position.
-    const SQL: &str = "SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() WHEN txid_current() > 0 THEN pg_current_wal_insert_lsn() END";
+    const SQL: &str = "SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() WHEN \
+        txid_current() > 0 THEN pg_current_wal_insert_lsn() END";
     parse_lsn(&connection.value(SQL).await?.unwrap_or_default())
 }
 

@@ -73,7 +73,10 @@ pub struct Stream<'s> {
 }
 
 fn missed_changes(message: String) -> Error {
-    Error::new(message).hint("its table cannot be read again to mend that; to go on with what the stream has, run once with --recapture")
+    Error::new(message).hint(
+        "its table cannot be read again to mend that; \
+         to go on with what the stream has, run once with --recapture",
+    )
 }
 
 impl<'s> Stream<'s> {

@@ -59,7 +59,8 @@ pub struct Types(BTreeMap<u32, Described>);
 
 impl Types {
     pub async fn load(connection: &Connection) -> Attempt<Types> {
-        const SQL: &str = "SELECT json_build_object('oid', oid::int8, 'base', typbasetype::int8, 'delimiter', typdelim, 'is_composite', typtype = 'c',
+        const SQL: &str = "SELECT json_build_object('oid', oid::int8, 'base', typbasetype::int8, \
+            'delimiter', typdelim, 'is_composite', typtype = 'c',
             'item', CASE WHEN typinput = 'array_in'::regproc THEN typelem::int8 ELSE 0 END) FROM pg_type";
         Ok(Types(
             connection
@@ -117,7 +118,8 @@ impl Kind {
             (_, Some(nearest)) if role == Role::Formatted => {
                 json::write(out, &nearest);
                 return Some(
-                    "has a value that RFC 3339 cannot write, and gets the nearest that it can; without its `format` in the schema, it would get PostgreSQL's text",
+                    "has a value that RFC 3339 cannot write, and gets the nearest that it can; \
+                     without its `format` in the schema, it would get PostgreSQL's text",
                 );
             }
             (_, Some(_)) => json::write(out, text),
@@ -149,7 +151,10 @@ impl Kind {
                 }
                 out.push(b']');
                 let is_flat = text.starts_with('{') && !text.starts_with("{{");
-                return loss.or((!is_flat).then_some("has an array with several dimensions or other bounds, which is captured as a flat one"));
+                return loss.or((!is_flat).then_some(
+                    "has an array with several dimensions or other bounds, which is captured as \
+                     a flat one",
+                ));
             }
             _ => json::write(out, text),
         }
@@ -191,7 +196,8 @@ fn write_json(out: &mut Vec<u8>, text: &str) -> Option<&'static str> {
         None => {
             json::write(out, text);
             Some(
-                "has JSON with half a surrogate pair, a number past 1e308 or over 120 levels, which is captured as its text",
+                "has JSON with half a surrogate pair, a number past 1e308 or over 120 levels, \
+                 which is captured as its text",
             )
         }
     }

@@ -199,7 +199,8 @@ impl Discards {
             let sources = run.pipeline.collections.iter().filter(|each| each.derivation.is_none());
             let sources: Vec<_> = sources.map(|source| source.name.as_str()).collect();
             run.remark(format_args!(
-                "warning: skipped documents of collections that this catalog does not read: {}{more}\n  help: its sources are {}",
+                "warning: skipped documents of collections that this catalog does not read: \
+                 {}{more}\n  help: its sources are {}",
                 counts.join(", "),
                 excerpt(sources.join(", "))
             ));
@@ -208,7 +209,8 @@ impl Discards {
         for (file, (count, first)) in &self.lines {
             if lines_read.get(*file) == Some(count) {
                 run.remark(format_args!(
-                    "warning: every line that was read from `{}` was rejected, the first with: {}\n  help: most likely {}",
+                    "warning: every line that was read from `{}` was rejected, the first with: \
+                     {}\n  help: most likely {}",
                     run.files.name(first.origin),
                     first.reason,
                     first.likely_cause(run)

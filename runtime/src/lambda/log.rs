@@ -97,7 +97,8 @@ impl LogDerivation {
             }
         }
         Err(Error::new(format!(
-            "`{}` keeps reading its own output: the limit in one commit is {MAX_ROUNDS} rounds or {read_back_limit} documents",
+            "`{}` keeps reading its own output: the limit in one commit is {MAX_ROUNDS} rounds \
+             or {read_back_limit} documents",
             run.collection(self.id).name
         ))
         .hint("give the transform that reads it a condition under which it publishes nothing"))

@@ -116,7 +116,10 @@ mod tests {
     use crate::schema::Schema;
 
     fn schema() -> Schema {
-        let counts = json!({"reduce": {"strategy": "lastWriteWins"}, "additionalProperties": {"reduce": {"strategy": "sum"}}});
+        let counts = json!({
+            "reduce": {"strategy": "lastWriteWins"},
+            "additionalProperties": {"reduce": {"strategy": "sum"}},
+        });
         Schema::of(&json!({"reduce": {"strategy": "merge"}, "properties": {
             "named": {"reduce": {"strategy": "set"}, "additionalProperties": counts},
             "listed": {"reduce": {"strategy": "set"}},

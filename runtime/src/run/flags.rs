@@ -205,7 +205,8 @@ impl RunFlags {
         if self.cluster.hosts.is_some()
             && (live.materializes() || live.state.is_some() || live.to.is_some())
         {
-            let reason = "--hosts cannot be used with --state, --live, --materialize or --to: those run as one process, on --workers threads\n";
+            let reason = "--hosts cannot be used with --state, --live, --materialize or --to: \
+                those run as one process, on --workers threads\n";
             clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, reason).exit();
         }
         if !live.live && live.state.is_none() {

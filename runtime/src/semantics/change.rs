@@ -107,9 +107,12 @@ impl Collection {
     fn unexpected_change(&self) -> Error {
         let name = &self.name;
         let key = if self.key.is_empty() { "\nkey = [\"/<field>\"]" } else { "" };
-        Error::new(format!("this updates or deletes a row, but `{name}` is read as a log")).hint(format!(
-            "add to flowc.toml, with \"log\" instead if every change is a fact:\n[sources.{name:?}]\nkind = \"table\"{key}"
-        ))
+        Error::new(format!("this updates or deletes a row, but `{name}` is read as a log")).hint(
+            format!(
+                "add to flowc.toml, with \"log\" instead if every change is a \
+                 fact:\n[sources.{name:?}]\nkind = \"table\"{key}"
+            ),
+        )
     }
 
     fn former_key(&self, document: &Value) -> Option<Vec<u8>> {
@@ -196,14 +199,20 @@ impl Collection {
 
     /// The error of a delayed transform that read one of this collection's documents.
     pub fn missing_clock(&self) -> Error {
-        Error::new("the transform has a `readDelay`, but the document has no time").hint(match &self.clock {
-            Some(pointer) => format!("give every document a time at `{pointer}`"),
-            None if self.derivation.is_some() => format!(
-                "in flowc.toml, name the time field of each source behind `{}`:\n[sources.\"<source>\"]\nclock = \"/<field>\"",
-                self.name
-            ),
-            None => format!("name its time field in flowc.toml:\n[sources.{:?}]\nclock = \"/<field>\"", self.name),
-        })
+        Error::new("the transform has a `readDelay`, but the document has no time").hint(
+            match &self.clock {
+                Some(pointer) => format!("give every document a time at `{pointer}`"),
+                None if self.derivation.is_some() => format!(
+                    "in flowc.toml, name the time field of each source behind \
+                     `{}`:\n[sources.\"<source>\"]\nclock = \"/<field>\"",
+                    self.name
+                ),
+                None => format!(
+                    "name its time field in flowc.toml:\n[sources.{:?}]\nclock = \"/<field>\"",
+                    self.name
+                ),
+            },
+        )
     }
 }
 

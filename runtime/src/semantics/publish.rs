@@ -95,7 +95,8 @@ impl Collection {
 /// How to publish `condition` as a boolean.
 pub fn boolean_help(condition: &str) -> String {
     format!(
-        "SQLite has no booleans: build the document with `json_object`, and give it `json(iif({condition}, 'true', 'false'))`"
+        "SQLite has no booleans: build the document with `json_object`, and give it \
+         `json(iif({condition}, 'true', 'false'))`"
     )
 }
 

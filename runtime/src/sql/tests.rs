@@ -211,7 +211,12 @@ fn storing_agrees_with_sqlite() {
     let mut rng = StdRng::seed_from_u64(6);
     for _ in 0..5000 {
         let value = any(&cx, &mut rng);
-        cx.query("REPLACE INTO t (rowid, a_TEXT, a_BLOB, a_INTEGER, a_REAL, a_NUMERIC) VALUES (1, ?1, ?1, ?1, ?1, ?1)", &[value]).unwrap();
+        cx.query(
+            "REPLACE INTO t (rowid, a_TEXT, a_BLOB, a_INTEGER, a_REAL, a_NUMERIC) VALUES (1, ?1, \
+             ?1, ?1, ?1, ?1)",
+            &[value],
+        )
+        .unwrap();
         let stored = cx.query("SELECT * FROM t", &[]).unwrap()[0];
         assert_eq!(
             format!("{:?}", types.map(|name| store(&cx, value, Affinity::of_type(name)))),

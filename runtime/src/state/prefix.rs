@@ -70,7 +70,8 @@ impl Prefix {
         let (path, skipped) = (&read.path, counted(longest.records as usize, "line"));
         if let Some((_, file)) = taken_from {
             run.remark(format_args!(
-                "note: skipped the first {skipped} of `{path}`, since the state has just the same from `{}`; --no-resume takes every line",
+                "note: skipped the first {skipped} of `{path}`, since the state has just the \
+                 same from `{}`; --no-resume takes every line",
                 file.path
             ));
         }

@@ -41,12 +41,20 @@ pub fn damaged(folder: &Path, cause: impl std::fmt::Display) -> Error {
 fn describe(folder: &Path, error: rusqlite::Error) -> Error {
     let shown = folder.display();
     match error.sqlite_error_code() {
-        Some(ErrorCode::DatabaseBusy) => Error::new(format!("the state in `{shown}` is in use by another process"))
-            .hint("stop that one, or give this run a state of its own"),
-        Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure | ErrorCode::ReadOnly | ErrorCode::CannotOpen | ErrorCode::PermissionDenied) => {
-            Error::new(format!("cannot write the state in `{shown}`: {error}"))
-                .hint("nothing that was committed is lost; make sure that the disk has room and can be written, and run the same command again")
+        Some(ErrorCode::DatabaseBusy) => {
+            Error::new(format!("the state in `{shown}` is in use by another process"))
+                .hint("stop that one, or give this run a state of its own")
         }
+        Some(
+            ErrorCode::DiskFull
+            | ErrorCode::SystemIoFailure
+            | ErrorCode::ReadOnly
+            | ErrorCode::CannotOpen
+            | ErrorCode::PermissionDenied,
+        ) => Error::new(format!("cannot write the state in `{shown}`: {error}")).hint(
+            "nothing that was committed is lost; \
+             make sure that the disk has room and can be written, and run the same command again",
+        ),
         _ => damaged(folder, error),
     }
 }
@@ -107,8 +115,12 @@ impl Store {
         match (store.pragma("application_id")?, store.pragma("user_version")?) {
             (APPLICATION, FORMAT) => {}
             (APPLICATION, newer) if newer > FORMAT => {
-                return Err(Error::new(format!("the state in `{}` has format {newer}, which is newer than this flowc's {FORMAT}", folder.display()))
-                    .hint("it has not been changed; run it with a newer flowc"));
+                return Err(Error::new(format!(
+                    "the state in `{}` has format {newer}, which is newer than this flowc's \
+                     {FORMAT}",
+                    folder.display()
+                ))
+                .hint("it has not been changed; run it with a newer flowc"));
             }
             _ => return Err(damaged(folder, format!("`{FILE}` is not a state of flowc's"))),
         }
@@ -182,7 +194,8 @@ impl Store {
 
     /// The first block after `place`, which is `(0, 0)` at the start.
     pub fn block_after(&self, (commit, part): Place) -> Result<Option<(Place, Vec<u8>)>> {
-        const SQL: &str = "SELECT commit_number, part, data FROM blocks WHERE (commit_number, part) > (?, ?) ORDER BY 1, 2 LIMIT 1";
+        const SQL: &str = "SELECT commit_number, part, data FROM blocks WHERE (commit_number, \
+            part) > (?, ?) ORDER BY 1, 2 LIMIT 1";
         let found: Option<(i64, u32, Vec<u8>)> = self.with(|db| {
             db.prepare_cached(SQL)?
                 .query_row((commit.cast_signed(), part), |row| row.try_into())

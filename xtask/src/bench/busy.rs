@@ -74,7 +74,10 @@ fn sell(fixture: &mut Fixture, id: usize, second: usize) -> io::Result<()> {
         (fixture.rng.random_range(0..5000), fixture.rng.random_range(0..1_000_000));
     fixture.write(
         format_args!("shop/sales"),
-        format_args!(r#""_meta":{{"op":"c"}},"buyer":{buyer},"cents":{cents},"id":{id},"shop":"busy","soldAt":"{}""#, humantime::format_rfc3339(time)),
+        format_args!(
+            r#""_meta":{{"op":"c"}},"buyer":{buyer},"cents":{cents},"id":{id},"shop":"busy","soldAt":"{}""#,
+            humantime::format_rfc3339(time)
+        ),
     )
 }
 

@@ -60,7 +60,9 @@ pub fn table() -> Result<String> {
         postgres.sql("SELECT split_part(version(), ' ', 2)"),
         machine()
     );
-    text += "| Destination | Snapshot, rows/s | Backlog, events/s | Restart | Lag when quiet | pgbench, transactions/s | Lag under pgbench | Peak memory |\n|---|--:|--:|--:|--:|--:|--:|--:|\n";
+    text += "| Destination | Snapshot, rows/s | Backlog, events/s | Restart | Lag when quiet | \
+        pgbench, transactions/s | Lag under pgbench | Peak memory \
+        |\n|---|--:|--:|--:|--:|--:|--:|--:|\n";
     for destination in &destinations {
         eprintln!("timing a live run to {}", destination.label);
         writeln!(
@@ -83,7 +85,10 @@ fn measure(destination: &Destination, folder: &TempDir) -> Result<[String; 7]> {
         ]),
         None,
     )?;
-    source.try_rows("ALTER TABLE pgbench_history REPLICA IDENTITY FULL; CREATE TABLE probes (aid int PRIMARY KEY); CHECKPOINT")?;
+    source.try_rows(
+        "ALTER TABLE pgbench_history REPLICA IDENTITY FULL; \
+         CREATE TABLE probes (aid int PRIMARY KEY); CHECKPOINT",
+    )?;
     let binary = build(destination, &source, folder)?;
     let pipeline = |flags: &[&str]| {
         let mut command = Command::new(&binary);
@@ -97,7 +102,10 @@ fn measure(destination: &Destination, folder: &TempDir) -> Result<[String; 7]> {
     let restart = once(&mut pipeline(&["--once"]), None)?;
     let mut client = source.client()?;
     for first in (0..BACKLOG).step_by(1000) {
-        client.batch_execute(&format!("UPDATE pgbench_accounts SET abalance = abalance + 1 WHERE aid > {first} AND aid <= {first} + 1000"))?;
+        client.batch_execute(&format!(
+            "UPDATE pgbench_accounts SET abalance = abalance + 1 WHERE aid > {first} AND aid <= \
+             {first} + 1000"
+        ))?;
     }
     let backlog = once(&mut pipeline(&["--once"]), None)?;
 

@@ -82,7 +82,8 @@ pub fn tables(results: &Results) -> Result<String> {
         )?;
     }
 
-    text += "\n| Two workers | flowc | DuckDB | flowc on one worker | flowc with `--changes` |\n|---|--:|--:|--:|--:|\n";
+    text += "\n| Two workers | flowc | DuckDB | flowc on one worker | flowc with `--changes` \
+        |\n|---|--:|--:|--:|--:|\n";
     for Heat { label, flowc: [one, two], duckdb: [_, duckdb], changes: [_, changes], .. } in heats()
     {
         let (own, gain) = (seconds(*two), times(*one, *two));

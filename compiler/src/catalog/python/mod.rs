@@ -48,7 +48,8 @@ impl Catalog {
                 &self.collections[self.find(&transform.source)?].definition.read,
             );
             reads += &format!(
-                "\n    class {read}(pydantic.BaseModel):\n        doc: Source{name}\n        transform: typing.Literal[{index}] = {index}\n"
+                "\n    class {read}(pydantic.BaseModel):\n        doc: Source{name}\n        \
+                 transform: typing.Literal[{index}] = {index}\n"
             );
             // A test's ingests into the derivation come by a transform that the module does not know.
             let (decorator, body) = match transform.name == INLET {
@@ -98,7 +99,8 @@ pub fn stub(python: &Python) -> String {
     let methods: Vec<_> = python.transforms.iter().map(method).collect();
     let body = if methods.is_empty() { "    pass\n".into() } else { methods.join("\n") };
     format!(
-        "from collections.abc import AsyncIterator\n\nfrom {} import Document, IDerivation, Request\n\n\nclass Derivation(IDerivation):\n{body}",
+        "from collections.abc import AsyncIterator\n\nfrom {} import Document, IDerivation, \
+         Request\n\n\nclass Derivation(IDerivation):\n{body}",
         python.package
     )
 }

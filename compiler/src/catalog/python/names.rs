@@ -1,7 +1,8 @@
 //! Makes Python names of a catalog's.
 
-const KEYWORDS: &str = "False None True and as assert async await break class continue def del elif else except finally for from \
-    global if import in is lambda nonlocal not or pass raise return try while with yield";
+const KEYWORDS: &str = "False None True and as assert async await break class continue def del \
+    elif else except finally for from global if import in is lambda nonlocal not or pass raise \
+    return try while with yield";
 
 /// Python takes fewer of Unicode's letters and digits than Rust calls so.
 fn is_allowed(c: char) -> bool {

@@ -232,7 +232,11 @@ fn join(scope: &mut Scope, access: &mut Access, query: &mut Query) -> bool {
     };
     scope.note(format!("`{}` joins `{}` {how}", scope.transform(reader).name, table.name));
     query.steps.remove(scan.at);
-    query.steps.retain(|step| !matches!(step, Step::Filter(c) if scan.conditions.matched.contains(c) || is_safe(&c) && scan.conditions.inner.contains(c)));
+    let Conditions { matched, inner, .. } = &scan.conditions;
+    let is_applied = |condition: &Scalar| {
+        matched.contains(condition) || is_safe(&condition) && inner.contains(condition)
+    };
+    query.steps.retain(|step| !matches!(step, Step::Filter(condition) if is_applied(condition)));
     query.steps.splice(0..0, restriction);
     query.rewrite(&mut substitute(&values));
     true

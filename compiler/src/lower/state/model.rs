@@ -26,7 +26,7 @@ pub enum Model {
     Versions(Versions),
 }
 
-/// Each table's model, once it is known.
+/// The model of each table. One is missing only while the tables that its writes read are modelled.
 pub struct Models(Vec<Option<Model>>);
 
 impl Models {
@@ -128,7 +128,10 @@ pub fn model_tables(scope: &mut Scope, statements: &[Statement]) -> Lowered<Mode
         else {
             let (statement, _) =
                 waiting.iter().find(|write| !is_ready(write)).unwrap_or(&waiting[0]);
-            return Err(statement.blame(Unsupported::new("what it writes depends on the rows that earlier writes left, which is a decision by order")));
+            return Err(statement.blame(Unsupported::new(
+                "what it writes depends on the rows that earlier writes left, which is a \
+                 decision by order",
+            )));
         };
         let writes = writers.remove(&table).unwrap_or_default();
         let model = match mirror(scope, &scope.tables()[table], &writes)? {
@@ -227,7 +230,8 @@ pub fn constraints(table: &Table, write: &Write, row: &[Scalar]) -> Lowered<[Vec
         let never_null = is_never_null(value, filters(&write.steps));
         if table.rowid == Rowid::Column(index) {
             if !never_null {
-                return Err(Unsupported::new(format!("SQLite chooses `{}.{}` when it is given no value", table.name, column.name))
+                return Err(Unsupported::new(format!("SQLite chooses `{}.{}` when it is given no \
+                    value", table.name, column.name))
                     .rewrite("insert a value that the source's schema requires, or add `WHERE … IS NOT NULL`"));
             }
             let class = value.clone().apply(Function::Sql("typeof".into()));

@@ -204,7 +204,11 @@ fn uses(scope: &Scope, statement: &Statement) -> Vec<Use> {
             ),
         };
         for (column, value) in values.iter_mut().enumerate() {
-            let moves = matches!(&write.present, Present::Set { values: set, .. } if set[column] != Scalar::Column(write.old[column]) && Some(&set[column]) != value.as_ref());
+            let is_other = |set: &Scalar| {
+                *set != Scalar::Column(write.old[column]) && Some(set) != value.as_ref()
+            };
+            let moves =
+                matches!(&write.present, Present::Set { values, .. } if is_other(&values[column]));
             // In place of a NULL, SQLite chooses a rowid, and `ON CONFLICT REPLACE` takes the default.
             let declared = &table.columns[column];
             let replaces_null =

@@ -1,4 +1,4 @@
-//! The slots that operators read and write by name. The planner lays its rows out with the same types.
+//! The slots that operators read and write by name. The compiler lays its rows out with the same types.
 
 use smallvec::SmallVec;
 

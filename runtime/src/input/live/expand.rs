@@ -37,7 +37,8 @@ pub struct Expander {
 
 /// The error of a captured table in which two rows have the same `key`.
 pub fn key_is_not_unique(collection: &str, key: impl std::fmt::Display) -> Error {
-    Error::new(format!("two rows of the table have the key {} of `{collection}`, which can hold only one", excerpt(key)))
+    Error::new(format!("two rows of the table have the key {} of `{collection}`, which can hold \
+        only one", excerpt(key)))
         .hint("key the collection on the table's primary key; or remove one of the rows, and run once with --recapture")
 }
 
@@ -112,7 +113,8 @@ impl Expander {
                     (std::mem::take(&mut self.added), std::mem::take(&mut self.changed));
                 if was_read {
                     tell(format_args!(
-                        "note: read the table of `{}` again, and corrected {}: {added} added, {changed} changed, {} removed",
+                        "note: read the table of `{}` again, and corrected {}: {added} added, \
+                         {changed} changed, {} removed",
                         self.pipeline.collections[source].name,
                         counted(added + changed + gone.len(), "row"),
                         gone.len()

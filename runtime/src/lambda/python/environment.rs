@@ -31,7 +31,8 @@ fn run(command: &mut Command) -> Result<Option<String>> {
 
 /// The machine's Python, as its path and its version on two lines.
 fn find_python() -> Result<String> {
-    const ASK: &str = "import sys; assert sys.version_info >= (3, 11), sys.version; print(sys.executable); print(sys.version)";
+    const ASK: &str = "import sys; assert sys.version_info >= (3, 11), sys.version; \
+        print(sys.executable); print(sys.version)";
     let program = std::env::var_os("FLOWC_PYTHON").unwrap_or_else(|| "python3".into());
     let found = run(Command::new(&program).args(["-I", "-c", ASK]))
         .map_err(|error| error.hint(NEEDS_PYTHON))?;

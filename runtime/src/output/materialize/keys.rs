@@ -97,7 +97,8 @@ impl SharedKeys {
             table.name
         );
         Err(Error::new(message).hint(
-            "write the key in one form, or store it as text: in a materialization's binding, `fields: { recommended: true, require: { KEY: { castToString: true } } }`",
+            "write the key in one form, or store it as text: in a materialization's binding, \
+             `fields: { recommended: true, require: { KEY: { castToString: true } } }`",
         ))
     }
 

@@ -73,7 +73,12 @@ impl Sqlite {
                     "the column `{}` is an INTEGER, which would round {large}",
                     column.name
                 );
-                return Err(Error::new(message).hint("drop the table, and flowc makes it again with a column that keeps every digit").into());
+                return Err(Error::new(message)
+                    .hint(
+                        "drop the table, and flowc makes it again with a column that keeps every \
+                         digit",
+                    )
+                    .into());
             }
         }
         Ok(())

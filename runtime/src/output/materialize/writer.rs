@@ -193,9 +193,15 @@ impl DestinationWriter {
                     (update.commits, update.checkpoint) = (&[], stored.clone())
                 }
                 _ => {
-                    return Err(Error::new(format!("table `{}` is no longer as this run left it", kept.table.name))
-                        .hint("if another flowc is writing it, stop that one; then run the same command again, which puts it right")
-                        .into());
+                    return Err(Error::new(format!(
+                        "table `{}` is no longer as this run left it",
+                        kept.table.name
+                    ))
+                    .hint(
+                        "if another flowc is writing it, stop that one; \
+                         then run the same command again, which puts it right",
+                    )
+                    .into());
                 }
             }
         }
