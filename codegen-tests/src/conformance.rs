@@ -5,14 +5,18 @@ use std::fmt;
 use std::ops::Range;
 
 use flowc::testing::Compilation;
+use flowc_runtime::error::Error;
 use flowc_runtime::run::flags::InputFlags;
 
+use crate::restarts::edited;
 use crate::shapes::{Expectation, Sample, random_catalog};
 use crate::stream::{odd_stream, random_stream};
 use crate::{Suite, catalogs, on_workers};
 
 /// The most runs, in a hundred, that both engines may stop. Such a run is compared only that far.
 const MAX_STOPPED_PERCENT: usize = 10;
+/// Each catalog is restarted, and one in this many is also edited meanwhile.
+const EDIT_EVERY: u64 = 4;
 const MIN_LOWERED_PERCENT: usize = 90;
 
 #[derive(Clone, Copy, Default)]
@@ -82,7 +86,8 @@ impl fmt::Display for Tally {
     }
 }
 
-fn compile(sample: &Sample) -> Compilation {
+/// The sample, and if it is `to_edit` its edited form.
+fn compile(sample: &Sample, to_edit: bool) -> (Compilation, Option<Compilation>) {
     let folder = tempfile::tempdir().expect("a temporary folder");
     let sources =
         std::fs::read_to_string(catalogs().join("sources.flow.yaml")).expect("the test sources");
@@ -93,8 +98,10 @@ fn compile(sample: &Sample) -> Compilation {
     ] {
         std::fs::write(folder.path().join(name), text).expect("a temporary file");
     }
-    Compilation::new(&folder.path().join("flow.yaml"), false)
-        .unwrap_or_else(|diagnostics| panic!("{diagnostics}"))
+    let path = folder.path().join("flow.yaml");
+    let compilation =
+        Compilation::new(&path, false).unwrap_or_else(|diagnostics| panic!("{diagnostics}"));
+    (compilation, to_edit.then(|| edited(&path, &path.with_file_name("sources.flow.yaml"))))
 }
 
 impl Tally {
@@ -120,21 +127,36 @@ impl Tally {
 
 pub fn run(seeds: Range<u64>, tally: &mut Tally) {
     let samples: Vec<_> = seeds.clone().map(random_catalog).collect();
-    let plan = |(seed, sample): (u64, &Sample)| {
-        let compilation = compile(sample);
+    let (mut compilations, mut pipelines) = (Vec::new(), Vec::new());
+    for (seed, sample) in seeds.clone().zip(&samples) {
+        let ((compilation, edited), first) =
+            (compile(sample, seed % EDIT_EVERY == 0), compilations.len());
         tally.add_plan(seed, sample, &compilation);
-        if sample.rejects { compilation.rejecting() } else { compilation }
-    };
-    let suite = Suite::build(seeds.clone().zip(&samples).map(plan).collect());
+        let both = [compilation].into_iter().chain(edited);
+        compilations.extend(both.map(|each| if sample.rejects { each.rejecting() } else { each }));
+        pipelines.push([first, compilations.len() - 1]);
+    }
+    let suite = Suite::build(compilations);
     let rejects = tempfile::NamedTempFile::new().expect("a temporary file");
-    for (index, (seed, sample)) in seeds.zip(&samples).enumerate() {
+    for ((seed, sample), pipelines) in seeds.zip(&samples).zip(pipelines) {
         for (round, workers) in [(0, 1), (1, 3)] {
             let now = (seed % 5 == 0)
                 .then(|| flowc_runtime::semantics::clock::parse_rfc3339(b"2026-02-03T00:00:00Z"))
                 .flatten();
             let verify = |fixture: &str| {
                 let rejects = sample.rejects.then(|| rejects.path().to_owned());
-                suite.verify(index, fixture, InputFlags { now, rejects, ..on_workers(workers) })
+                let memory = (seed % 7 == round).then_some(1);
+                let flags = InputFlags { now, rejects, memory, ..on_workers(workers) };
+                let verdict = suite.verify(pipelines[0], fixture, flags.clone())?;
+                if verdict.stopped.is_none() && seed / EDIT_EVERY % 2 == round {
+                    suite.verify_restarts(
+                        pipelines,
+                        fixture,
+                        &InputFlags { now: None, ..flags },
+                        seed,
+                    )?;
+                }
+                Ok::<_, Error>(verdict)
             };
             let stream = match &sample.odd_values[..] {
                 [] => random_stream(2 * seed + round, 140),

@@ -2,10 +2,12 @@
 
 pub mod conformance;
 pub mod expressions;
+pub mod restarts;
 pub mod shapes;
 pub mod stream;
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use flowc::testing::{Compilation, Verdict, build_together};
 use flowc_runtime::error::Error;
@@ -31,13 +33,18 @@ impl Suite {
         Suite { compilations, binary }
     }
 
+    fn command(&self, index: usize) -> Command {
+        let mut command = Command::new(&self.binary);
+        command.arg(index.to_string());
+        command
+    }
+
     /// Compares pipeline `index` with the interpreter after every commit of `fixture`, and at the end.
     pub fn verify(&self, index: usize, fixture: &str, flags: InputFlags) -> Result<Verdict, Error> {
         let file = tempfile::NamedTempFile::new().expect("a temporary file");
         std::fs::write(&file, fixture).expect("a temporary file");
         self.compilations[index].verify(
-            &self.binary,
-            index,
+            || self.command(index),
             InputFlags { fixture: Some(file.path().to_owned()), ..flags },
         )
     }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use codegen_tests::restarts::edited;
 use codegen_tests::stream::{busy_stream, random_stream};
 use codegen_tests::{Suite, catalogs, on_workers};
 use flowc::testing::Compilation;
@@ -39,15 +40,23 @@ fn plans_and_code_are_as_recorded() {
 #[test]
 fn compiled_catalogs_agree_with_the_interpreter_on_random_streams() {
     let found = catalogs_in(catalogs());
-    let suite = Suite::build(found.iter().map(|(_, path)| compile(path, false)).collect());
+    let plain = found.iter().map(|(_, path)| compile(path, false));
+    let edits = found.iter().map(|(_, path)| edited(path, &catalogs().join("sources.flow.yaml")));
+    let suite = Suite::build(plain.chain(edits).collect());
     let mut faults = Vec::new();
     for (index, (name, _)) in found.iter().enumerate() {
         for seed in 0..24 {
             let now = (seed % 4 == 3).then(|| {
                 flowc_runtime::semantics::clock::parse_rfc3339(b"2026-02-03T00:00:00Z").unwrap()
             });
-            let flags = InputFlags { now, ..on_workers([1, 3][seed as usize % 2]) };
-            match suite.verify(index, &random_stream(seed, 150), flags) {
+            let memory = (seed % 5 == 4).then_some(1);
+            let flags = InputFlags { now, memory, ..on_workers([1, 3][seed as usize % 2]) };
+            let stream = random_stream(seed, 150);
+            let restarted = match seed % 4 {
+                0 | 1 => suite.verify_restarts([index, found.len() + index], &stream, &flags, seed),
+                _ => Ok(()),
+            };
+            match restarted.and_then(|()| suite.verify(index, &stream, flags)) {
                 Ok(verdict) if verdict.stopped.is_none() && verdict.rows > 0 => continue,
                 Ok(verdict) => faults.push(format!(
                     "{name}, seed {seed}: {} rows, then {:?}",

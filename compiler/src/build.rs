@@ -46,6 +46,16 @@ incremental = true
 const FIRST_BUILD: &str =
     "compiling the pipeline and, this once, the runtime, which takes a few minutes";
 
+fn binary_in(cache: &Path, name: &str) -> PathBuf {
+    cache.join("bin").join(format!("pipeline-{name}{}", std::env::consts::EXE_SUFFIX))
+}
+
+/// The binary in the cache that gave these as its `fingerprints`, if it is still there.
+pub fn find_built(fingerprints: &str) -> Option<PathBuf> {
+    let name = fingerprints.split(' ').nth(1).filter(|name| hex::decode(name).is_ok())?;
+    Some(binary_in(&cache::folder().ok()?, name)).filter(|binary| binary.exists())
+}
+
 /// The files of a crate.
 pub struct Crate(pub Files);
 
@@ -76,7 +86,6 @@ impl Crate {
 
     pub fn add_module(&mut self, name: &str, module: Files) {
         self.0.extend(module.into_iter().map(|(path, text)| (format!("src/{name}/{path}"), text)));
-        self.0.insert(format!("src/{name}/fingerprint"), self.fingerprint());
     }
 
     fn fingerprint(&self) -> String {
@@ -149,7 +158,8 @@ impl Crate {
 
     /// Leaves unchanged files alone, since cargo goes by their times.
     fn write(&self, folder: &Path) -> io::Result<()> {
-        for (name, text) in &self.0 {
+        let fingerprints = format!("{} {}", Crate::empty().fingerprint(), self.fingerprint());
+        for (name, text) in self.0.iter().chain([(&"src/fingerprint".to_owned(), &fingerprints)]) {
             let path = folder.join(name);
             if let Some(former) = other_spelling(name).map(|other| folder.join(other))
                 && former.exists()
@@ -168,9 +178,7 @@ impl Crate {
     pub fn build(&self, cache: &Path) -> Result<PathBuf> {
         let in_cache = |cause: io::Error| cache::cannot_write(cache, &cause);
         let cache = std::path::absolute(cache).map_err(in_cache)?;
-        let name = self.fingerprint();
-        let binary =
-            cache.join("bin").join(format!("pipeline-{name}{}", std::env::consts::EXE_SUFFIX));
+        let binary = binary_in(&cache, &self.fingerprint());
         if binary.exists() {
             return Ok(binary);
         }

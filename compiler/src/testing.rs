@@ -1,10 +1,12 @@
 //! The compiler's stages, for the project's own tests. This is not a stable interface.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use flowc_runtime::error::{Error, Result};
-use flowc_runtime::run::flags::InputFlags;
+use flowc_runtime::interpreter::interpret;
+use flowc_runtime::run::flags::{InputFlags, RunFlags};
 use quote::{format_ident, quote};
 
 use crate::build::Crate;
@@ -13,7 +15,7 @@ use crate::diagnostic::Report;
 use crate::plan::{self, Plan};
 use crate::rel::OnFailure;
 pub use crate::verify::Verdict;
-use crate::{emit, explain, verify};
+use crate::{compare, emit, explain, verify};
 
 pub struct Compilation {
     catalog: Catalog,
@@ -71,14 +73,27 @@ impl Compilation {
             .collect()
     }
 
-    /// Compares the interpreter with pipeline `index` of a binary that [`build_together`] made.
-    pub fn verify(&self, binary: &Path, index: usize, input: InputFlags) -> Result<Verdict> {
-        let command = || {
-            let mut command = Command::new(binary);
-            command.arg(index.to_string());
-            command
-        };
-        verify::verify(&self.catalog.pipeline, &self.plan, command, input, true)
+    /// Compares the interpreter with the pipeline that `binary` starts.
+    pub fn verify(&self, binary: impl Fn() -> Command, input: InputFlags) -> Result<Verdict> {
+        verify::verify(&self.catalog.pipeline, &self.plan, binary, input, true)
+    }
+
+    /// The names of its derivations.
+    pub fn names(&self) -> Vec<String> {
+        self.fallbacks().into_iter().map(|(name, _)| name.to_owned()).collect()
+    }
+
+    pub fn interpret(&self, flags: RunFlags, output: File) -> Result<()> {
+        interpret(
+            self.catalog.pipeline.clone(),
+            RunFlags { quiet: true, ..flags },
+            Box::new(output),
+        )
+    }
+
+    /// Compares what the compiled pipeline and the interpreter have written, and counts the rows.
+    pub fn compare(&self, changes: bool, outputs: [&[u8]; 2]) -> Result<usize> {
+        compare::compare(&self.catalog.pipeline, &self.plan, changes, outputs).map(|(_, rows)| rows)
     }
 }
 

@@ -9,8 +9,13 @@ mod block;
 mod clock;
 #[path = "../../runtime/src/json/mod.rs"]
 mod json;
+#[path = "../../runtime/src/input/place.rs"]
+mod place;
 #[path = "../../compiler/src/sql/mod.rs"]
 mod sql;
+mod input {
+    pub(crate) use crate::place;
+}
 mod semantics {
     pub(crate) use crate::clock;
 }
@@ -59,12 +64,13 @@ pub fn check_blocks(input: &[u8]) {
 /// The records of a block in words, and a new block that has them.
 fn rewrite(stored: &[u8]) -> std::io::Result<(Vec<String>, Vec<u8>)> {
     let (mut reader, mut writer, mut records) =
-        (BlockReader::new(stored)?, BlockWriter::default(), Vec::new());
+        (BlockReader::default(), BlockWriter::default(), Vec::new());
+    reader.load(stored)?;
     while let Some(record) = reader.next()? {
         writer.add_record(&record);
         records.push(match record {
-            Record::Document(line, stamp) => format!(
-                "{line:?} {stamp:?} {:?} {}",
+            Record::Document(line, stamp, place) => format!(
+                "{line:?} {stamp:?} {place:?} {:?} {}",
                 block::collection_of(line),
                 block::document_of(line)
             ),

@@ -18,6 +18,8 @@ pub enum Error {
     },
     /// Whoever was reading the output has gone, as `head` does.
     OutputClosed,
+    /// The checkpoint that the run started from turns out not to serve, for this reason.
+    UnfitCheckpoint(String),
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -31,7 +33,7 @@ impl Error {
     pub fn hint(self, hint: impl Into<String>) -> Self {
         match self {
             Error::Fault { message, .. } => Error::Fault { message, hint: Some(hint.into()) },
-            closed @ Error::OutputClosed => closed,
+            other => other,
         }
     }
 
@@ -42,7 +44,7 @@ impl Error {
             Error::Fault { message, hint } => {
                 Error::Fault { message: format!("{place}: {message}"), hint }
             }
-            closed @ Error::OutputClosed => closed,
+            other => other,
         }
     }
 
@@ -82,7 +84,7 @@ impl Error {
         crate::run::terminal::clear();
         match self {
             Error::OutputClosed => ExitCode::SUCCESS,
-            Error::Fault { .. } => {
+            _ => {
                 tell(format_args!("error: {}", self.to_report()));
                 ExitCode::FAILURE
             }
@@ -95,6 +97,9 @@ impl fmt::Display for Error {
         match self {
             Error::Fault { message, .. } => f.write_str(message),
             Error::OutputClosed => f.write_str("the output was closed"),
+            Error::UnfitCheckpoint(reason) => {
+                write!(f, "the checkpoint cannot be used, since {reason}")
+            }
         }
     }
 }

@@ -18,3 +18,5 @@ pub mod semantics;
 pub mod spec;
 pub mod sql;
 mod state;
+
+pub use state::inspect;

@@ -56,6 +56,11 @@ enum Task {
         #[arg(long, default_value_t = 1000)]
         seed: u64,
     },
+    /// Break each write of a state in turn, kill a run many times, and check every recovery
+    Crashes {
+        #[arg(long, default_value_t = 1000)]
+        kills: u64,
+    },
     /// Write a seeded change stream for the banking example to standard output
     Generate(fixture::Shape),
     /// Pack flowc with its manual and examples, and try the archive outside the checkout
@@ -84,6 +89,9 @@ fn main() -> Result<()> {
                 "--nocapture",
             ])
             .env("FLOWC_SCENARIOS", format!("{seed}..{}", seed + scenarios))),
+        Task::Crashes { kills } => run(cargo("test")
+            .args(["--package", "flowc", "--test", "cli", "crashes::", "--", "--nocapture"])
+            .envs([("FLOWC_FAULT_STEP", "1".into()), ("FLOWC_KILLS", kills.to_string())])),
         Task::Dist => dist::run(),
         Task::Bench(settings) => bench::run(&settings),
         Task::Generate(shape) => {

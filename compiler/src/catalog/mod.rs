@@ -161,6 +161,15 @@ impl Catalog {
         self.collections[id].derive.as_ref().map_or(&[], |derive| &derive.transforms)
     }
 
+    /// A statement of derivation `id`, by the number of its transform and its own.
+    pub fn statement(
+        &self,
+        id: CollectionId,
+        (transform, statement): (usize, usize),
+    ) -> &lambda::Statement {
+        &self.transforms(id)[transform].lambda.statements[statement]
+    }
+
     fn connect_tasks(
         &mut self,
         url: &url::Url,

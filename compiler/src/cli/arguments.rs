@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use flowc_runtime::run::flags::{Format, InputFlags, RunFlags};
 
+use super::state::{ShowFlags, StateCommand, StatusFlags};
 use crate::explain;
 use crate::optimize::Stage;
 
@@ -37,7 +38,7 @@ pub enum Command {
         only: NameFlags,
         /// `json` goes to standard output, for editors and agents
         #[arg(long, value_enum, default_value_t)]
-        format: CheckFormat,
+        format: TextOrJson,
     },
     /// Run the catalog's tests
     #[command(
@@ -117,6 +118,16 @@ pub enum Command {
         #[command(flatten)]
         flags: Box<RunFlags>,
     },
+    /// Say how far a state's sources and destinations have got, and what it holds
+    #[command(after_help = "Examples:\n  flowc status --state state\n  \
+        flowc status --state state --wait --format json")]
+    Status(StatusFlags),
+    /// Print the rows of a source or a derivation, as of a state's last commit
+    #[command(after_help = "Example:\n  flowc show shop/spending --state state --key 7")]
+    Show(ShowFlags),
+    /// Check a state, copy it, or retire it
+    #[command(subcommand, after_help = "Example:\n  flowc state check --state state")]
+    State(StateCommand),
     /// Run the compiled pipeline and the interpreter, and compare them commit by commit
     #[command(after_help = "Example:\n  flowc verify --fixture fixture.jsonl")]
     Verify {
@@ -193,6 +204,10 @@ pub struct CatalogFlags {
 }
 
 impl CatalogFlags {
+    pub fn at(path: &Path) -> CatalogFlags {
+        CatalogFlags { path: Some(path.into()), source: None, as_written: false }
+    }
+
     pub fn path(&self) -> &Path {
         self.path.as_deref().or(self.source.as_deref()).unwrap_or(Path::new("flow.yaml"))
     }
@@ -220,7 +235,7 @@ pub enum Engine {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
-pub enum CheckFormat {
+pub enum TextOrJson {
     #[default]
     Text,
     Json,

@@ -3,6 +3,7 @@
 mod arguments;
 mod binary;
 mod flowctl;
+mod state;
 
 use std::io::Write;
 use std::process::{Command as Process, ExitCode};
@@ -19,7 +20,7 @@ use crate::optimize::Stage;
 use crate::plan::{self, Plan};
 use crate::rel::OnFailure;
 use crate::{catalog_tests, discover, drift, explain, lint, scaffold, verify};
-use arguments::{CatalogFlags, CheckFormat, Cli, Command, Engine, SkillsCommand};
+use arguments::{CatalogFlags, Cli, Command, Engine, SkillsCommand, TextOrJson};
 use binary::{binary_for, deliver, generate, hand_over, measure};
 
 /// The `flowc` command.
@@ -88,6 +89,9 @@ impl Session {
             Command::Run { catalog, lowering, engine, flags } => {
                 return self.run(&catalog, engine, lowering.native_only, *flags);
             }
+            Command::Status(flags) => state::status(flags)?,
+            Command::Show(flags) => return self.show(flags),
+            Command::State(command) => self.care_for_state(command)?,
             Command::Drift { catalog, input } => self.drift(catalog, input)?,
             Command::Verify { catalog, lowering, input } => {
                 let catalog = self.load_for(&catalog, &input)?;
@@ -111,12 +115,12 @@ impl Session {
         &mut self,
         flags: &CatalogFlags,
         names: &[String],
-        format: CheckFormat,
+        format: TextOrJson,
     ) -> Result<ExitCode> {
         let reviewed = self.review(flags, names, true);
         let errors = self.report.errors();
         let warnings = self.report.diagnostics.len() - errors;
-        if format == CheckFormat::Json {
+        if format == TextOrJson::Json {
             let diagnostics: Vec<_> =
                 self.report.take().iter().map(|each| self.report.sources.to_json(each)).collect();
             print(&format!(
@@ -157,11 +161,14 @@ impl Session {
         }
         let (reviewed, on_failure) =
             (self.review(flags, &input.names, false), OnFailure::of(&input));
-        let (catalog, _) = self.settle(reviewed)?;
+        let (catalog, stopping) = self.settle(reviewed)?;
         if stage != Stage::Plan {
             return print(&explain::show_stage(&catalog, on_failure, stage));
         }
-        let plan = plan::compile(&catalog, on_failure);
+        let plan = match on_failure {
+            OnFailure::Stop => stopping,
+            _ => plan::compile(&catalog, on_failure),
+        };
         let measurements = if analyze { measure(&catalog, &plan, input)? } else { Vec::new() };
         print(&explain::explain(&catalog, &plan, &self.report.sources, &measurements, format))
     }
@@ -329,13 +336,15 @@ impl Session {
         native_only: bool,
         on_failure: OnFailure,
     ) -> Result<Plan> {
-        let plan = plan::compile(catalog, OnFailure::Stop);
-        for derivation in plan.derivations.iter().filter(|_| native_only) {
+        let plan = plan::compile(catalog, on_failure);
+        let stopping = (native_only && on_failure != OnFailure::Stop)
+            .then(|| plan::compile(catalog, OnFailure::Stop));
+        for derivation in
+            stopping.as_ref().unwrap_or(&plan).derivations.iter().filter(|_| native_only)
+        {
             let Some(why) = &derivation.findings.fallback else { continue };
             let definition = &catalog.collections[derivation.id].definition;
-            let statement = why.at.map(|(transform, statement)| {
-                &catalog.transforms(derivation.id)[transform].lambda.statements[statement]
-            });
+            let statement = why.at.map(|at| catalog.statement(derivation.id, at));
             let refusal = Diagnostic::error(format!(
                 "`{}` needs the SQLite operator, because {}",
                 definition.name, why.reason
@@ -347,11 +356,7 @@ impl Session {
                     .help(format!("{help}leave out --native-only")),
             );
         }
-        self.settle(Some(if on_failure == OnFailure::Stop {
-            plan
-        } else {
-            plan::compile(catalog, on_failure)
-        }))
+        self.settle(Some(plan))
     }
 }
 

@@ -15,8 +15,9 @@ use std::fmt::Debug;
 use flowc_runtime::spec::Pipeline;
 use proc_macro2::{Ident, Literal, TokenStream};
 use quote::{format_ident, quote};
+use sha2::{Digest, Sha256};
 
-use crate::plan::Plan;
+use crate::plan::{DerivationPlan, Plan, outline};
 use names::Names;
 
 /// Files, by their paths within a crate or a module's folder.
@@ -29,6 +30,26 @@ struct Module<'p> {
     items: Vec<TokenStream>,
     /// The functions written so far for the plan's checks.
     checks: BTreeMap<usize, Ident>,
+    /// Writes the number of a collection, of a shared operator or of an input's slot.
+    reference: fn(usize) -> Literal,
+}
+
+impl<'p> Module<'p> {
+    fn new(plan: &'p Plan, reference: fn(usize) -> Literal) -> Self {
+        Module {
+            plan,
+            names: Names::default(),
+            items: Vec::new(),
+            checks: BTreeMap::new(),
+            reference,
+        }
+    }
+
+    fn derivation(mut self, pipeline: &Pipeline, derivation: &DerivationPlan) -> TokenStream {
+        let build = self.wiring(derivation, pipeline.collections[derivation.id].transforms());
+        let functions = self.items;
+        quote!(#build #(#functions)*)
+    }
 }
 
 fn number(number: usize) -> Literal {
@@ -94,14 +115,12 @@ fn last_part(collection: &str) -> &str {
 
 /// The files of a module that exports `COMPILED`.
 pub fn emit(pipeline: &Pipeline, plan: &Plan) -> Files {
-    let module =
-        || Module { plan, names: Names::default(), items: Vec::new(), checks: BTreeMap::new() };
     let mut files = Files::from([(
         "spec.json".to_owned(),
         serde_json::to_string(pipeline).expect("a spec is plain data"),
     )]);
 
-    let mut readers = module();
+    let mut readers = Module::new(plan, number);
     let sources: Vec<_> = plan
         .sources
         .iter()
@@ -118,26 +137,31 @@ pub fn emit(pipeline: &Pipeline, plan: &Plan) -> Files {
         }),
     );
 
-    let (mut names, mut modules) = (Names::default(), Vec::new());
+    let (mut names, mut modules, mut outlines) = (Names::default(), Vec::new(), Vec::new());
     for derivation in &plan.derivations {
-        let collection = &pipeline.collections[derivation.id].name;
-        let (name, mut code) = (names.fresh(last_part(collection)), module());
-        let (build, title) = (
-            code.wiring(derivation, pipeline.collections[derivation.id].transforms()),
-            format!(" Derives `{}`.", collection.escape_debug()),
-        );
-        let functions = code.items;
+        let collection = &pipeline.collections[derivation.id];
+        let name = names.fresh(last_part(&collection.name));
+        let title = format!(" Derives `{}`.", collection.name.escape_debug());
+        let code = Module::new(plan, number).derivation(pipeline, derivation);
+        // A checkpoint goes by the code without the numbers that edits elsewhere move.
+        let outlined = Module::new(plan, |_| number(0)).derivation(pipeline, derivation);
+        outlines.push(outline(
+            plan,
+            derivation,
+            collection,
+            hex::encode(Sha256::digest(outlined.to_string())),
+        ));
         files.insert(
             format!("{name}.rs"),
             format(quote! {
                 #![doc = #title]
                 use flowc_runtime::generated::*;
-                #build
-                #(#functions)*
+                #code
             }),
         );
         modules.push(name);
     }
+    files.insert("outlines.json".into(), serde_json::json!(outlines).to_string());
     let ids = plan.derivations.iter().map(|derivation| number(derivation.id));
     files.insert(
         "mod.rs".into(),
@@ -148,7 +172,8 @@ pub fn emit(pipeline: &Pipeline, plan: &Plan) -> Files {
             use flowc_runtime::generated::{Compiled, Flow};
             pub const COMPILED: Compiled = Compiled {
                 spec: include_str!("spec.json"),
-                fingerprint: include_str!("fingerprint"),
+                outlines: include_str!("outlines.json"),
+                fingerprint: include_str!("../fingerprint"),
                 sources: sources::sources,
                 build
             };

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use flowc_runtime::json::text;
 use flowc_runtime::sql::{Aggregate, SortKey};
-use proc_macro2::{Ident, Span, TokenStream};
+use proc_macro2::{Ident, Literal, Span, TokenStream};
 use quote::quote;
 
 use super::names::Names;
@@ -19,6 +19,7 @@ pub type Continuation<'c> = &'c mut dyn FnMut(&mut Body) -> TokenStream;
 /// One function, while it is being written.
 pub struct Body<'m> {
     module: &'m mut dyn FnMut(usize) -> Ident,
+    pub reference: fn(usize) -> Literal,
     columns: &'m crate::ir::Columns,
     pub names: Names,
     variables: BTreeMap<ColumnId, Ident>,
@@ -39,6 +40,7 @@ impl Module<'_> {
             .iter()
             .for_each(|query| query.walk(&mut |_| (), &mut |scalar| used.extend(scalar.column())));
         let mut body = Body {
+            reference: self.reference,
             module: &mut |check| self.check_function(check),
             columns,
             names,
@@ -49,12 +51,10 @@ impl Module<'_> {
 
         let mut reads = Vec::new();
         for (layout, row) in program.inputs.iter().zip([quote!(row), quote!(other)]) {
-            let slots = layout
-                .slots
-                .iter()
-                .enumerate()
-                .map(|(place, column)| (*column, Some(number(place))));
+            let slots =
+                layout.slots.iter().enumerate().map(|(place, column)| (*column, Some(place)));
             for (column, place) in slots.chain([(layout.document, None)]) {
+                let place = place.map(body.reference);
                 let Some(column) = column.filter(|column| body.used.contains(column)) else {
                     continue;
                 };

@@ -246,13 +246,13 @@ impl Body<'_> {
                 quote!(document::has_type(#first, #types))
             }
             Function::Passes(collection, check) => {
-                let (collection, check) = (number(*collection), self.check(*check));
+                let (collection, check) = ((self.reference)(*collection), self.check(*check));
                 quote!(document::passes(cx, #collection, #check, #first))
             }
             Function::Accept(collection)
             | Function::CheckReduced(collection)
             | Function::CheckReadable(collection) => {
-                let collection = number(*collection);
+                let collection = (self.reference)(*collection);
                 quote!(document::#name(cx, #collection, #first)?)
             }
             Function::Position(parts) => {

@@ -2,7 +2,7 @@
 
 use flowc_runtime::dataflow::{Blame, Partitioning, Reduce, Reducer, Total};
 use flowc_runtime::spec::Transform;
-use proc_macro2::{Ident, TokenStream};
+use proc_macro2::{Ident, Literal, TokenStream};
 use quote::{format_ident, quote};
 
 use super::names::Names;
@@ -11,14 +11,14 @@ use super::scalar::collation;
 use super::{Module, comment, number, variant};
 use crate::plan::{DerivationPlan, Gather, Node, Op};
 
-fn blame(blame: Blame) -> TokenStream {
+fn blame(reference: fn(usize) -> Literal, blame: Blame) -> TokenStream {
     match blame {
         Blame::Read { transform, identity } => {
-            let (transform, identity) = (number(transform), number(identity));
+            let (transform, identity) = (number(transform), reference(identity));
             quote!(Blame::Read { transform: #transform, identity: #identity })
         }
         Blame::Result { key } => {
-            let key = number(key);
+            let key = reference(key);
             quote!(Blame::Result { key: #key })
         }
         Blame::Derivation => quote!(Blame::Derivation),
@@ -107,8 +107,9 @@ impl Module<'_> {
             let sql = node.statement.filter(|_| is_new).map(|(transform, statement)| {
                 comment(&transforms[transform].statements[statement].sql)
             });
-            let (call, variable) = (operator(node, &variables, &programs[id]), &variables[id]);
-            let call = match (node.shared.map(number), &node.op) {
+            let (call, variable) =
+                (operator(self.reference, node, &variables, &programs[id]), &variables[id]);
+            let call = match (node.shared.map(self.reference), &node.op) {
                 (None, _) => call,
                 (Some(shared), Op::Arrange) => quote!(flow.shared_arrangement(#shared, || #call)),
                 (Some(shared), _) => quote!(flow.shared(#shared, || #call)),
@@ -120,16 +121,21 @@ impl Module<'_> {
     }
 }
 
-fn operator(node: &Node, variables: &[Ident], functions: &[Ident]) -> TokenStream {
+fn operator(
+    reference: fn(usize) -> Literal,
+    node: &Node,
+    variables: &[Ident],
+    functions: &[Ident],
+) -> TokenStream {
     let inputs: Vec<_> = node.inputs.iter().map(|input| &variables[*input]).collect();
     let (input, others) = (inputs.first(), inputs.get(1..).unwrap_or_default());
-    let blames = node.op.programs().into_iter().map(|program| blame(program.blame));
+    let blames = node.op.programs().into_iter().map(|program| blame(reference, program.blame));
     let programs: Vec<_> =
         blames.zip(functions).map(|(blame, function)| quote!(#blame, #function)).collect();
     let (program, function) = (programs.first(), functions.first());
     let arguments = match &node.op {
         Op::Get { collection, view } => {
-            let (collection, view) = (number(*collection), variant(view));
+            let (collection, view) = (reference(*collection), variant(view));
             quote!(#collection, View::#view)
         }
         Op::Filter(_) => quote!(&#input, #function),

@@ -147,14 +147,11 @@ fn describe_derivation(
     sources: &Sources,
 ) -> Collection {
     let fallback = derivation.findings.fallback.as_ref().map(|why| {
-        let transform = why.at.map(|(transform, statement)| {
-            (&catalog.transforms(derivation.id)[transform], statement)
-        });
-        let statement =
-            transform.map(|(transform, statement)| &transform.lambda.statements[statement]);
+        let transform = why.at.map(|(transform, _)| &catalog.transforms(derivation.id)[transform]);
+        let statement = why.at.map(|at| catalog.statement(derivation.id, at));
         Fallback {
             reason: why.reason.clone(),
-            transform: transform.map(|(transform, _)| transform.name.clone()),
+            transform: transform.map(|transform| transform.name.clone()),
             statement: statement.map(|statement| statement.sql.clone()),
             location: statement.map(|statement| sources.describe(&statement.span)),
             rewrite: why.rewrite,

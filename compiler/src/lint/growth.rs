@@ -28,12 +28,9 @@ pub fn find(catalog: &Catalog, derivation: &DerivationPlan) -> Option<Diagnostic
     let statement = node
         .statement
         .or(fallback.and_then(|why| why.at).filter(|_| matches!(node.op, Op::SqliteTable(_))));
-    let span = statement.map_or(
-        &catalog.collections[derivation.id].definition.span,
-        |(transform, statement)| {
-            &catalog.transforms(derivation.id)[transform].lambda.statements[statement].span
-        },
-    );
+    let span = statement.map_or(&catalog.collections[derivation.id].definition.span, |at| {
+        &catalog.statement(derivation.id, at).span
+    });
     Some(
         Diagnostic::warning(format!("in `{}`, one change costs {}", collection.name, cost.words()))
             .at(span)

@@ -4,6 +4,7 @@
 
 pub mod cost;
 mod operators;
+mod outline;
 mod programs;
 mod source;
 
@@ -11,6 +12,8 @@ use std::collections::BTreeSet;
 
 use flowc_runtime::dataflow::{Field, Keep, Merge, Partitioning, Reduce, Total, View};
 use flowc_runtime::spec::CollectionId;
+
+pub use outline::outline;
 
 use crate::catalog::Catalog;
 use crate::ir::{Check, ColumnId, Columns, Query};

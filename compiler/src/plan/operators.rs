@@ -199,13 +199,8 @@ impl Operators<'_> {
                 _ => without_rows(self.feed(*input, (*input, ""), Draft::new(Emits::Nothing, []))),
             },
             Rel::Export { input, view, attributes } => {
-                let fields =
-                    attributes.keys().filter(|attribute| attribute.member().is_some()).cloned();
-                let slots = Attribute::HEADER
-                    .slots()
-                    .into_iter()
-                    .chain(fields)
-                    .chain([Attribute::Document]);
+                let slots = super::source::slots_for(attributes.keys());
+                let slots = slots.into_iter().chain([Attribute::Document]);
                 let outputs = slots.map(|each| {
                     attributes.get(&each).map_or(Scalar::NULL, |column| (*column).into())
                 });

@@ -19,7 +19,7 @@ fn is_field(attribute: &Attribute) -> bool {
     attribute.member().is_some()
 }
 
-fn slots_for<'a>(attributes: impl Iterator<Item = &'a Attribute>) -> Vec<Attribute> {
+pub fn slots_for<'a>(attributes: impl Iterator<Item = &'a Attribute>) -> Vec<Attribute> {
     let fields = attributes.filter(|attribute| is_field(attribute)).cloned();
     Attribute::HEADER.slots().into_iter().chain(fields).collect()
 }

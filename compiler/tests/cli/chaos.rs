@@ -158,6 +158,7 @@ fn postgres_sqlite_and_clickhouse_end_equal_to_the_source() {
         Running(
             command
                 .args("--live --state state --to out.db --workers 2 --source all.yaml".split(' '))
+                .args(["--checkpoint-every", "0"])
                 .current_dir(project.path(""))
                 .spawn()
                 .unwrap(),

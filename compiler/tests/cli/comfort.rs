@@ -47,7 +47,7 @@ fn every_command_has_an_example_and_a_completion() {
         .skip(1)
         .map_while(|line| line.split_whitespace().next());
     let commands: Vec<_> = listed.filter(|command| *command != "help").collect();
-    assert_eq!(commands.len(), 13);
+    assert_eq!(commands.len(), 16);
     for command in commands {
         assert!(
             project

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::process::Command;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use testbed::{Postgres, Running, Sql, eventually, free_port};
 
 use crate::capture::capturing;
@@ -92,4 +92,58 @@ fn postgres_rows_are_redacted_before_they_are_stored() {
             .sql("SELECT substr(card, 1, 7), instr(flow_document, '\"4111') FROM t"),
         "sha256:|0"
     );
+}
+
+#[test]
+fn postgres_status_waits_for_the_present_and_retiring_drops_the_slot() {
+    let server = Postgres::new().unwrap();
+    server.sql("CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL); INSERT INTO t VALUES (1, 5)");
+    let project = capturing(&server.config(), &["t"]);
+    project.write("recent.yaml", RECENT.split("        - { name: expire").next().unwrap());
+    let flags = "run recent.yaml --live --state state --to out.db --checkpoint-every 1";
+    let status = |more: &str| -> serde_json::Value {
+        serde_json::from_str(&project.ok(&format!("status --state state --format json {more}")))
+            .unwrap()
+    };
+    project.ok(&format!("{flags} --once"));
+    let running = Running(project.command(flags).spawn().unwrap());
+    for count in [1000, 2000] {
+        server.sql(&format!("INSERT INTO t SELECT generate_series({}, {count}), 1", count - 998));
+        let found = status("--wait");
+        assert_eq!(
+            project.sqlite("out.db").sql("SELECT n FROM recent"),
+            server.sql("SELECT sum(n) FROM t")
+        );
+        assert_eq!(
+            found["sources"][0]["slot"],
+            server.sql("SELECT slot_name FROM pg_replication_slots")
+        );
+        assert!(
+            found["sources"][0]["caught_up"] == true
+                && found["destinations"][0]["reachable"] == true
+        );
+    }
+    let commit = status("")["commit"].as_u64();
+    eventually(|| {
+        (status("")["checkpoint"]["commit"].as_u64() >= commit).then_some(()).context("not yet")
+    })
+    .unwrap();
+    assert!(project.ok("show p/t --state state --key 2000").contains("\"id\":2000"));
+
+    server.stop("fast").unwrap();
+    eventually(|| {
+        project
+            .ok("status --state state")
+            .contains("unreachable since")
+            .then_some(())
+            .context("not yet")
+    })
+    .unwrap();
+    project.flowc("status --state state --wait --timeout 1").failed_with("has not caught up");
+    drop(running);
+    project.flowc("state retire --state state").failed_with("make sure that the server is up");
+    server.start().unwrap();
+    assert!(project.ok("state retire --state state").contains("dropped the slot"));
+    assert_eq!(server.sql("SELECT count(*) FROM pg_replication_slots"), "0");
+    assert!(project.ok("state retire --state state").contains("already gone"));
 }

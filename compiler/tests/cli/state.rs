@@ -8,10 +8,10 @@ use testbed::{Running, Sql};
 use crate::{Project, root};
 
 const ENGINES: [&str; 2] = ["--engine sqlite", "--workers 3"];
-const COMMIT: &str = "{\"commit\":true}\n";
+pub const COMMIT: &str = "{\"commit\":true}\n";
 
 /// A table with a total over it, and a log with a count.
-const CATALOG: &str = r#"
+pub const CATALOG: &str = r#"
 collections:
   s/rows:
     key: [/id]
@@ -39,23 +39,23 @@ collections:
       transforms: [{ name: facts, source: s/facts, shuffle: any, lambda: 'SELECT 1 AS "all", $n;' }]
 "#;
 
-fn project() -> Project {
+pub fn project() -> Project {
     Project::new(&[("flow.yaml", CATALOG)])
 }
 
-fn row(id: u64, n: u64) -> String {
+pub fn row(id: u64, n: u64) -> String {
     format!("[\"s/rows\",{{\"id\":{id},\"n\":{n}}}]\n")
 }
 
-fn fact(n: u64) -> String {
+pub fn fact(n: u64) -> String {
     format!("[\"s/facts\",{{\"n\":{n}}}]\n")
 }
 
-fn sum(n: u64) -> String {
+pub fn sum(n: u64) -> String {
     format!("[\"s/sum\",{{\"all\":1,\"n\":{n}}}]\n")
 }
 
-fn total(n: u64) -> String {
+pub fn total(n: u64) -> String {
     format!("[\"s/total\",{{\"all\":0,\"n\":{n}}}]\n")
 }
 
@@ -222,7 +222,7 @@ fn a_state_that_cannot_serve_is_refused_and_left_as_it_is() {
         |at: usize, by: u8| [&stored[..at], &[stored[at] ^ by], &stored[at + 1..]].concat();
     let find =
         |bytes: &[u8]| stored.windows(bytes.len()).rposition(|window| window == bytes).unwrap();
-    refused(&changed(63, 2), "", "format 3, which is newer");
+    refused(&changed(63, 1), "", "format 3, which is newer");
     for damaged in [
         &[][..],
         &stored[..stored.len() / 2],
@@ -302,7 +302,7 @@ fn format_1_opens() {
     project.flowc("run --state state --as-written").failed_with("only the live rows");
 }
 
-fn format_1_input() -> String {
+pub fn format_1_input() -> String {
     [&row(1, 1), &row(2, 20), &fact(1), COMMIT, &row(1, 5), &fact(10)].concat()
 }
 

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 use flowc_runtime::error::{Error, Result, tell};
 use flowc_runtime::input::live::{Capturer, Link};
 use flowc_runtime::run::watch::{Attempt, Failure};
+use flowc_runtime::semantics::clock::{self, Clock};
 use flowc_runtime::spec::task::{self, CapturedTable};
 use pgwire_replication::{Lsn, ReplicationClient};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::checkpoint::{Checkpoint, RECAPTURE, can_read_again};
 use super::checks::{check, target};
@@ -25,8 +26,8 @@ pub struct Capture {
     bindings: Vec<CapturedTable>,
     /// As of the last transaction sent, which may not be durable yet.
     checkpoint: Option<Checkpoint>,
-    /// The position that the log had when the run first reached it.
-    present: Option<u64>,
+    /// When the run first reached the log, and the position that it had.
+    present: Option<(Clock, u64)>,
     /// How far this run has got with `--recapture`.
     recapture: Recapture,
 }
@@ -46,7 +47,8 @@ impl Capturer for Capture {
         wait(async {
             let connection = Connection::open(&self.login).await?;
             let mut client = self.open_stream(&connection, link).await?;
-            let present = *self.present.get_or_insert(slot::present(&connection).await?);
+            let present =
+                *self.present.get_or_insert((clock::wall(), slot::present(&connection).await?));
             link.mark_up();
             let Some(checkpoint) = &mut self.checkpoint else { return Ok(()) };
             let closed = async {
@@ -73,6 +75,16 @@ impl Capturer for Capture {
                 }
                 other => other,
             }
+        })
+    }
+
+    fn retire(&mut self, checkpoint: &Value) -> Attempt<String> {
+        let name = checkpoint["slot"].as_str().unwrap_or_default();
+        wait(async {
+            Ok(match slot::remove(&Connection::open(&self.login).await?, name).await? {
+                true => format!("dropped the slot `{name}`"),
+                false => format!("the slot `{name}` was already gone"),
+            })
         })
     }
 }
@@ -188,11 +200,11 @@ impl Capture {
             });
             link.remember(json!(checkpoint))?;
             if link.is_lasting() {
-                let slot = literal(&checkpoint.slot);
                 tell(format_args!(
-                    "note: capture `{}` has a slot, for which PostgreSQL keeps its log; \
-                     once this state is no longer used, run SELECT pg_drop_replication_slot({slot})",
-                    self.name
+                    "note: capture `{}` has a slot, for which PostgreSQL keeps its log; once this \
+                     state is no longer used, run `flowc state retire` or SELECT pg_drop_replication_slot({})",
+                    self.name,
+                    literal(&checkpoint.slot)
                 ));
             }
         }
@@ -237,13 +249,7 @@ impl Capture {
         if link.is_lasting() {
             // Should the slot still be in use, the next attempt has to drop it too.
             self.recapture = Recapture::SlotIsStuck;
-            let slot = literal(&checkpoint.slot);
-            connection
-                .query(&format!(
-                    "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE \
-                     slot_name = {slot}"
-                ))
-                .await?;
+            slot::remove(connection, &checkpoint.slot).await?;
         } else {
             checkpoint.slot = slot::fresh_name();
         }

@@ -66,6 +66,15 @@ pub async fn confirmed(connection: &Connection, slot: &str) -> Attempt<Option<Op
     Ok(connection.value(&sql).await?.map(|lsn| parse_lsn(&lsn).ok()))
 }
 
+/// Drops `slot`, and says whether it existed.
+pub async fn remove(connection: &Connection, slot: &str) -> Attempt<bool> {
+    let sql = format!(
+        "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = {}",
+        literal(slot)
+    );
+    Ok(!connection.query(&sql).await?.is_empty())
+}
+
 /// The name for a slot that does not exist yet.
 pub async fn claim_name(connection: &Connection) -> Attempt<String> {
     let slot = connection.login.overrides.slot.clone().unwrap_or_else(fresh_name);

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use flowc_runtime::error::{Error, Result};
 use flowc_runtime::input::live::{Link, Transaction};
 use flowc_runtime::run::watch::{Attempt, Failure};
-use flowc_runtime::semantics::clock::Clock;
+use flowc_runtime::semantics::clock::{self, Clock};
 use flowc_runtime::spec::Kind;
 use flowc_runtime::spec::task::CapturedTable;
 use pg_walstream::{LogicalReplicationMessage as Message, LogicalReplicationParser};
@@ -23,7 +23,7 @@ use super::connection::Connection;
 use super::documents::Position;
 use super::netting::Netting;
 use super::publication;
-use super::slot::durable_lsn;
+use super::slot::{self, durable_lsn};
 use super::snapshot::{self, Reading, Snapshot};
 use super::tables::{self, SourceTable};
 use super::types::Types;
@@ -54,6 +54,8 @@ pub struct Stream<'s> {
     checkpoint: &'s mut Checkpoint,
     /// The position to catch up with, until that has been done.
     present: Option<u64>,
+    /// The time just before the server was asked for that position.
+    present_at: Clock,
     parser: LogicalReplicationParser,
     types: Types,
     /// The table of each binding, as the system catalog last had it.
@@ -85,7 +87,7 @@ impl<'s> Stream<'s> {
         bindings: &'s [CapturedTable],
         link: &'s Link,
         checkpoint: &'s mut Checkpoint,
-        present: u64,
+        (present_at, present): (Clock, u64),
     ) -> Self {
         Stream {
             connection,
@@ -94,6 +96,7 @@ impl<'s> Stream<'s> {
             sent: (checkpoint.lsn, Instant::now()),
             checkpoint,
             present: Some(present),
+            present_at,
             parser: LogicalReplicationParser::with_protocol_version(1),
             types: Types::default(),
             tables: Vec::new(),
@@ -128,6 +131,10 @@ impl<'s> Stream<'s> {
     }
 
     async fn between_transactions(&mut self) -> Attempt<()> {
+        if self.present.is_none() && self.link.asked_at() > self.present_at {
+            (self.present_at, self.reviewed) = (clock::wall(), None);
+            self.present = Some(within(REVIEW_TIME, slot::present(self.connection)).await?);
+        }
         if self.snapshot.is_none() && self.reviewed.is_none_or(|last| last.elapsed() >= REVIEW) {
             self.review().await?;
         }
@@ -135,7 +142,7 @@ impl<'s> Stream<'s> {
         self.reach(lsn)?;
         let is_settled = self.snapshot.is_none() && self.reviewed.is_some();
         if self.present.take_if(|present| *present <= lsn && is_settled).is_some() {
-            self.link.caught_up(json!(self.checkpoint))?;
+            self.link.caught_up(json!(self.checkpoint), self.present_at)?;
         } else if self.sent.0 != self.checkpoint.lsn && self.sent.1.elapsed() >= IDLE {
             self.link.advance(json!(self.checkpoint))?;
         } else {

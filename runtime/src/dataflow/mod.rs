@@ -6,11 +6,13 @@
 //! Invariant: workers move from commit to commit together, so only one time is ever in flight.
 
 mod arrangement;
+mod checkpoint;
 mod meter;
 mod operators;
 mod rows;
 mod sink;
 mod source;
+mod storage;
 mod worker;
 
 use std::cell::{Cell, RefCell};
@@ -22,6 +24,7 @@ use timely::dataflow::operators::{Concatenate, Inspect, Probe};
 use timely::dataflow::{ProbeHandle, Scope};
 
 pub use arrangement::Arrangement;
+pub use checkpoint::Outline;
 pub use operators::{
     Blame, DocumentReducer, Emitter, Gather, Keep, Partitioning, Program, Reduce, Reducer, Total,
     unpack,
@@ -34,9 +37,11 @@ pub use worker::{Compiled, main};
 use crate::input::chunk::Ending;
 use crate::run::Run;
 use crate::spec::{CollectionId, Kind};
+use checkpoint::KeptState;
 use meter::Meter;
 use operators::Addressed;
 use rows::Batch;
+use storage::{Cache, Storage};
 use worker::Faults;
 
 /// The number of a commit.
@@ -57,7 +62,9 @@ impl<'s> Collection<'s> {
 }
 
 /// What a derivation reads of a collection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub enum View {
     /// The live rows of a table.
     Rows,
@@ -76,7 +83,7 @@ pub struct Flow<'s> {
     faults: Faults,
     /// How the commit in hand ends, once that is known.
     ending: Rc<Cell<Ending>>,
-    /// The derivation that is being built, and the kind and the meter of each of its operators so far.
+    /// The collection that is being built, and the kind and the meter of each of its operators so far.
     derivation: CollectionId,
     meters: RefCell<Vec<(&'static str, Meter)>>,
     collections: RefCell<Vec<Collection<'s>>>,
@@ -84,10 +91,12 @@ pub struct Flow<'s> {
     shared_collections: Shared<Collection<'s>>,
     shared_arrangements: Shared<Arrangement<'s>>,
     sinks: Vec<sink::Sink>,
+    cache: Rc<Cache>,
+    kept: KeptState,
 }
 
 impl<'s> Flow<'s> {
-    fn new(scope: Scope<'s, Time>, run: Arc<Run>) -> Self {
+    fn new(scope: Scope<'s, Time>, run: Arc<Run>, cache: Rc<Cache>, kept: KeptState) -> Self {
         Flow {
             scope,
             run,
@@ -100,16 +109,26 @@ impl<'s> Flow<'s> {
             shared_collections: Shared::default(),
             shared_arrangements: Shared::default(),
             sinks: Vec::new(),
+            cache,
+            kept,
         }
     }
 
     /// Has `build` add the operators of derivation `id`, if this run needs it.
     pub fn derive(&mut self, id: CollectionId, build: fn(&mut Flow)) {
         if self.run.selection.needed[id] {
-            self.derivation = id;
-            self.meters.get_mut().clear();
+            self.start_collection(id);
             build(self);
         }
+    }
+
+    fn start_collection(&mut self, id: CollectionId) {
+        self.derivation = id;
+        self.meters.get_mut().clear();
+    }
+
+    fn storage(&self, meter: &Meter) -> Storage {
+        Storage { cache: self.cache.clone(), meter: meter.clone() }
     }
 
     /// A source, or what an earlier derivation has exported.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::input::origin::Origin;
+use crate::input::place::Place;
 use crate::semantics::clock::{Clock, Stamp};
 
 /// Small enough to stay in a core's cache while it is parsed.
@@ -15,6 +16,9 @@ pub const CHUNK_BYTES: usize = 256 << 10;
 pub struct Chunk {
     pub(crate) text: Vec<u8>,
     pub(crate) lines: Vec<(Range<usize>, Origin, Stamp)>,
+    /// If they are from the state, the place that each had when it first came.
+    pub(crate) stored_places: Vec<Place>,
+    /// The number of the last commit before theirs.
     pub commit: u64,
     /// How many lines of the commit came before these.
     pub offset: u64,
@@ -32,6 +36,13 @@ impl Chunk {
         })
     }
 
+    /// The place of the line that [`Chunk::lines`] gives with `ordinal`.
+    #[inline]
+    pub fn place_of(&self, ordinal: u64) -> Place {
+        let stored = self.stored_places.get((ordinal - self.offset) as usize);
+        stored.copied().unwrap_or(Place { commit: self.commit, ordinal })
+    }
+
     /// Adds the line that `parts` make.
     pub(crate) fn push(&mut self, parts: &[&[u8]], origin: Origin, stamp: Stamp) {
         let start = self.text.len();
@@ -46,6 +57,8 @@ pub enum Step {
     Chunk,
     /// A commit is whole.
     Commit(Ending),
+    /// Nothing has come since the last commit, and a checkpoint is due.
+    Pause,
     End,
 }
 
@@ -65,6 +78,8 @@ pub struct Ending {
     pub more_is_stored: bool,
     /// A later commit has already reached every destination.
     pub is_superseded: bool,
+    /// It is the commit of the checkpoint that the run has started from.
+    pub is_checkpoint: bool,
 }
 
 impl Step {

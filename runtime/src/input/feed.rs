@@ -1,16 +1,18 @@
 //! The whole input of a run, in chunks: what the state holds, and then the files or the captures.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tempfile::TempDir;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, tell};
 use crate::input::chunk::{CHUNK_BYTES, Chunk, Ending, Step};
 use crate::input::live::{Capturer, Intake};
 use crate::input::{Discards, MergedFiles, Ranges};
 use crate::run::Run;
 use crate::run::connectors::Connectors;
-use crate::state::{Restore, State, expire_answers};
+use crate::run::mutex::lock;
+use crate::state::{Draft, Restore, State, expire_answers};
 
 /// Where new input comes from.
 enum Fresh {
@@ -30,7 +32,8 @@ pub struct Feed {
     shared_answers: Option<State>,
     restore: Option<Restore>,
     fresh: Fresh,
-    commit: u64,
+    /// For each collection, whether a checkpoint has restored it.
+    is_restored: Vec<bool>,
     lines_in_commit: u64,
     /// How many lines have been read from each file.
     lines_of_files: Vec<u64>,
@@ -71,7 +74,7 @@ impl Feed {
             },
             state,
             scratch,
-            commit: 0,
+            is_restored: vec![false; run.pipeline.collections.len()],
             lines_in_commit: 0,
             lines_of_files: vec![0; run.files.given.len()],
             pending: None,
@@ -87,7 +90,8 @@ impl Feed {
     pub fn next(&mut self, chunk: &mut Chunk) -> Result<Step> {
         chunk.text.clear();
         chunk.lines.clear();
-        (chunk.commit, chunk.offset) = (self.commit, self.lines_in_commit);
+        chunk.stored_places.clear();
+        (chunk.commit, chunk.offset) = (self.ended.0.number, self.lines_in_commit);
         while self.pending.is_none() && chunk.text.len() < CHUNK_BYTES {
             self.pending = self.read_line(chunk).transpose();
         }
@@ -142,19 +146,24 @@ impl Feed {
         ending.floor = ending.floor.max(previous.floor);
         self.restore.take_if(|_| !ending.more_is_stored);
         self.pending = ending.last.then_some(Ok(Step::End));
-        (self.commit, self.ended) = (self.commit + 1, (ending, is_fresh.then_some(lines)));
+        self.ended = (ending, is_fresh.then_some(lines));
         ending
     }
 
     /// Stores the commit that has just ended, in which the engine has found no fault.
     pub fn accept(&mut self, discards: &mut Discards) -> Result<()> {
+        if self.ended.0.is_checkpoint {
+            // Dumping shows only some of what a restored derivation has set aside.
+            lock(&self.run.rejections).retain(|rejection, _| {
+                self.run.pipeline.find(&rejection.derivation).is_none_or(|id| !self.is_restored[id])
+            });
+        }
         if !self.ended.0.more_is_stored {
             discards.write_rejections(&self.run, self.ended.1.is_none())?;
         }
         let rejected = discards.take_recent();
         let (ending, Some(lines)) = self.ended else {
-            let restored = self.state.as_mut().filter(|_| !self.ended.0.more_is_stored);
-            return restored.map_or(Ok(()), |state| state.settle_answers(&self.run));
+            return self.accept_stored();
         };
         self.run.watch.check()?;
         self.state
@@ -178,6 +187,49 @@ impl Feed {
         Ok(())
     }
 
+    fn accept_stored(&mut self) -> Result<()> {
+        let (run, (ending, _)) = (&self.run, self.ended);
+        let Some(state) = &mut self.state else { return Ok(()) };
+        run.watch.lasting_documents.store(0, Relaxed);
+        if run.flags.output.changes && !ending.was_printed {
+            state.save_progress(run, false)?;
+        }
+        match ending.more_is_stored {
+            true => Ok(()),
+            false => state.settle_answers(run, |id| self.is_restored[id]),
+        }
+    }
+
+    /// The state, if it outlasts the run.
+    pub fn state(&mut self) -> Option<&mut State> {
+        self.state.as_mut().filter(|_| self.scratch.is_none())
+    }
+
+    /// Starts from the state's checkpoint, but for the collections that are `computed` again.
+    pub fn resume(&mut self, computed: &[bool]) {
+        let Some((restore, state)) = self.restore.as_mut().zip(self.state.as_mut()) else { return };
+        let computed_again =
+            || self.run.needed().filter(|(id, _)| computed[*id]).map(|(_, each)| each);
+        if computed_again().next().is_some() {
+            state.outgrow_checkpoint();
+        }
+        let sources = computed_again().filter(|each| each.derivation.is_none());
+        restore.resume(state, sources.map(|source| source.name.clone()).collect());
+        self.is_restored = computed.iter().map(|is_computed| !is_computed).collect();
+    }
+
+    /// Whether to save the operators' state, now that the last commit has been published.
+    pub fn is_checkpoint_due(&self, is_last: bool) -> bool {
+        self.state
+            .as_ref()
+            .is_some_and(|state| state.is_checkpoint_due(self.ended.0.number, is_last))
+    }
+
+    pub fn begin_checkpoint(&mut self, draft: Draft) -> Result<()> {
+        let state = self.state.as_mut();
+        state.map_or(Ok(()), |state| state.begin_checkpoint(&self.run, draft, self.ended.0))
+    }
+
     pub fn lines_of_files(&self) -> &[u64] {
         &self.lines_of_files
     }
@@ -197,6 +249,9 @@ impl Feed {
     /// Ends a run that has gone well.
     pub fn finish(&mut self) -> Result<()> {
         self.close_captures();
+        if self.run.flags.live.read_only {
+            tell(format_args!("as of commit {}", self.ended.0.number));
+        }
         let finished = self.state.as_mut().map_or(Ok(()), |state| state.finish(&self.run));
         self.close();
         finished

@@ -8,6 +8,7 @@ mod line;
 pub mod live;
 mod merge;
 pub mod origin;
+pub(crate) mod place;
 mod ranges;
 mod rejects;
 

@@ -85,14 +85,13 @@ fn already_written(path: &Path) -> HashSet<String> {
 
 impl Rejection {
     fn to_record(&self, run: &Run) -> Value {
-        let collection = run.collection(self.derivation);
         let (origin, key) = match &self.identity {
             Identity::Line(origin) => (Some(*origin), None),
             Identity::Key(key) => (None, Some(json::to_value(key))),
         };
         json!({
-            "collection": collection.name,
-            "transform": self.transform.map(|transform| &collection.transforms()[transform].name),
+            "collection": self.derivation,
+            "transform": self.transform.as_ref().map(|(_, name)| name),
             "file": origin.map(|origin| run.files.name(origin)),
             "line": origin.map(Origin::line),
             "key": key,
@@ -129,7 +128,7 @@ impl Discards {
             };
             opened.map_err(|cause| cannot_write(path, &cause))
         };
-        let file = run.flags.input.rejects.as_deref().map(create).transpose()?;
+        let file = run.rejects_file().map(create).transpose()?;
         Ok(Discards {
             file,
             lines: BTreeMap::new(),
@@ -165,7 +164,7 @@ impl Discards {
     /// input, those that an earlier run has written are only counted.
     pub fn write_rejections(&mut self, run: &Run, restored: bool) -> Result<()> {
         let added = std::mem::take(&mut *lock(&run.rejections));
-        let path = run.flags.input.rejects.as_deref().filter(|_| restored && !added.is_empty());
+        let path = run.rejects_file().filter(|_| restored && !added.is_empty());
         let written = path.map(already_written).unwrap_or_default();
         for (rejection, _) in added.into_iter().filter(|(_, count)| *count > 0) {
             *(if rejection.transform.is_some() { &mut self.reads } else { &mut self.results }) += 1;

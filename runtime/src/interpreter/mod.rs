@@ -21,6 +21,7 @@ use crate::error::{Error, Result, counted};
 use crate::input::chunk::{Chunk, Ending, Step};
 use crate::input::feed::Feed;
 use crate::input::{Discards, Parsed, parse_line};
+use crate::lambda::Database;
 use crate::lambda::log::LogDerivation;
 use crate::output::{Output, Stream};
 use crate::run::Run;
@@ -52,7 +53,7 @@ pub fn interpret_as(
 pub fn carry_out(run: &Arc<Run>, standard: Stream, connectors: Connectors) -> Result<()> {
     let mut feed = Feed::open(run, connectors)?;
     let mut discards = Discards::open(run)?;
-    let output = Output::open(run, standard, connectors)?;
+    let output = Output::open(run, standard, connectors, (feed.state().as_deref(), None))?;
     let replayed = Interpreter::new(run)
         .and_then(|mut engine| engine.replay(&mut feed, &mut discards, &output));
     replayed.and_then(|()| output.finish(&mut feed, &discards)).inspect_err(|_| {
@@ -65,7 +66,8 @@ enum Producer {
     Source(Source),
     /// With whether its rows are out of date.
     Table(backfill::Previous, bool),
-    Log(Box<(LogDerivation, LogResults)>),
+    /// With its database, unless it is in Python.
+    Log(Box<(LogDerivation, LogResults, Option<Database>)>),
 }
 
 struct Interpreter<'r> {
@@ -89,7 +91,13 @@ impl<'r> Interpreter<'r> {
                 (None, _) => Producer::Source(Source::default()),
                 (Some(_), Kind::Table) => Producer::Table(backfill::Previous::new(id), false),
                 (Some(_), Kind::Log) => {
-                    Producer::Log(Box::new((LogDerivation::new(run, id)?, LogResults::default())))
+                    let database =
+                        collection.python().is_none().then(|| run.database(id)).transpose()?;
+                    Producer::Log(Box::new((
+                        LogDerivation::new(run, id),
+                        LogResults::default(),
+                        database,
+                    )))
                 }
             });
         }
@@ -125,6 +133,7 @@ impl<'r> Interpreter<'r> {
                     self.contents.iter_mut().for_each(Contents::end_commit);
                     self.floor = ending.floor;
                 }
+                Step::Pause => {}
                 Step::End if run.model.previews => {
                     return output.flush().map(|()| self.mention_delayed_reads());
                 }
@@ -170,7 +179,7 @@ impl<'r> Interpreter<'r> {
         for (id, collection) in run.needed() {
             match (&mut self.producers[id], end) {
                 (Some(Producer::Log(log)), _) => {
-                    let (derivation, results) = &mut **log;
+                    let (derivation, results, database) = &mut **log;
                     let offered = collection.transforms().iter().enumerate().flat_map(
                         |(index, transform)| {
                             self.contents[transform.source]
@@ -180,7 +189,9 @@ impl<'r> Interpreter<'r> {
                         },
                     );
                     let now = end.and_then(|end| end.now);
-                    for entry in derivation.advance(run, offered.collect(), now)? {
+                    for entry in
+                        derivation.advance(run, database.as_mut(), offered.collect(), now)?
+                    {
                         if run.model.previews {
                             self.published.extend(
                                 run.selection.written[id].then(|| (id, entry.document.clone())),

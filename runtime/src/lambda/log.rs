@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::error::{Error, Result};
@@ -21,8 +22,9 @@ const MAX_ROUNDS: usize = 10_000;
 const MAX_READ_BACK: usize = 1_000_000;
 
 /// A document on its way to a lambda.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Entry {
+    #[serde(with = "shared_text")]
     pub document: Rc<Value>,
     pub identity: Identity,
     /// The input line that it stems from, where that is known.
@@ -31,28 +33,31 @@ pub struct Entry {
     pub clock: Option<Clock>,
 }
 
+mod shared_text {
+    use super::{Rc, Value};
+    pub use crate::reduce::as_text::serialize;
+
+    pub fn deserialize<'d, D: serde::Deserializer<'d>>(from: D) -> Result<Rc<Value>, D::Error> {
+        crate::reduce::as_text::deserialize::<D, Value>(from).map(Rc::new)
+    }
+}
+
 pub struct LogDerivation {
     id: CollectionId,
-    /// `None` for Python.
-    database: Option<Database>,
-    schedule: Schedule<Entry>,
+    pub schedule: Schedule<Entry>,
 }
 
 impl LogDerivation {
-    pub fn new(run: &Run, id: CollectionId) -> Result<Self> {
-        let derivation = run.derivation(id);
-        Ok(LogDerivation {
-            id,
-            database: derivation.python.is_none().then(|| run.database(id)).transpose()?,
-            schedule: Schedule::new(&derivation.transforms),
-        })
+    pub fn new(run: &Run, id: CollectionId) -> Self {
+        LogDerivation { id, schedule: Schedule::new(&run.derivation(id).transforms) }
     }
 
     /// Offers each entry to its transform, and gives what is published, validated and in order.
-    /// Delayed reads are also made up to `now`.
+    /// Delayed reads are also made up to `now`. Python has no `database`.
     pub fn advance(
         &mut self,
         run: &Run,
+        mut database: Option<&mut Database>,
         offered: Vec<(usize, Entry)>,
         now: Option<Clock>,
     ) -> Result<Vec<Entry>> {
@@ -74,7 +79,7 @@ impl LogDerivation {
             })?;
             self.schedule.release(now, &mut due);
             let round = published.len();
-            match &mut self.database {
+            match &mut database {
                 Some(database) => due.iter().try_for_each(|read| {
                     read_in_sql(run, self.id, database, read, &mut published)
                 })?,

@@ -5,6 +5,8 @@ pub(crate) mod log;
 pub(crate) mod python;
 pub mod sandbox;
 
+use std::sync::Arc;
+
 use base64::prelude::*;
 use rusqlite::types::{Null, ValueRef};
 use rusqlite::{Connection, Statement as Prepared};
@@ -32,6 +34,15 @@ pub fn migrate(connection: &Connection, sql: &str) -> rusqlite::Result<()> {
     Ok(())
 }
 
+const SCHEMAS: [&str; 2] = ["main", "temp"];
+
+/// Goes by way of a second connection, since a sandboxed one may not open an image.
+fn restore(connection: &mut Connection, schema: &str, image: &[u8]) -> rusqlite::Result<()> {
+    let mut saved = Connection::open_in_memory()?;
+    saved.deserialize_read_exact("main", image, image.len(), true)?;
+    rusqlite::backup::Backup::new_with_names(&saved, "main", connection, schema)?.step(-1).map(drop)
+}
+
 type Lambdas<'c> = Vec<Vec<Prepared<'c>>>;
 
 self_cell::self_cell!(
@@ -41,6 +52,20 @@ self_cell::self_cell!(
         dependent: Lambdas,
     }
 );
+
+fn prepare(connection: Connection, derivation: &Derivation) -> Result<Migrated> {
+    let prepared = Migrated::try_new(connection, |connection| {
+        let lambdas = derivation.transforms.iter().map(|transform| {
+            transform
+                .statements
+                .iter()
+                .map(|statement| connection.prepare(&statement.sql))
+                .collect()
+        });
+        lambdas.collect::<rusqlite::Result<_>>()
+    });
+    prepared.map_err(sql_error)
+}
 
 /// A derivation's database, with its statements prepared.
 pub struct Database {
@@ -60,7 +85,8 @@ pub struct Published {
 }
 
 impl Database {
-    pub fn new(derivation: &Derivation, undoes_failures: bool) -> Result<Self> {
+    /// Its tables are those of the [`image`](Database::image), unless that is empty.
+    pub fn new(derivation: &Derivation, undoes_failures: bool, image: &[&[u8]]) -> Result<Self> {
         // Nothing here outlives the run, so one transaction serves for all of it. But `OR ROLLBACK`
         // would undo all of that, so reads that may be undone are each a transaction, unless that
         // would enforce a deferred foreign key.
@@ -74,24 +100,33 @@ impl Database {
             .iter()
             .try_for_each(|sql| migrate(&connection, sql))
             .map_err(sql_error)?;
+        for (schema, bytes) in SCHEMAS.into_iter().zip(image) {
+            restore(&mut connection, schema, bytes).map_err(sql_error)?;
+        }
         let budget = Budget::watch(&mut connection)?;
-        let prepare = Migrated::try_new(connection, |connection| {
-            has_transaction.then(|| connection.execute_batch("BEGIN")).transpose()?;
-            let lambdas = derivation.transforms.iter().map(|transform| {
-                transform
-                    .statements
-                    .iter()
-                    .map(|statement| connection.prepare(&statement.sql))
-                    .collect()
-            });
-            lambdas.collect::<rusqlite::Result<_>>()
-        });
+        has_transaction
+            .then(|| connection.execute_batch("BEGIN"))
+            .transpose()
+            .map_err(sql_error)?;
         Ok(Database {
-            migrated: prepare.map_err(sql_error)?,
+            migrated: prepare(connection, derivation)?,
             budget,
             undoes_failures,
             has_transaction,
         })
+    }
+
+    /// Gives the bytes of each of its schemas, and itself back.
+    pub fn image(self, derivation: &Derivation) -> Result<(Vec<Arc<[u8]>>, Self)> {
+        self.budget.renew();
+        let mut connection = self.migrated.into_owner();
+        let temporary = connection.prepare("SELECT 1 FROM temp.sqlite_schema");
+        let has_temporary = temporary.and_then(|mut any| any.exists([])).map_err(sql_error)?;
+        let schemas = SCHEMAS.into_iter().take(1 + usize::from(has_temporary));
+        let image =
+            schemas.map(|schema| connection.serialize(schema).map(|bytes| Arc::from(&*bytes)));
+        let image = image.collect::<Result<_, _>>().map_err(sql_error)?;
+        Ok((image, Database { migrated: prepare(connection, derivation)?, ..self }))
     }
 
     /// Does `work` and gives its outcome. Fails only if that failed and could not be undone.

@@ -4,7 +4,17 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
+use positioned_io::ReadAt;
+use serde::{Deserialize, Serialize};
+
 pub struct LineFile(File);
+
+/// Where a file once ended. The hash of its last bytes tells whether it is still the same file.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct FileEnd {
+    length: u64,
+    hash: u64,
+}
 
 impl LineFile {
     /// Opens a file to add to it, after dropping any line that a crash has cut short.
@@ -19,6 +29,30 @@ impl LineFile {
     /// Makes a file, which must not exist.
     pub fn create_new(path: &Path) -> io::Result<LineFile> {
         File::create_new(path).map(LineFile)
+    }
+
+    pub fn try_clone(&self) -> io::Result<LineFile> {
+        self.0.try_clone().map(LineFile)
+    }
+
+    pub fn sync(&self) -> io::Result<()> {
+        self.0.sync_data()
+    }
+
+    pub fn end(&self) -> io::Result<FileEnd> {
+        self.end_at(self.0.metadata()?.len())
+    }
+
+    fn end_at(&self, length: u64) -> io::Result<FileEnd> {
+        let mut last = vec![0; length.min(256) as usize];
+        self.0.read_exact_at(length - last.len() as u64, &mut last)?;
+        Ok(FileEnd { length, hash: xxhash_rust::xxh3::xxh3_64(&last) })
+    }
+
+    /// Drops what follows `end`, unless this is no longer the file that ended there.
+    pub fn go_back_to(&self, end: FileEnd) -> io::Result<()> {
+        let has_more = self.0.metadata()?.len() > end.length && self.end_at(end.length)? == end;
+        if has_more { self.0.set_len(end.length) } else { Ok(()) }
     }
 
     fn drop_partial_line(&mut self) -> io::Result<()> {

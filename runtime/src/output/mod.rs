@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::sync::{Arc, Mutex};
 
+pub use line_file::FileEnd;
 pub use target::Stream;
 use target::{Target, create, file_of};
 
@@ -24,6 +25,7 @@ use crate::run::connectors::Connectors;
 use crate::run::flags::Format;
 use crate::run::mutex::lock;
 use crate::spec::{CollectionId, Pipeline};
+use crate::state::{CheckpointRecord, PAGE_LINES, SortedLine, Sorter, State};
 
 pub const BUFFER_BYTES: usize = 128 << 10;
 
@@ -37,27 +39,26 @@ struct Route {
     suffix: &'static [u8],
 }
 
-struct SortedLine {
-    rank: usize,
-    key: Vec<u8>,
-    collection: CollectionId,
-    document: Vec<u8>,
-}
-
 pub struct Output {
     targets: Vec<Mutex<Target>>,
     routes: Vec<Route>,
     /// With `--sorted`, the lines of the commit in hand.
-    held: Option<Mutex<Vec<SortedLine>>>,
+    held: Option<Mutex<Sorter>>,
     marks_commits: bool,
     run: Arc<Run>,
-    delivery: Delivery,
+    pub(crate) delivery: Delivery,
     /// With `--format table`, the collections to show in order.
     tables: Option<Vec<CollectionId>>,
 }
 
 impl Output {
-    pub fn open(run: &Arc<Run>, standard: Stream, connectors: Connectors) -> Result<Output> {
+    /// It goes on from what `state` has written, and perhaps from the `checkpoint` of that.
+    pub fn open(
+        run: &Arc<Run>,
+        standard: Stream,
+        connectors: Connectors,
+        (state, checkpoint): (Option<&State>, Option<&CheckpointRecord>),
+    ) -> Result<Output> {
         let flags = &run.flags.output;
         let mut targets = Vec::new();
         if flags.out.is_none() {
@@ -66,6 +67,7 @@ impl Output {
                 stream: standard,
                 name,
                 replaces: None,
+                appended: None,
                 written: 0,
                 is_terminal,
                 may_close: !run.destinations.is_empty()
@@ -90,22 +92,38 @@ impl Output {
                 Some(folder) => {
                     let path = file_of(folder, &collection.name);
                     run.files.protect(&path)?;
-                    targets.push(create(path, flags.changes && run.flags.live.state.is_some())?);
+                    targets.push(create(path, state.filter(|_| flags.changes))?);
                     Route { target: targets.len() - 1, rank, prefix: Vec::new(), suffix: b"\n" }
                 }
             });
         }
         let mut shown: Vec<_> = (0..collections.len()).filter(|id| run.printed[*id]).collect();
         shown.sort_by_key(|id| routes[*id].rank);
-        Ok(Output {
+        let output = Output {
             tables: (flags.format == Format::Table).then_some(shown),
             run: run.clone(),
-            delivery: Delivery::start(run, connectors.destination)?,
+            delivery: Delivery::start(
+                run,
+                connectors.destination,
+                checkpoint.zip(state.map(State::commits)),
+            )?,
             targets: targets.into_iter().map(Mutex::new).collect(),
             routes,
-            held: flags.is_sorted().then(Mutex::default),
+            held: flags.is_sorted().then(|| Sorter::new(&run.memory, &run.folder).into()),
             marks_commits: flags.changes && flags.out.is_none(),
-        })
+        };
+        output.note_file_ends(false).map(|()| output)
+    }
+
+    /// For each collection, whether the run needs all its rows, and not only those that change.
+    pub fn needs_all_rows(&self) -> Vec<bool> {
+        let Run { printed, delivered, flags, .. } = &*self.run;
+        // A run starts again if a table cannot go on after all, and would then print a final state twice.
+        let prints_state = !flags.output.changes && printed.contains(&true);
+        let needs = |id: usize| {
+            prints_state && (printed[id] || delivered[id]) || self.delivery.needs_all_rows(id)
+        };
+        (0..printed.len()).map(needs).collect()
     }
 
     pub fn writer(&self) -> Writer<'_> {
@@ -127,11 +145,9 @@ impl Output {
     /// Completes what has been printed: a commit's changes, or the final state.
     pub fn flush(&self) -> Result<()> {
         if let Some(held) = &self.held {
-            let mut lines = std::mem::take(&mut *lock(held));
-            lines.sort_unstable_by(|a, b| (a.rank, &a.key).cmp(&(b.rank, &b.key)));
             match &self.tables {
-                Some(shown) => self.write_tables(&self.run.pipeline, shown, &lines)?,
-                None => self.write_sorted(&lines)?,
+                Some(shown) => self.write_tables(&self.run.pipeline, shown, &mut lock(held))?,
+                None => self.write_sorted(&mut lock(held))?,
             }
         }
         for target in &self.targets {
@@ -145,23 +161,39 @@ impl Output {
             }
             target.flush()?;
         }
+        self.note_file_ends(self.run.must_sync())?;
         self.replace_files()
     }
 
-    fn write_sorted(&self, lines: &[SortedLine]) -> Result<()> {
-        let mut writer = self.writer();
-        for line in lines {
-            writer.append(line.collection, |out| out.extend_from_slice(&line.document))?;
+    /// Tells the state where the files end, so that a restart can take back a part of a commit.
+    fn note_file_ends(&self, must_sync: bool) -> Result<()> {
+        for target in &self.targets {
+            if let Some((path, end)) = lock(target).end(must_sync)? {
+                self.run.watch.tally().file_ends.insert(path, end);
+            }
         }
-        writer.finish()
+        Ok(())
+    }
+
+    fn write_sorted(&self, lines: &mut Sorter) -> Result<()> {
+        let mut writer = self.writer();
+        lines.drain(|line| {
+            writer.append(line.collection, |out| out.extend_from_slice(&line.document))
+        })?;
+        writer.write_buffers()
     }
 
     fn write_tables(
         &self,
         pipeline: &Pipeline,
         shown: &[CollectionId],
-        lines: &[SortedLine],
+        sorter: &mut Sorter,
     ) -> Result<()> {
+        let mut lines = Vec::new();
+        sorter.drain(|line| {
+            lines.push(line);
+            Ok(())
+        })?;
         for id in shown {
             let mut documents = lines.iter().filter(|line| line.collection == *id).peekable();
             if documents.peek().is_some() || !self.marks_commits {
@@ -190,6 +222,7 @@ impl Output {
     pub fn finish(&self, feed: &mut Feed, discards: &Discards) -> Result<()> {
         // An empty fixture has no commit.
         self.replace_files()?;
+        self.note_file_ends(true)?;
         self.run.close_python()?;
         self.delivery.finish()?;
         feed.finish()?;
@@ -238,7 +271,11 @@ impl Writer<'_> {
     ) -> Result<()> {
         let run = &*self.output.run;
         if run.delivered[id] {
-            self.changes.entry(id).or_default().push(key, before, after);
+            let changes = self.changes.entry(id).or_default();
+            changes.push(key, before, after);
+            if changes.is_full() {
+                self.output.delivery.add(std::mem::take(&mut self.changes))?;
+            }
         }
         if !run.flags.output.changes || !run.printed[id] || ending.was_printed {
             self.lines += 1;
@@ -256,8 +293,9 @@ impl Writer<'_> {
         render: impl FnOnce(&mut Vec<u8>),
     ) -> Result<()> {
         self.lines += 1;
-        if self.output.held.is_none() {
-            return self.append(collection, render);
+        let Some(sorter) = &self.output.held else { return self.append(collection, render) };
+        if !self.output.run.flags.output.wants(key) {
+            return Ok(());
         }
         let mut line = SortedLine {
             rank: self.output.routes[collection].rank,
@@ -268,7 +306,7 @@ impl Writer<'_> {
         order::encode(key, &mut line.key);
         render(&mut line.document);
         self.held.push(line);
-        Ok(())
+        if self.held.len() < PAGE_LINES { Ok(()) } else { lock(sorter).add(&mut self.held) }
     }
 
     pub fn put_text(
@@ -313,10 +351,12 @@ impl Writer<'_> {
     }
 
     pub fn finish(mut self) -> Result<()> {
-        self.output.delivery.add(std::mem::take(&mut self.changes));
-        if let Some(held) = &self.output.held {
-            lock(held).append(&mut self.held);
-        }
+        self.output.delivery.add(std::mem::take(&mut self.changes))?;
+        self.output.held.iter().try_for_each(|sorter| lock(sorter).add(&mut self.held))?;
+        self.write_buffers()
+    }
+
+    fn write_buffers(self) -> Result<()> {
         let buffers = self.buffers.iter().zip(&self.output.targets);
         buffers
             .filter(|(buffer, _)| !buffer.is_empty())

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use tempfile::TempPath;
 
 use crate::error::{Error, Result};
-use crate::output::line_file::LineFile;
+use crate::output::line_file::{FileEnd, LineFile};
+use crate::state::State;
 
 pub type Stream = Box<dyn Write + Send>;
 
@@ -16,6 +17,8 @@ pub struct Target {
     pub name: String,
     /// A file is written beside the one that it replaces, until the first commit is whole.
     pub replaces: Option<(TempPath, PathBuf)>,
+    /// A file that is added to from run to run, with the path that the state knows it by.
+    pub appended: Option<(String, LineFile)>,
     pub written: u64,
     /// A progress bar would be drawn among the lines.
     pub is_terminal: bool,
@@ -38,6 +41,14 @@ impl Target {
         self.check(outcome)
     }
 
+    /// The path of a file that is added to, and where it ends.
+    pub fn end(&self, must_sync: bool) -> Result<Option<(String, FileEnd)>> {
+        let Some((path, file)) = &self.appended else { return Ok(None) };
+        let end = must_sync.then(|| file.sync()).transpose().and_then(|_| file.end());
+        let end = end.map_err(|cause| Error::io(format!("write {}", self.name), &cause))?;
+        Ok(Some((path.clone(), end)))
+    }
+
     fn check(&mut self, outcome: std::io::Result<()>) -> Result<()> {
         match outcome.map_err(|cause| Error::io(format!("write {}", self.name), &cause)) {
             Err(Error::OutputClosed) if self.may_close => {
@@ -58,25 +69,31 @@ pub fn file_of(folder: &Path, collection: &str) -> PathBuf {
     parts.fold(folder.to_owned(), |path, part| path.join(part))
 }
 
-/// If it `goes_on` from an earlier run, the file is added to.
-pub fn create(path: PathBuf, goes_on: bool) -> Result<Target> {
+/// With a `state` the file is added to, once it is rid of any commit that a crash has cut short.
+pub fn create(path: PathBuf, state: Option<&State>) -> Result<Target> {
     let name = format!("`{}`", path.display());
     let open = || -> std::io::Result<_> {
         let folder = path.parent().unwrap_or(Path::new("."));
         fs::create_dir_all(folder)?;
-        if goes_on {
-            return Ok((LineFile::append_to(&path)?, None));
+        if let Some(state) = state {
+            let file = LineFile::append_to(&path)?;
+            let known_as = path.canonicalize()?.to_string_lossy().into_owned();
+            state.unfinished(&known_as).map(|end| file.go_back_to(end)).transpose()?;
+            let appended = path.is_file().then(|| file.try_clone()).transpose()?;
+            return Ok((file, None, appended.map(|file| (known_as, file))));
         }
 
         let (file, temporary) =
             tempfile::Builder::new().make_in(folder, LineFile::create_new)?.into_parts();
-        Ok((file, Some((temporary, path.clone()))))
+        Ok((file, Some((temporary, path.clone())), None))
     };
-    let (file, replaces) = open().map_err(|cause| Error::io(format!("write {name}"), &cause))?;
+    let (file, replaces, appended) =
+        open().map_err(|cause| Error::io(format!("write {name}"), &cause))?;
     Ok(Target {
         stream: Box::new(file),
         name,
         replaces,
+        appended,
         written: 0,
         is_terminal: false,
         may_close: true,

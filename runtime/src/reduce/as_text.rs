@@ -13,5 +13,5 @@ pub fn serialize<S: Serializer>(value: &impl Display, serializer: S) -> Result<S
 pub fn deserialize<'d, D: Deserializer<'d>, T: FromStr<Err: Display>>(
     from: D,
 ) -> Result<T, D::Error> {
-    <&str>::deserialize(from)?.parse().map_err(D::Error::custom)
+    String::deserialize(from)?.parse().map_err(D::Error::custom)
 }

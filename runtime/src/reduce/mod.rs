@@ -1,7 +1,7 @@
 //! Full reductions: folding the documents of one key, in order, by their schema's strategies.
 
 mod apply;
-mod as_text;
+pub(crate) mod as_text;
 mod combine;
 mod schema_merge;
 mod set;

@@ -40,6 +40,10 @@ pub struct InputFlags {
     /// Threads [default: the cores]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=512))]
     pub workers: Option<u16>,
+
+    /// Keep state on disk beyond this, such as 2GiB [default: 7/8 of what the machine or its cgroup has]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    pub memory: Option<u64>,
 }
 
 impl InputFlags {
@@ -95,9 +99,17 @@ pub struct OutputFlags {
     /// Leave the collection's name off each line.
     #[arg(skip)]
     pub bare: bool,
+
+    /// How `flowc show` picks rows: by the canonical text of their keys.
+    #[arg(long = "only-key", value_name = "KEY", hide = true, requires = "sorted")]
+    pub only_keys: Vec<String>,
 }
 
 impl OutputFlags {
+    pub fn wants(&self, key: &[u8]) -> bool {
+        self.only_keys.is_empty() || self.only_keys.iter().any(|wanted| wanted.as_bytes() == key)
+    }
+
     pub fn is_sorted(&self) -> bool {
         self.sorted || self.format == Format::Table
     }
@@ -131,6 +143,19 @@ pub struct LiveFlags {
     /// With --state, add every line of the input, even if it starts with lines already committed
     #[arg(long, requires = "state")]
     pub no_resume: bool,
+
+    /// With --state, save the operators' state about this often [default: 10]
+    #[arg(long, value_name = "SECONDS", requires = "state")]
+    pub checkpoint_every: Option<u32>,
+
+    /// With --state, ignore the checkpoint, and compute everything again from the stored input
+    #[arg(long, requires = "state")]
+    pub recompute: bool,
+
+    /// How `flowc show` reads a state that another process may be running.
+    #[arg(long, hide = true, requires = "state", conflicts_with_all = ["fixture", "input", "live", "changes"])]
+    pub read_only: bool,
+
     /// Run the catalog's captures and materializations until stopped
     #[arg(long, conflicts_with_all = ["fixture", "input", "now", "commit_every"])]
     pub live: bool,
@@ -216,9 +241,18 @@ impl RunFlags {
 
     /// The command line that gives these flags.
     pub fn to_arguments(&self) -> Vec<OsString> {
-        let InputFlags { fixture, input, commit_every, rejects, now, waits, names, workers } =
-            &self.input;
-        let OutputFlags { changes, out, sorted, format, bare: _ } = &self.output;
+        let InputFlags {
+            fixture,
+            input,
+            commit_every,
+            rejects,
+            now,
+            waits,
+            names,
+            workers,
+            memory,
+        } = &self.input;
+        let OutputFlags { changes, out, sorted, format, bare: _, only_keys } = &self.output;
         let ClusterFlags { hosts, process, hosts_timeout } = &self.cluster;
         let LiveFlags {
             state,
@@ -233,6 +267,9 @@ impl RunFlags {
             faults,
             measurements,
             no_resume,
+            checkpoint_every,
+            recompute,
+            read_only,
             catalog,
         } = &self.live;
         let joined = |prefix: String, value: &dyn AsRef<OsStr>| {
@@ -259,6 +296,8 @@ impl RunFlags {
             commit_every.map(|count| format!("--commit-every={count}")),
             now.map(|now| format!("--now={}", clock::to_rfc3339(now))),
             workers.map(|count| format!("--workers={count}")),
+            memory.map(|bytes| format!("--memory={bytes}B")),
+            checkpoint_every.map(|seconds| format!("--checkpoint-every={seconds}")),
             process.map(|index| format!("--process={index}")),
             hosts_timeout.map(|seconds| format!("--hosts-timeout={seconds}")),
             metrics.as_ref().map(|address| format!("--metrics={address}")),
@@ -273,6 +312,8 @@ impl RunFlags {
             ("overwrite", overwrite),
             ("recapture", recapture),
             ("no-resume", no_resume),
+            ("recompute", recompute),
+            ("read-only", read_only),
         ];
         let switches =
             switches.into_iter().filter(|(_, is_on)| **is_on).map(|(flag, _)| format!("--{flag}"));
@@ -287,6 +328,7 @@ impl RunFlags {
                     .chain(switches)
                     .chain(names)
                     .chain(waits)
+                    .chain(only_keys.iter().map(|key| format!("--only-key={key}")))
                     .map(OsString::from),
             )
             .collect()
@@ -296,6 +338,14 @@ impl RunFlags {
 fn parse_input(text: &str) -> Result<(String, PathBuf), &'static str> {
     let (collection, file) = text.split_once('=').ok_or("expected COLLECTION=FILE")?;
     Ok((collection.to_owned(), file.into()))
+}
+
+fn parse_size(text: &str) -> Result<u64, &'static str> {
+    let size = text.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
+    // A bare number is more likely meant as megabytes than as bytes.
+    let has_unit = text.trim().ends_with(char::is_alphabetic);
+    size.filter(|size| *size > 0 && has_unit)
+        .ok_or("expected a size with its unit, such as 512MiB or 4GB")
 }
 
 fn parse_wait(text: &str) -> Result<(u64, Clock), &'static str> {

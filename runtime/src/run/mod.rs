@@ -4,6 +4,7 @@ pub mod cache;
 pub(crate) mod choice;
 pub mod connectors;
 pub mod flags;
+pub(crate) mod memory;
 pub mod mutex;
 pub(crate) mod progress;
 pub(crate) mod rejection;
@@ -18,14 +19,16 @@ use crate::input::chunk::Ending;
 use crate::input::origin::{Files, Origin};
 use crate::lambda::python::Module;
 use crate::run::flags::RunFlags;
+use crate::run::memory::Memory;
 use crate::run::progress::Replay;
 use crate::run::rejection::Rejection;
 use crate::run::watch::Watch;
 use crate::spec::task::Materialization;
 use crate::spec::{Collection, CollectionId, Derivation, Kind, Pipeline, Selection};
+use crate::state::Folder;
 
 /// Which document a lambda was reading: a line of a log, or else a key.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub enum Identity {
     Line(Origin),
     Key(Arc<[u8]>),
@@ -41,6 +44,12 @@ pub struct Model {
     pub skips_failures: bool,
     /// The output is what the lambdas publish, rather than what that reduces to.
     pub previews: bool,
+}
+
+impl Model {
+    fn sets_failures_aside(self, flags: &RunFlags) -> bool {
+        flags.input.rejects.is_some() && !self.skips_failures
+    }
 }
 
 /// A document that [`Model::skips_failures`] left out.
@@ -60,6 +69,9 @@ pub struct Run {
     pub delivered: Vec<bool>,
     pub(crate) destinations: Vec<Materialization>,
     pub(crate) watch: Arc<Watch>,
+    pub(crate) memory: Arc<Memory>,
+    /// Where it keeps what outgrows memory.
+    pub(crate) folder: Arc<Folder>,
     /// Each Python derivation that it needs.
     pub(crate) modules: BTreeMap<CollectionId, Mutex<Module>>,
     pub files: Files,
@@ -101,7 +113,7 @@ impl Run {
             || pipeline.depends_on_commits(&selection);
         let needed =
             pipeline.collections.iter().enumerate().filter(|(id, _)| selection.needed[*id]);
-        let sets_failures_aside = flags.input.rejects.is_some() && !model.skips_failures;
+        let sets_failures_aside = model.sets_failures_aside(&flags);
         let modules = needed.filter_map(|(id, each)| {
             Some((id, Mutex::new(Module::new(each, each.python()?, sets_failures_aside))))
         });
@@ -110,6 +122,14 @@ impl Run {
             pipeline: Arc::new(pipeline),
             progress: Arc::new(Replay::new(&flags)),
             watch: Watch::start(&flags.live)?,
+            memory: match flags.input.memory {
+                None if flags.live.live => Memory::frugal(),
+                limit => Memory::new(limit),
+            },
+            folder: match &flags.live.state {
+                Some(state) if !flags.live.read_only => Folder::of_state(state),
+                _ => Folder::temporary(),
+            },
             flags,
             selection,
             printed,
@@ -134,6 +154,16 @@ impl Run {
     /// Whether each commit has something to write for `id`.
     pub fn wants_changes(&self, id: CollectionId) -> bool {
         self.delivered[id] || self.printed[id] && self.flags.output.changes
+    }
+
+    /// The file of `--rejects`, unless the run is to write nothing.
+    pub(crate) fn rejects_file(&self) -> Option<&std::path::Path> {
+        self.flags.input.rejects.as_deref().filter(|_| !self.flags.live.read_only)
+    }
+
+    /// Whether the input cannot be read again, so that a commit must survive a power cut.
+    pub(crate) fn must_sync(&self) -> bool {
+        self.flags.live.state.is_some() && (self.flags.live.live || self.files.has_pipe())
     }
 
     /// Whether each commit is written somewhere.
@@ -172,7 +202,7 @@ impl Run {
 
     /// Tells the user something that does not stop the run.
     pub fn remark(&self, line: impl std::fmt::Display) {
-        if !self.flags.quiet {
+        if !self.flags.quiet && !self.flags.live.read_only {
             crate::error::tell(line);
         }
     }

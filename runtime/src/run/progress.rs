@@ -29,7 +29,7 @@ impl Replay {
             bar,
             started: Instant::now(),
             lines: 0.into(),
-            is_quiet: flags.quiet,
+            is_quiet: flags.quiet || flags.live.read_only,
             is_live: flags.live.live,
         }
     }

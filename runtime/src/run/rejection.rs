@@ -11,11 +11,13 @@ use crate::run::mutex::lock;
 use crate::run::{Identity, Run};
 use crate::spec::{CollectionId, Kind};
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct Rejection {
-    pub derivation: CollectionId,
-    /// The transform whose read failed. `None` if it is a reduced result that is invalid.
-    pub transform: Option<usize>,
+    /// It goes by its name, since an edit may change its number while a checkpoint has it.
+    pub derivation: String,
+    /// The number and the name of the transform whose read failed. `None` if it is a reduced result
+    /// that is invalid.
+    pub transform: Option<(usize, String)>,
     /// The line or the key of the document that was read, or the key of the result.
     pub identity: Identity,
     pub reason: String,
@@ -26,15 +28,17 @@ pub struct Rejection {
 impl Run {
     /// Whether failing reads and invalid results are left out, rather than ending the run.
     pub fn sets_failures_aside(&self) -> bool {
-        self.flags.input.rejects.is_some() && !self.model.skips_failures
+        self.model.sets_failures_aside(&self.flags)
     }
 
     /// Opens the database of derivation `id`.
     pub(crate) fn database(&self, id: CollectionId) -> Result<Database> {
-        Database::new(
-            self.derivation(id),
-            self.flags.input.rejects.is_some() || self.model.skips_failures,
-        )
+        self.database_from(id, &[])
+    }
+
+    pub(crate) fn database_from(&self, id: CollectionId, image: &[&[u8]]) -> Result<Database> {
+        let undoes_failures = self.flags.input.rejects.is_some() || self.model.skips_failures;
+        Database::new(self.derivation(id), undoes_failures, image)
     }
 
     /// Checks and redacts a document that derivation `id` has given.
@@ -81,8 +85,11 @@ impl Run {
             return Err(error.at(self.at_read(derivation, transform, identity)));
         }
         Ok(Rejection {
-            derivation,
-            transform: Some(transform),
+            derivation: self.collection(derivation).name.clone(),
+            transform: Some((
+                transform,
+                self.derivation(derivation).transforms[transform].name.clone(),
+            )),
             identity: identity.clone(),
             reason: error.to_string(),
             text: String::from_utf8_lossy(document).into_owned(),
@@ -101,7 +108,7 @@ impl Run {
             return Err(error.at(collection.at_key(key)));
         }
         Ok(Rejection {
-            derivation,
+            derivation: collection.name.clone(),
             transform: None,
             identity: Identity::Key(key.into()),
             reason: error.to_string(),

@@ -8,7 +8,7 @@ use time::format_description::well_known::Rfc3339;
 pub type Clock = i64;
 
 /// When a document counts as published.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Stamp {
     /// At the time in its UUID.
     #[default]
@@ -116,7 +116,7 @@ pub fn to_rfc3339(clock: Clock) -> String {
 }
 
 /// Follows the clocks of one source's documents, in input order.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct ClockTracker {
     previous: Option<Clock>,
     latest: Option<Clock>,

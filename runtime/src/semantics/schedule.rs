@@ -3,11 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use crate::semantics::arrival;
 use crate::semantics::clock::Clock;
 use crate::spec::Transform;
 
 /// One document, to be read by one transform.
+#[derive(Serialize, Deserialize)]
 pub struct Read<T> {
     pub transform: usize,
     pub arrival: Vec<u8>,
@@ -18,6 +21,7 @@ pub struct Read<T> {
 /// A read whose turn has come. Its `arrival` and `clock` are those of what it publishes.
 pub type Due<T> = Read<T>;
 
+#[derive(Serialize, Deserialize)]
 pub struct Schedule<T> {
     priorities: Vec<u32>,
     delays: Vec<Clock>,

@@ -4,12 +4,14 @@
 //! |---|---|
 //! | `["collection", {document}]` | An input document, as it came |
 //! | `@123`, `@none`, `@own` | The time of the block's following documents, in place of their UUID's |
+//! | `#[6,20]` | The [`Place`] of the next document, where that does not follow from the lines before |
 //! | `{"commit": 7, ...}` | The end of a commit |
 
 use std::io::{self, Write};
 
 use serde::{Deserialize, Serialize};
 
+use crate::input::place::Place;
 use crate::semantics::clock::{Clock, Stamp};
 
 /// Large enough to compress well, and small enough to hold many.
@@ -26,7 +28,7 @@ pub struct Mark {
 }
 
 pub enum Record<'b> {
-    Document(&'b [u8], Stamp),
+    Document(&'b [u8], Stamp, Place),
     Mark(Mark),
 }
 
@@ -34,11 +36,16 @@ pub enum Record<'b> {
 pub struct BlockWriter {
     text: Vec<u8>,
     stamp: Stamp,
+    /// The place that the next document has unless it is told otherwise.
+    next: Option<Place>,
 }
 
 impl BlockWriter {
     /// Adds the line that `parts` make.
-    pub fn add(&mut self, parts: &[&[u8]], stamp: Stamp) {
+    pub fn add(&mut self, parts: &[&[u8]], stamp: Stamp, place: Place) {
+        if self.next.replace(place.next()) != Some(place) {
+            self.text.extend(format!("#[{},{}]\n", place.commit, place.ordinal).into_bytes());
+        }
         if std::mem::replace(&mut self.stamp, stamp) != stamp {
             self.text.extend(
                 match stamp {
@@ -63,8 +70,9 @@ impl BlockWriter {
 
     pub fn add_record(&mut self, record: &Record) {
         match record {
-            Record::Document(line, stamp) => self.add(&[line], *stamp),
+            Record::Document(line, stamp, place) => self.add(&[line], *stamp, *place),
             Record::Mark(mark) => {
+                self.next = Some(Place { commit: mark.commit, ordinal: 0 });
                 crate::json::write(&mut self.text, mark);
                 self.text.push(b'\n');
             }
@@ -86,34 +94,51 @@ impl BlockWriter {
         encoder.set_pledged_src_size(Some(self.text.len() as u64))?;
         encoder.write_all(&self.text)?;
         self.text.clear();
-        self.stamp = Stamp::Own;
+        (self.stamp, self.next) = (Stamp::Own, None);
         encoder.finish()
     }
 }
 
+/// Reads one block after another, since in format 1 a place follows from the blocks before.
 #[derive(Default)]
 pub struct BlockReader {
     text: Vec<u8>,
     at: usize,
     stamp: Stamp,
+    next: Place,
 }
 
 impl BlockReader {
-    pub fn new(stored: &[u8]) -> io::Result<BlockReader> {
-        Ok(BlockReader { text: zstd::decode_all(stored)?, ..BlockReader::default() })
+    /// For the blocks that follow `commit`.
+    pub fn after(commit: u64) -> BlockReader {
+        BlockReader { next: Place { commit, ordinal: 0 }, ..BlockReader::default() }
+    }
+
+    pub fn load(&mut self, stored: &[u8]) -> io::Result<()> {
+        (self.text, self.at, self.stamp) = (zstd::decode_all(stored)?, 0, Stamp::Own);
+        Ok(())
     }
 
     pub fn next(&mut self) -> io::Result<Option<Record<'_>>> {
         while let Some(length) = memchr::memchr(b'\n', &self.text[self.at..]) {
             let line = &self.text[self.at..self.at + length];
             self.at += length + 1;
-            self.stamp = match line {
-                b"@own" => Stamp::Own,
-                b"@none" => Stamp::Given(None),
-                [b'@', time @ ..] => Stamp::Given(Some(serde_json::from_slice(time)?)),
-                [b'{', ..] => return Ok(Some(Record::Mark(serde_json::from_slice(line)?))),
-                _ => return Ok(Some(Record::Document(line, self.stamp))),
-            };
+            match line {
+                b"@own" => self.stamp = Stamp::Own,
+                b"@none" => self.stamp = Stamp::Given(None),
+                [b'@', time @ ..] => self.stamp = Stamp::Given(Some(serde_json::from_slice(time)?)),
+                [b'#', place @ ..] => self.next = serde_json::from_slice(place)?,
+                [b'{', ..] => {
+                    let mark: Mark = serde_json::from_slice(line)?;
+                    self.next = Place { commit: mark.commit, ordinal: 0 };
+                    return Ok(Some(Record::Mark(mark)));
+                }
+                _ => {
+                    let place = self.next;
+                    self.next = place.next();
+                    return Ok(Some(Record::Document(line, self.stamp, place)));
+                }
+            }
         }
         Ok(None)
     }

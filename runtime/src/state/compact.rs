@@ -3,16 +3,20 @@
 //! A row stands where the document that created it stood, so every arrival keeps its order.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::path::Path;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::block::{BlockReader, BlockWriter, Mark, Record, collection_of, document_of};
-use super::rows::LiveRows;
-use crate::error::Error;
+use super::block::{BlockWriter, Mark, Record, collection_of};
+use super::fold::Fold;
+use super::rows::LiveRow;
+use super::{Bytes, PageFile, SortedLine, Sorter, State};
+use crate::error::{Error, Result};
 use crate::json::{Pointer, Types, text};
+use crate::run::Run;
 use crate::schema::{Shape, Strategy};
-use crate::spec::{Collection, Kind, Pipeline};
+use crate::spec::{Collection, Kind};
 
 /// The rules by which a table's documents were folded. They cannot be unfolded for others.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,8 +28,19 @@ pub struct Folding {
 
 pub struct Compacted {
     pub through: u64,
-    pub blocks: Vec<Vec<u8>>,
+    /// It has a page for each of the blocks.
+    pub file: Arc<PageFile>,
+    pub blocks: usize,
     pub foldings: BTreeMap<String, Folding>,
+}
+
+impl Compacted {
+    fn add(&mut self, writer: &mut BlockWriter) -> Result<()> {
+        let written =
+            writer.finish().and_then(|block| self.file.append([(self.blocks, Bytes::from(block))]));
+        self.blocks += 1;
+        written.map_err(|cause| self.file.folder.cannot_write(&cause))
+    }
 }
 
 fn each_location(shape: &Shape, at: &Pointer, visit: &mut impl FnMut(&Pointer, &Shape)) {
@@ -97,74 +112,80 @@ fn describe(strategy: &Strategy) -> String {
     format!("{name}{key}{}", if deletes { " delete" } else { "" })
 }
 
+/// Shows `visit` each record of the commits up to `through`, with its number.
 fn each_record(
-    blocks: &[Vec<u8>],
-    mut visit: impl FnMut(u64, Record) -> io::Result<()>,
-) -> io::Result<()> {
-    let mut number = 0;
-    for block in blocks {
-        let mut reader = BlockReader::new(block)?;
-        while let Some(record) = reader.next()? {
-            visit(number, record)?;
-            number += 1;
-        }
-    }
-    Ok(())
+    state: &State,
+    through: u64,
+    mut visit: impl FnMut(u64, Record) -> Result<()>,
+) -> Result<()> {
+    let mut numbers = 0..;
+    state.each_record(through, |record| visit(numbers.next().unwrap_or(u64::MAX), record))
 }
 
-/// Compacts `blocks`, which hold the commits up to `through`.
-pub fn compact(pipeline: &Pipeline, blocks: &[Vec<u8>], through: u64) -> io::Result<Compacted> {
-    let sources = pipeline.collections.iter().filter(|each| each.derivation.is_none());
+/// The live rows of the tables that can be folded, each under the number of the document that created
+/// it, and the rules of those tables that lose documents by that.
+fn fold_tables(
+    run: &Run,
+    state: &State,
+    through: u64,
+) -> Result<(Sorter, BTreeMap<String, Folding>)> {
+    let (pipeline, sorter) = (&*run.pipeline, || Sorter::new(&run.memory, &run.folder));
+    let sources =
+        pipeline.collections.iter().enumerate().filter(|(_, each)| each.derivation.is_none());
     let mut tables: BTreeMap<_, _> = sources
-        .filter_map(|table| {
-            Some((table.name.clone(), (table, Folding::of(table).ok()?, LiveRows::default())))
-        })
+        .filter_map(|(id, table)| Some((table.name.clone(), (id, Folding::of(table).ok()?))))
         .collect();
-    each_record(blocks, |number, record| {
-        if let Record::Document(line, stamp) = record
-            && let Some((table, _, rows)) =
-                collection_of(line).and_then(|name| tables.get_mut(&name))
-        {
-            rows.apply(table, document_of(line), number, stamp);
-        }
-        Ok(())
+    let (mut fold, mut rows) = (Fold::new(pipeline, sorter()), sorter());
+    each_record(state, through, |number, record| {
+        let Record::Document(line, stamp, _) = record else { return Ok(()) };
+        let table = collection_of(line).and_then(|name| tables.get(&name));
+        table.map_or(Ok(()), |(id, _)| fold.add(*id, (line, number, stamp), |_| true))
     })?;
+    let counts = fold.finish(|collection, LiveRow { document, created_by, stamp }| {
+        let document = bincode::serialize(&(stamp, serde_bytes::Bytes::new(&document)));
+        let (key, document) =
+            (created_by.to_be_bytes().into(), document.expect("it is plain data"));
+        rows.add(&mut vec![SortedLine { rank: 0, key, collection, document }])
+    })?;
+    tables.retain(|_, (id, _)| {
+        counts.get(id).is_some_and(|own| !own.is_inexact && own.rows < own.documents)
+    });
+    Ok((rows, tables.into_iter().map(|(name, (_, folding))| (name, folding)).collect()))
+}
 
-    let (mut foldings, mut kept) = (BTreeMap::new(), foldhash::HashMap::default());
-    for (name, (_, folding, rows)) in tables.into_iter().filter(|(_, (.., rows))| !rows.is_inexact)
-    {
-        let (documents, rows) = (rows.documents, rows.into_rows());
-        if rows.len() < documents {
-            kept.extend(rows.into_iter().map(|row| (row.created_by, row)));
-            foldings.insert(name, folding);
-        }
-    }
-
-    let (mut writer, mut compacted) = (BlockWriter::default(), Vec::new());
-    let mut marks = Marks { keeps_empty: pipeline.counts_commits, ..Marks::default() };
-    each_record(blocks, |number, record| {
+/// Compacts the commits up to `through` of the state in `folder`, while the run goes on adding to it.
+pub fn compact(run: &Run, folder: &Path, through: u64) -> Result<Compacted> {
+    let state = State::open_to_read(folder)?;
+    let (mut rows, foldings) = fold_tables(run, &state, through)?;
+    let mut compacted =
+        Compacted { through, file: PageFile::new(&run.folder), blocks: 0, foldings };
+    let (mut rows, mut writer) = (rows.take()?, BlockWriter::default());
+    let mut marks = Marks { keeps_empty: run.pipeline.counts_commits, ..Marks::default() };
+    each_record(&state, through, |number, record| {
         match record {
             Record::Mark(mark) => marks.end(mark, &mut writer),
-            Record::Document(line, stamp) => {
-                match collection_of(line).filter(|name| foldings.contains_key(name)) {
-                    None => marks.before_document(&mut writer).add(&[line], stamp),
-                    Some(name) => {
-                        if let Some(row) = kept.remove(&number) {
-                            marks.before_document(&mut writer).add(
-                                &[b"[", &text::label(&name), b",", &row.document, b"]"],
-                                row.stamp,
-                            );
-                        }
+            Record::Document(line, stamp, place) => {
+                let row = rows.next_if(|row| row.key == number.to_be_bytes())?;
+                match (
+                    collection_of(line).filter(|name| compacted.foldings.contains_key(name)),
+                    row,
+                ) {
+                    (None, _) => marks.before_document(&mut writer).add(&[line], stamp, place),
+                    (Some(_), None) => {}
+                    (Some(name), Some(row)) => {
+                        let (stamp, document) =
+                            bincode::deserialize(&row.document).expect("it was just written");
+                        let line = [b"[", &text::label(&name)[..], b",", document, b"]"];
+                        marks.before_document(&mut writer).add(&line, stamp, place);
                     }
                 }
             }
         }
-        compacted.extend(writer.is_full().then(|| writer.finish()).transpose()?);
-        Ok(())
+        if writer.is_full() { compacted.add(&mut writer) } else { Ok(()) }
     })?;
     marks.before_document(&mut writer);
-    compacted.extend((!writer.is_empty()).then(|| writer.finish()).transpose()?);
-    Ok(Compacted { through, blocks: compacted, foldings })
+    (!writer.is_empty()).then(|| compacted.add(&mut writer)).transpose()?;
+    Ok(compacted)
 }
 
 /// Makes one of a run of commits that have no documents.

@@ -35,8 +35,16 @@ impl State {
         Ok(())
     }
 
-    /// Once all that is stored has been replayed: stores the new answers, and drops those that nothing asked for.
-    pub fn settle_answers(&mut self, run: &Run) -> Result<()> {
+    /// Once all that is stored has been replayed: stores the new answers, and drops those that nothing
+    /// asked for. A module that was restored has not asked for all that it needs.
+    pub fn settle_answers(
+        &mut self,
+        run: &Run,
+        is_restored: impl Fn(CollectionId) -> bool,
+    ) -> Result<()> {
+        if self.is_read_only {
+            return Ok(());
+        }
         self.put_answers(run)?;
         for (id, module) in &run.modules {
             let mut module = lock(module);
@@ -44,6 +52,7 @@ impl State {
             self.store.remove_other_results(&run.collection(*id).name, &scope)?;
             std::mem::take(&mut module.answers.earlier)
                 .keys()
+                .filter(|_| !is_restored(*id))
                 .try_for_each(|question| self.store.remove_result(&scope, question))?;
         }
         if run.modules.is_empty() { Ok(()) } else { self.save_notes(Vec::new()) }

@@ -86,7 +86,11 @@ impl LiveRows {
         keys.into_iter().map(|(_, key)| key).collect()
     }
 
-    pub fn into_rows(self) -> Vec<LiveRow> {
-        self.rows.into_values().collect()
+    pub fn clear(&mut self) {
+        self.rows.clear();
+    }
+
+    pub fn into_rows(self) -> impl ExactSizeIterator<Item = LiveRow> {
+        self.rows.into_values()
     }
 }

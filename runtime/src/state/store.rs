@@ -1,10 +1,12 @@
 //! The state's file: a SQLite database of compressed blocks and small notes.
 //!
-//! Format 1 is described in `docs/operations.md`. A change to it needs a new number and a migration.
+//! The format is described in `docs/operations.md`. A change to it needs a new number and a migration.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, params};
 use serde_json::Value;
@@ -13,7 +15,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::error::{Error, Result};
 use crate::lambda::python::{Answer, Question};
 
-const FORMAT: i64 = 1;
+/// It also opens format 1, which has no checkpoint and no places, and upgrades it with its first write.
+const FORMAT: i64 = 2;
 /// "flwc"
 const APPLICATION: i64 = 0x666c_7763;
 const FILE: &str = "state.db";
@@ -25,12 +28,44 @@ const SCHEMA: &str = "
     PRAGMA journal_mode = WAL;";
 
 /// The last commit that a block has lines of, and its place among that commit's blocks.
-pub type Place = (u64, u32);
+pub type BlockId = (u64, u32);
 pub type Notes = BTreeMap<(String, String), Value>;
 
 pub struct Store {
     connection: Connection,
     folder: PathBuf,
+    format: Cell<i64>,
+    /// Keeps other writers out.
+    _lock: Option<File>,
+}
+
+/// A process that has just been killed may not have let go yet.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+fn in_use(folder: &Path) -> Error {
+    Error::new(format!("the state in `{}` is in use by another process", folder.display()))
+        .hint("stop that one, or give this run a state of its own")
+}
+
+/// Whether some run has the state open.
+pub fn is_in_use(folder: &Path) -> bool {
+    let attempt = File::open(folder).map(|folder| folder.try_lock_shared());
+    matches!(attempt, Ok(Err(TryLockError::WouldBlock)))
+}
+
+fn lock(folder: &Path) -> Result<File> {
+    let cannot = |cause| Error::io(format!("lock the state in `{}`", folder.display()), &cause);
+    let (file, started) = (File::open(folder).map_err(cannot)?, Instant::now());
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::Error(cause)) => return Err(cannot(cause)),
+            Err(TryLockError::WouldBlock) if started.elapsed() > PATIENCE => {
+                return Err(in_use(folder));
+            }
+            Err(TryLockError::WouldBlock) => std::thread::sleep(PATIENCE / 100),
+        }
+    }
 }
 
 pub fn damaged(folder: &Path, cause: impl std::fmt::Display) -> Error {
@@ -41,20 +76,15 @@ pub fn damaged(folder: &Path, cause: impl std::fmt::Display) -> Error {
 fn describe(folder: &Path, error: rusqlite::Error) -> Error {
     let shown = folder.display();
     match error.sqlite_error_code() {
-        Some(ErrorCode::DatabaseBusy) => {
-            Error::new(format!("the state in `{shown}` is in use by another process"))
-                .hint("stop that one, or give this run a state of its own")
-        }
+        Some(ErrorCode::DatabaseBusy) => in_use(folder),
         Some(
             ErrorCode::DiskFull
             | ErrorCode::SystemIoFailure
             | ErrorCode::ReadOnly
             | ErrorCode::CannotOpen
             | ErrorCode::PermissionDenied,
-        ) => Error::new(format!("cannot write the state in `{shown}`: {error}")).hint(
-            "nothing that was committed is lost; \
-             make sure that the disk has room and can be written, and run the same command again",
-        ),
+        ) => Error::new(format!("cannot write the state in `{shown}`: {error}"))
+            .hint(super::MAKE_ROOM),
         _ => damaged(folder, error),
     }
 }
@@ -67,17 +97,24 @@ fn result_checksum(key: &Question, answer: &[u8]) -> [u8; 8] {
     (xxh3_64(key) ^ xxh3_64(answer)).to_be_bytes()
 }
 
-/// The file appears only once it is whole, so an empty one is known to be damaged.
 fn create(folder: &Path) -> Result<()> {
+    let setup =
+        format!("{SCHEMA} PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT};");
+    put_in_place(folder, |connection| connection.execute_batch(&setup))
+}
+
+/// The file appears only once it is whole, so an empty one is known to be damaged.
+fn put_in_place(
+    folder: &Path,
+    fill: impl FnOnce(&mut Connection) -> rusqlite::Result<()>,
+) -> Result<()> {
     let cannot = |cause: std::io::Error| {
         Error::io(format!("create the state in `{}`", folder.display()), &cause)
     };
     std::fs::create_dir_all(folder).map_err(cannot)?;
     let file = tempfile::NamedTempFile::new_in(folder).map_err(cannot)?.into_temp_path();
-    let setup =
-        format!("{SCHEMA} PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT};");
-    let made = Connection::open(&file).and_then(|connection| {
-        connection.execute_batch(&setup)?;
+    let made = Connection::open(&file).and_then(|mut connection| {
+        fill(&mut connection)?;
         connection.close().map_err(|(_, error)| error)
     });
     made.map_err(|error| describe(folder, error))?;
@@ -90,7 +127,7 @@ fn create(folder: &Path) -> Result<()> {
 }
 
 impl Store {
-    /// Opens the state, or makes an empty one, and keeps other processes out until it is dropped.
+    /// Opens the state, or makes an empty one, and keeps other writers out until it is dropped.
     pub fn open(folder: &Path) -> Result<Store> {
         if !folder.join(FILE).exists() {
             if folder.join(format!("{FILE}-wal")).exists() {
@@ -98,36 +135,62 @@ impl Store {
             }
             create(folder)?;
         }
+        let lock = Some(lock(folder)?);
+        Store::connect(
+            folder,
+            lock,
+            OpenFlags::SQLITE_OPEN_READ_WRITE,
+            "PRAGMA journal_size_limit = 8388608",
+        )
+    }
+
+    /// Opens the state as it is now, whatever a run goes on to do with it.
+    pub fn open_to_read(folder: &Path) -> Result<Store> {
+        if !folder.join(FILE).exists() {
+            return Err(Error::new(format!("there is no state in `{}`", folder.display()))
+                .hint("give the folder that a run has had as its --state"));
+        }
+        Store::connect(folder, None, OpenFlags::SQLITE_OPEN_READ_ONLY, "BEGIN")
+    }
+
+    fn connect(folder: &Path, lock: Option<File>, flags: OpenFlags, setup: &str) -> Result<Store> {
         let open = || {
-            let connection =
-                Connection::open_with_flags(folder.join(FILE), OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-            // A process that has just been killed may not have let go yet.
-            connection.busy_timeout(Duration::from_secs(1))?;
-            connection.execute_batch(
-                "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_size_limit = 8388608;",
-            )?;
+            let connection = Connection::open_with_flags(folder.join(FILE), flags)?;
+            connection.busy_timeout(PATIENCE)?;
+            connection.execute_batch(setup)?;
             Ok(connection)
         };
-        let store = Store {
-            connection: open().map_err(|error| describe(folder, error))?,
-            folder: folder.into(),
-        };
-        match (store.pragma("application_id")?, store.pragma("user_version")?) {
-            (APPLICATION, FORMAT) => {}
-            (APPLICATION, newer) if newer > FORMAT => {
-                return Err(Error::new(format!(
-                    "the state in `{}` has format {newer}, which is newer than this flowc's \
-                     {FORMAT}",
-                    folder.display()
-                ))
-                .hint("it has not been changed; run it with a newer flowc"));
-            }
-            _ => return Err(damaged(folder, format!("`{FILE}` is not a state of flowc's"))),
+        let connection = open().map_err(|error| describe(folder, error))?;
+        let store = Store { connection, folder: folder.into(), format: 0.into(), _lock: lock };
+        store.format.set(store.pragma("user_version")?);
+        match (store.pragma("application_id")?, store.format()) {
+            (APPLICATION, 1..=FORMAT) => Ok(store),
+            (APPLICATION, newer) if newer > FORMAT => Err(Error::new(format!(
+                "the state in `{}` has format {newer}, which is newer than this flowc's {FORMAT}",
+                folder.display()
+            ))
+            .hint("it has not been changed; run it with a newer flowc")),
+            _ => Err(damaged(folder, format!("`{FILE}` is not a state of flowc's"))),
         }
-        match store.pragma::<String>("quick_check(1)")? {
-            verdict if verdict == "ok" => Ok(store),
-            verdict => Err(damaged(folder, verdict.replace('\n', " "))),
+    }
+
+    pub fn format(&self) -> i64 {
+        self.format.get()
+    }
+
+    /// Has SQLite read the whole file, and check its structure.
+    pub fn check_structure(&self) -> Result<()> {
+        match self.pragma::<String>("quick_check(1)")? {
+            verdict if verdict == "ok" => Ok(()),
+            verdict => Err(damaged(&self.folder, verdict.replace('\n', " "))),
         }
+    }
+
+    /// Writes a copy into `folder`, where it appears only once it is whole.
+    pub fn copy_to(&self, folder: &Path) -> Result<()> {
+        put_in_place(folder, |copy| {
+            rusqlite::backup::Backup::new(&self.connection, copy)?.step(-1).map(drop)
+        })
     }
 
     pub fn folder(&self) -> &Path {
@@ -153,6 +216,9 @@ impl Store {
     }
 
     pub fn commit(&self) -> Result<()> {
+        if self.format.replace(FORMAT) < FORMAT {
+            self.with(|db| db.pragma_update(None, "user_version", FORMAT))?;
+        }
         self.with(|db| db.execute_batch("COMMIT"))
     }
 
@@ -193,7 +259,7 @@ impl Store {
     }
 
     /// The first block after `place`, which is `(0, 0)` at the start.
-    pub fn block_after(&self, (commit, part): Place) -> Result<Option<(Place, Vec<u8>)>> {
+    pub fn block_after(&self, (commit, part): BlockId) -> Result<Option<(BlockId, Vec<u8>)>> {
         const SQL: &str = "SELECT commit_number, part, data FROM blocks WHERE (commit_number, \
             part) > (?, ?) ORDER BY 1, 2 LIMIT 1";
         let found: Option<(i64, u32, Vec<u8>)> = self.with(|db| {
@@ -204,11 +270,20 @@ impl Store {
         Ok(found.map(|(commit, part, data)| ((commit.cast_unsigned(), part), data)))
     }
 
-    pub fn put_block(&self, (commit, part): Place, data: &[u8]) -> Result<()> {
+    pub fn put_block(&self, (commit, part): BlockId, data: &[u8]) -> Result<()> {
         self.with(|db| {
             db.prepare_cached("INSERT OR REPLACE INTO blocks VALUES (?, ?, ?)")?
                 .execute((commit.cast_signed(), part, data))
                 .map(drop)
+        })
+    }
+
+    /// The scopes that have results.
+    pub fn scopes(&self) -> Result<Vec<String>> {
+        self.with(|db| {
+            db.prepare("SELECT DISTINCT scope FROM results")?
+                .query_map([], |row| row.get(0))?
+                .collect()
         })
     }
 

@@ -6,6 +6,7 @@ mod contenders;
 mod live;
 mod measure;
 mod report;
+mod state;
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, BufWriter, Write};
@@ -38,6 +39,9 @@ pub struct Settings {
     /// Time single changes to one busy key instead, and rewrite its figures in docs/
     #[arg(long, conflicts_with_all = ["events", "live"])]
     busy: bool,
+    /// Time first runs and restarts with --state instead, and rewrite their figures in docs/
+    #[arg(long, conflicts_with_all = ["events", "live", "busy"])]
+    state: bool,
 }
 
 const BANKING: [(&str, &str); 6] = [
@@ -85,10 +89,14 @@ struct Results {
 }
 
 pub fn run(settings: &Settings) -> Result<()> {
-    if settings.live || settings.busy {
-        let (command, table) = match settings.live {
-            true => ("bench --live", live::table()?),
-            false => ("bench --busy", busy::table(settings.rounds)?),
+    if settings.live || settings.busy || settings.state {
+        let (command, table) = match (settings.live, settings.busy) {
+            (true, _) => ("bench --live", live::table()?),
+            (_, true) => ("bench --busy", busy::table(settings.rounds)?),
+            _ => (
+                "bench --state",
+                state::table(&Lab::install()?, FULL_SIZE as usize, settings.rounds)?,
+            ),
         };
         print!("{table}");
         return report::replace_figures(&root().join("docs/performance.md"), command, &table);

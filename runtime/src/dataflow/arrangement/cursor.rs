@@ -64,11 +64,10 @@ impl<'t> Cursor<'t> {
         }
         self.searched_from = Some(leading);
         for batch in self.batches {
-            if batch.last_position >= leading
-                && searched.is_none_or(|searched| batch.last_position < searched)
+            if batch.summary.last_position >= leading
+                && searched.is_none_or(|searched| batch.summary.last_position < searched)
                 && let Some(run) = batch.find(self.key)
             {
-                run.prefetch();
                 self.include(run);
             }
         }
@@ -189,9 +188,10 @@ impl<'t> Cursor<'t> {
                 (place.next > place.run.range.start).then(|| place.next - 1)
             });
             let reached = best.map_or(0, |(update, _)| leading_bytes(update.position));
-            let unsearched = self.batches.iter().map(|batch| batch.last_position).filter(|last| {
-                *last >= reached && self.searched_from.is_none_or(|searched| *last < searched)
-            });
+            let unsearched =
+                self.batches.iter().map(|batch| batch.summary.last_position).filter(|last| {
+                    *last >= reached && self.searched_from.is_none_or(|searched| *last < searched)
+                });
             if let Some(latest) = unsearched.max() {
                 self.search_from(latest);
                 continue;

@@ -2,45 +2,62 @@
 
 use std::cmp::Ordering;
 
-use differential_dataflow::trace::implementations::spine_fueled::{self, SpineBatch};
+use differential_dataflow::trace::implementations::spine_fueled::{self, Merger as _, SpineBatch};
 use timely::progress::frontier::AntichainRef;
 
-use super::builder::Builder;
-use super::sorted_batch::{PAGE, Run, SortedBatch, gallop};
+use super::page::DOCUMENTS;
+use super::sorted_batch::{MOST_SHELVES, Run, gallop};
+use super::{Builder, Merging, SortedBatch, StoredBatch};
 use crate::dataflow::Time;
 
-impl SpineBatch for SortedBatch {
+/// How many updates are merged before the pages that were read may be evicted again.
+const STRETCH: usize = 4096;
+
+impl SpineBatch for StoredBatch {
     type Time = Time;
     type Merger = Merger;
 
     fn len(&self) -> usize {
-        self.len
+        StoredBatch::len(self)
     }
 }
 
+/// Merges two batches at once.
+pub fn merge(older: &StoredBatch, newer: &StoredBatch) -> Option<StoredBatch> {
+    let (mut merger, mut fuel) = (Merger::new(older, newer, AntichainRef::new(&[])), isize::MAX);
+    merger.work(older, newer, &mut fuel);
+    merger.done()
+}
+
 /// How far a merge has got in one of its sources.
-#[derive(Clone, Copy)]
 struct Progress {
+    source: StoredBatch,
     key: usize,
     update: usize,
-    /// Where the source's blocks of documents start in the result, if they were taken over.
-    first_block: Option<usize>,
+    /// Where the source's shelves start in the result, if they are taken over.
+    first_shelf: Option<usize>,
 }
 
 impl Progress {
     /// What is left of the source's next key.
     #[inline]
-    fn rest<'b>(&mut self, source: &'b SortedBatch) -> Option<Run<'b>> {
-        self.key += usize::from(source.starts.get(self.key + 1)?.updates == self.update);
+    fn rest<'b>(&self, source: &'b SortedBatch) -> Option<Run<'b>> {
         source.run(self.key).map(|run| Run { range: self.update..run.range.end, ..run })
     }
 
-    /// Copies the first `count` updates of `run`, which is what is left of the source's next key.
+    /// Passes the first `count` updates of `run`, which is what is left of the source's next key.
+    #[inline]
+    fn skip(&mut self, run: &mut Run<'_>, count: usize) {
+        self.update += count;
+        run.range.start = self.update;
+        self.key += usize::from(run.range.is_empty());
+    }
+
     #[inline]
     fn copy(&mut self, run: &mut Run<'_>, count: usize, builder: &mut Builder) {
-        self.update += count;
-        builder.copy(run.batch, run.range.start..self.update, self.first_block);
-        run.range.start = self.update;
+        builder.set_key(run.key);
+        builder.copy(run.batch, self.update..self.update + count, self.first_shelf);
+        self.skip(run, count);
     }
 }
 
@@ -51,101 +68,114 @@ pub struct Merger {
 }
 
 impl Merger {
-    /// Merges two runs of one key until either ends, or for about `most` updates.
-    fn interleave<'b>(&mut self, mut older: Run<'b>, mut newer: Run<'b>, most: usize) {
-        let (limit, mut has_key) = (self.older.update + self.newer.update + most, false);
-        let mut heads = [&older, &newer].map(|run| run.get(run.range.start));
-        loop {
-            let [a, b] = heads;
-            let order = (a.position, a.row).cmp(&(b.position, b.row));
-            let is_cancelled = order.is_eq() && a.diff + b.diff == 0;
-            if !is_cancelled && !std::mem::replace(&mut has_key, true) {
-                self.builder.set_key(a.key);
-            }
-            if order.is_eq() {
-                if !is_cancelled {
-                    self.builder.copy(
-                        older.batch,
-                        older.range.start..older.range.start + 1,
-                        self.older.first_block,
-                    );
-                    self.builder.add_to_last(b.diff);
+    fn updates_passed(&self) -> usize {
+        self.older.update + self.newer.update
+    }
+
+    /// Passes the next update of each run, and keeps the newer with `diff` if there is one.
+    #[inline]
+    fn combine(&mut self, [older, newer]: [&mut Run<'_>; 2], diff: Option<isize>) {
+        self.older.skip(older, 1);
+        let Some(diff) = diff else { return self.newer.skip(newer, 1) };
+        self.newer.copy(newer, 1, &mut self.builder);
+        self.builder.set_last_diff(diff);
+    }
+
+    /// Merges two runs of one key until either ends, or until `limit` updates have been passed.
+    fn interleave<'b>(&mut self, older: &mut Run<'b>, newer: &mut Run<'b>, limit: usize) {
+        while self.updates_passed() < limit
+            && let (Some(a), Some(b)) = (older.next_position(), newer.next_position())
+        {
+            // Rows are read only if their positions tie, since their documents may be on disk.
+            let heads = || [older.get(older.range.start), newer.get(newer.range.start)];
+            match a.cmp(b).then_with(|| heads()[0].row.cmp(&heads()[1].row)) {
+                Ordering::Equal => {
+                    let diff = older.next_diff() + newer.next_diff();
+                    self.combine([older, newer], (diff != 0).then_some(diff));
                 }
-                (older.range.start, newer.range.start) =
-                    (older.range.start + 1, newer.range.start + 1);
-                (self.older.update, self.newer.update) = (older.range.start, newer.range.start);
-            } else {
-                let (progress, run, bound) = match order {
-                    Ordering::Less => (&mut self.older, &mut older, b),
-                    _ => (&mut self.newer, &mut newer, a),
-                };
-                // Rows mostly come in the order of their positions, so long stretches move at once.
-                let rest = run.range.start + 1..run.range.end.min(run.range.start + most);
-                let end = gallop(rest.clone(), rest.start, |index| {
-                    let update = run.get(index);
-                    (update.position, update.row) < (bound.position, bound.row)
-                });
-                progress.copy(run, end - run.range.start, &mut self.builder);
-            }
-            match (older.peek(), newer.peek()) {
-                (Some(a), Some(b)) if self.older.update + self.newer.update < limit => {
-                    heads = [a, b]
-                }
-                _ => return,
+                Ordering::Less => self.older.copy(older, stretch(older, b), &mut self.builder),
+                Ordering::Greater => self.newer.copy(newer, stretch(newer, a), &mut self.builder),
             }
         }
     }
 
-    /// Merges for about `most` updates, and says whether there are more.
-    fn step(&mut self, older: &SortedBatch, newer: &SortedBatch, most: usize) -> bool {
-        let (progress, mut run) = match (self.older.rest(older), self.newer.rest(newer)) {
-            (None, None) => return false,
-            (Some(a), None) => (&mut self.older, a),
-            (None, Some(b)) => (&mut self.newer, b),
-            (Some(a), Some(b)) => match a.key.cmp(&b.key) {
-                Ordering::Less => (&mut self.older, a),
-                Ordering::Greater => (&mut self.newer, b),
-                Ordering::Equal => {
-                    self.interleave(a, b, most);
-                    return true;
+    /// Merges until about `limit` updates have been passed, and says whether there are more.
+    fn advance(&mut self, [older, newer]: [&SortedBatch; 2], limit: usize) -> bool {
+        let (mut a, mut b) = (self.older.rest(older), self.newer.rest(newer));
+        while self.updates_passed() < limit {
+            let builder = &mut self.builder;
+            match (&mut a, &mut b) {
+                (None, None) => return false,
+                (Some(a), Some(b)) if a.key == b.key => match newer.summary.merging {
+                    Merging::Adds => self.interleave(a, b, limit),
+                    Merging::Replaces => {
+                        let diff = a.next_diff() + b.next_diff();
+                        let is_gone = diff == 0 && b.next_diff() < 0;
+                        self.combine([a, b], (!is_gone).then_some(diff));
+                    }
+                },
+                (Some(a), b) if b.as_ref().is_none_or(|b| a.key < b.key) => {
+                    self.older.copy(a, a.len().min(STRETCH), builder)
                 }
-            },
-        };
-        self.builder.set_key(run.key);
-        let count = run.len().min(most);
-        progress.copy(&mut run, count, &mut self.builder);
+                (_, b) => {
+                    b.iter_mut().for_each(|b| self.newer.copy(b, b.len().min(STRETCH), builder))
+                }
+            }
+            for (run, progress, source) in
+                [(&mut a, &self.older, older), (&mut b, &self.newer, newer)]
+            {
+                if run.as_ref().is_some_and(|run| run.range.is_empty()) {
+                    *run = progress.rest(source);
+                }
+            }
+        }
         true
     }
 }
 
-impl spine_fueled::Merger<SortedBatch> for Merger {
-    fn new(older: &SortedBatch, newer: &SortedBatch, _: AntichainRef<Time>) -> Self {
-        // Blocks keep the documents of cancelled rows alive, so sparse ones are not taken over.
-        let room = (older.documents.len() + newer.documents.len()) * PAGE;
-        let takes_blocks =
-            5 * (older.net_documents + newer.net_documents) >= 3 * room.cast_signed();
-        let start =
-            |block| Progress { key: 0, update: 0, first_block: takes_blocks.then_some(block) };
+/// How many updates of `run` can move at once: its first, and those before the position `bound`.
+#[inline]
+fn stretch(run: &Run<'_>, bound: &[u8]) -> usize {
+    let rest = run.range.start + 1..run.range.end.min(run.range.start + STRETCH);
+    gallop(rest.clone(), rest.start, |index| run.batch.position(index) < bound) - run.range.start
+}
+
+impl spine_fueled::Merger<StoredBatch> for Merger {
+    fn new(older: &StoredBatch, newer: &StoredBatch, _: AntichainRef<Time>) -> Self {
+        let [a, b] = [older.pin(), newer.pin()];
+        // Shelves keep the documents of cancelled rows alive, so sparse ones are not taken over.
+        let room: usize = a.shelves.iter().chain(&b.shelves).map(|shelf| shelf.len()).sum();
+        let live = a.summary.net_documents + b.summary.net_documents;
+        let takes_shelves = a.shelves.len() + b.shelves.len() < MOST_SHELVES
+            && 5 * live >= 3 * (room * DOCUMENTS).cast_signed();
+        let start = |source: &StoredBatch, shelf| {
+            let (source, first_shelf) = (source.clone(), takes_shelves.then_some(shelf));
+            Progress { source, key: 0, update: 0, first_shelf }
+        };
         Merger {
-            builder: Builder::merging([older, newer], takes_blocks),
-            older: start(0),
-            newer: start(older.documents.len()),
+            builder: Builder::new(&b.storage, b.summary.merging),
+            older: start(older, 0),
+            newer: start(newer, a.shelves.len()),
         }
     }
 
     /// The spine takes a merge that leaves some `fuel` to be complete.
-    fn work(&mut self, older: &SortedBatch, newer: &SortedBatch, fuel: &mut isize) {
-        let _timer = older.meter.start();
+    fn work(&mut self, older: &StoredBatch, newer: &StoredBatch, fuel: &mut isize) {
+        let storage = older.pin().storage.clone();
+        let _timer = storage.meter.start();
         while *fuel > 0 {
-            let before = self.older.update + self.newer.update;
-            if !self.step(older, newer, fuel.unsigned_abs().min(1 << 30)) {
+            let before = self.updates_passed();
+            let limit = before + fuel.unsigned_abs().min(STRETCH);
+            if !self.advance([&older.pin(), &newer.pin()], limit) {
                 return;
             }
-            *fuel -= (self.older.update + self.newer.update - before).cast_signed();
+            *fuel -= (self.updates_passed() - before).cast_signed();
+            storage.cache.relieve();
         }
     }
 
-    fn done(self) -> Option<SortedBatch> {
-        self.builder.finish()
+    fn done(self) -> Option<StoredBatch> {
+        let sources = [&*self.older.source.pin(), &*self.newer.source.pin()];
+        self.builder.finish_merge(sources, self.older.first_shelf.is_some())
     }
 }

@@ -1,109 +1,144 @@
 //! An immutable batch of updates, sorted by key, then position, then row.
 
 use std::ops::Range;
-use std::rc::Rc;
 
-use crate::dataflow::meter::Meter;
-use crate::dataflow::rows::{Document, Key, Row, Update, prefetch};
+use serde::{Deserialize, Serialize};
 
-/// How many updates a page holds, and how many documents a block.
-pub(super) const PAGE: usize = 256;
+use super::page::{Block, DOCUMENTS, HASHES, KEYS, UPDATES, entries};
+use crate::dataflow::rows::{Document, Key, Row, Update};
+use crate::dataflow::storage::{Archive, Bytes, Pages, Persist, Storage};
 
-/// Where an update's parts start in its page. Its row ends where the next update starts.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Entry {
-    pub position: u32,
-    pub row: u32,
-    /// One more than the number of the row's document, or 0 if it has none.
-    pub document: u32,
-    pub diff: i32,
+/// A document's number has its shelf in the bits above these.
+pub(super) const SHELF_SHIFT: u32 = 27;
+pub(super) const MOST_SHELVES: usize = 32;
+
+/// What happens where two batches have the same key.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub enum Merging {
+    /// The differences of equal rows add up.
+    #[default]
+    Adds,
+    /// A key has one row, and the newer replaces the older. An empty row deletes the key. The
+    /// difference says by how much the number of keys changes.
+    Replaces,
 }
 
-/// Pages are alike in size, so a merge can reuse the memory that the last one freed.
-#[derive(Clone, Default)]
-pub(super) struct Page {
-    /// The last of them only marks the end of the bytes.
-    pub entries: Vec<Entry>,
-    pub bytes: Vec<u8>,
-}
-
-/// Where a key's bytes start, and where its updates do.
-#[derive(Clone, Copy, Default)]
-pub(super) struct KeyStart {
-    pub bytes: usize,
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Summary {
+    pub merging: Merging,
+    pub keys: usize,
     pub updates: usize,
-}
-
-#[derive(Default)]
-pub struct SortedBatch {
-    pub(super) hashes: Vec<u32>,
-    /// The last of them only marks the end of the keys.
-    pub(super) starts: Vec<KeyStart>,
-    pub(super) keys: Vec<u8>,
-    pub(super) pages: Vec<Page>,
-    /// A merge can take over whole blocks, and so need not touch each document's count.
-    pub(super) documents: Vec<Rc<[Document]>>,
-    pub(super) len: usize,
+    pub shelves: usize,
     /// How many more documents its updates add than they take back.
-    pub(super) net_documents: isize,
+    pub net_documents: isize,
     /// No position in it starts with greater bytes, so a seek past them can leave it unread.
-    pub(super) last_position: u64,
-    /// The bytes that it has added to its operator's `meter`.
-    pub(super) size: usize,
-    pub(super) meter: Meter,
+    pub last_position: u64,
 }
 
-impl Drop for SortedBatch {
-    fn drop(&mut self) {
-        self.meter.add_state(-self.size.cast_signed());
+pub struct SortedBatch {
+    pub(super) summary: Summary,
+    /// Each key's hash.
+    pub(super) hashes: Pages<Bytes>,
+    /// Each key, whose entry goes on with the number of its first update, in two words.
+    pub(super) keys: Pages<Bytes>,
+    /// Each position and row. The entry goes on with the row's start, its document and the difference.
+    pub(super) updates: Pages<Bytes>,
+    /// A merge takes over whole shelves, so it neither copies documents nor writes them again.
+    pub(super) shelves: Vec<Pages<Block>>,
+    pub(super) storage: Storage,
+}
+
+impl Persist for SortedBatch {
+    fn persist(&mut self, archive: &mut Archive) {
+        archive.value(&mut self.summary);
+        self.shelves.resize_with(self.summary.shelves, || Pages::new(&self.storage.cache));
+        for pages in [&mut self.hashes, &mut self.keys, &mut self.updates] {
+            pages.persist(archive);
+        }
+        self.shelves.iter_mut().for_each(|shelf| shelf.persist(archive));
     }
 }
 
 impl SortedBatch {
-    pub fn len(&self) -> usize {
-        self.len
+    pub(super) fn empty(storage: Storage) -> SortedBatch {
+        let [hashes, keys, updates] = [(); 3].map(|()| Pages::new(&storage.cache));
+        let (summary, shelves) = (Summary::default(), Vec::new());
+        SortedBatch { summary, hashes, keys, updates, shelves, storage }
+    }
+
+    /// The bytes that each of its arrays has, and that it has in memory. The shelves count as one.
+    pub(super) fn array_sizes(&self) -> [(usize, usize); 4] {
+        let [hashes, keys, updates] =
+            [&self.hashes, &self.keys, &self.updates].map(|pages| (pages.size(), pages.resident()));
+        let add =
+            |(size, resident), shelf: &Pages<_>| (size + shelf.size(), resident + shelf.resident());
+        [hashes, keys, updates, self.shelves.iter().fold((0, 0), add)]
+    }
+
+    pub(super) fn evict(&mut self, array: usize) {
+        match [&mut self.hashes, &mut self.keys, &mut self.updates].into_iter().nth(array) {
+            Some(pages) => pages.evict(),
+            None => self.shelves.iter_mut().for_each(Pages::evict),
+        }
+    }
+
+    #[inline(always)]
+    fn hash(&self, index: usize) -> u32 {
+        u32::from_le_bytes(self.hashes.get(index / HASHES).as_chunks().0[index % HASHES])
     }
 
     /// The updates of key number `index`.
     #[inline]
     pub fn run(&self, index: usize) -> Option<Run<'_>> {
-        let (hash, [start, end]) = (*self.hashes.get(index)?, self.starts[index..].first_chunk()?);
-        let key = Key { hash, bytes: &self.keys[start.bytes..end.bytes] };
-        Some(Run { batch: self, key, range: start.updates..end.updates })
+        (index < self.summary.keys).then_some(())?;
+        let page = self.keys.get(index / KEYS);
+        let [(start, first), (end, next)] =
+            entries(page, index % KEYS).map(|[bytes, low, high]| {
+                (bytes as usize, (u64::from(high) << 32 | u64::from(low)) as usize)
+            });
+        let key = Key { hash: self.hash(index), bytes: &page[start..end] };
+        Some(Run { batch: self, key, range: first..next })
     }
 
-    pub fn runs(&self) -> impl Iterator<Item = Run<'_>> {
-        (0..).map_while(|index| self.run(index))
+    /// The runs of the keys from number `first` on.
+    pub fn runs_from(&self, first: usize) -> impl Iterator<Item = Run<'_>> + Clone {
+        (first..).map_while(|index| self.run(index))
+    }
+
+    /// The number of the first key whose hash is at least `hash`.
+    #[inline]
+    pub(super) fn first_from(&self, hash: u32) -> usize {
+        // Hashes are spread evenly, so each look at one says about how far off the wanted one is.
+        let keys = self.summary.keys;
+        let distance = |from: u32| ((i128::from(hash) - i128::from(from)) * keys as i128) >> 32;
+        let mut guess = distance(0) as usize;
+        for _ in 0..2 {
+            guess = guess.saturating_add_signed(distance(self.hash(guess)) as isize).min(keys - 1);
+        }
+        gallop(0..keys, guess, |index| self.hash(index) < hash)
     }
 
     /// The updates of `key`, if it has any.
     #[inline]
     pub fn find(&self, key: Key<'_>) -> Option<Run<'_>> {
-        // Hashes are spread evenly, so a hash all but gives its own place.
-        let guess = ((u128::from(key.hash) * self.hashes.len() as u128) >> 32) as usize;
-        let first = gallop(0..self.hashes.len(), guess, |index| self.hashes[index] < key.hash);
-        let colliding = (first..).take_while(|index| self.hashes.get(*index) == Some(&key.hash));
+        let later = self.first_from(key.hash)..self.summary.keys;
+        let colliding = later.take_while(|index| self.hash(*index) == key.hash);
         colliding.filter_map(|index| self.run(index)).find(|run| run.key == key)
     }
 
     #[inline(always)]
-    pub(super) fn entry(&self, index: usize) -> (Entry, &[u8]) {
-        let Page { entries, bytes } = &self.pages[index / PAGE];
-        let (entry, next) = (entries[index % PAGE], entries[index % PAGE + 1]);
-        (entry, &bytes[entry.position as usize..next.position as usize])
-    }
-
-    #[inline(always)]
     pub(super) fn position(&self, index: usize) -> &[u8] {
-        let Page { entries, bytes } = &self.pages[index / PAGE];
-        let entry = entries[index % PAGE];
-        &bytes[entry.position as usize..entry.row as usize]
+        let page = self.updates.get(index / UPDATES);
+        let [[start, row, _, _], _] = entries(page, index % UPDATES);
+        &page[start as usize..row as usize]
     }
 
+    /// An entry has one more than its document's number, or 0 if it has none.
     #[inline(always)]
-    pub(super) fn document(&self, entry: Entry) -> Option<&Document> {
-        let number = (entry.document as usize).checked_sub(1)?;
-        Some(&self.documents[number / PAGE][number % PAGE])
+    pub(super) fn document(&self, word: u32) -> Option<&Document> {
+        let number = (word as usize).checked_sub(1)?;
+        let (shelf, place) = (&self.shelves[number >> SHELF_SHIFT], number % (1 << SHELF_SHIFT));
+        Some(&shelf.get(place / DOCUMENTS)[place % DOCUMENTS])
     }
 }
 
@@ -118,10 +153,12 @@ pub struct Run<'b> {
 impl<'b> Run<'b> {
     #[inline(always)]
     pub(super) fn get(&self, index: usize) -> Update<'b> {
-        let (entry, bytes) = self.batch.entry(index);
-        let (position, bytes) = bytes.split_at((entry.row - entry.position) as usize);
-        let row = Row { bytes, document: self.batch.document(entry) };
-        Update { key: self.key, position, row, diff: entry.diff as isize }
+        let page = self.batch.updates.get(index / UPDATES);
+        let [[start, row, document, diff], [end, ..]] = entries(page, index % UPDATES);
+        let (before, bytes) = page[..end as usize].split_at(row as usize);
+        let row = Row { bytes, document: self.batch.document(document) };
+        let diff = diff.cast_signed() as isize;
+        Update { key: self.key, position: &before[start as usize..], row, diff }
     }
 
     /// A run of the same key, with no updates.
@@ -141,6 +178,18 @@ impl<'b> Run<'b> {
         (!self.range.is_empty()).then(|| self.batch.position(self.range.start))
     }
 
+    /// The difference of its first update, which it must have.
+    #[inline]
+    pub(super) fn next_diff(&self) -> isize {
+        let page = self.batch.updates.get(self.range.start / UPDATES);
+        let [[_, _, _, diff], _] = entries(page, self.range.start % UPDATES);
+        diff.cast_signed() as isize
+    }
+
+    pub fn has_retractions(&self) -> bool {
+        self.range.clone().any(|index| Run { range: index..index + 1, ..*self }.next_diff() < 0)
+    }
+
     /// Takes off the front of the run the updates whose positions pass `test`.
     #[inline]
     pub fn split_while(&mut self, test: impl Fn(&[u8]) -> bool) -> Run<'b> {
@@ -150,13 +199,6 @@ impl<'b> Run<'b> {
         }
         Run { range: start..self.range.start, ..*self }
     }
-
-    /// Prefetches where its last update is recorded, which is where most seeks start.
-    #[inline]
-    pub fn prefetch(&self) {
-        let last = self.range.end - 1;
-        prefetch(&self.batch.pages[last / PAGE].entries[last % PAGE]);
-    }
 }
 
 impl<'b> Iterator for Run<'b> {
@@ -165,6 +207,11 @@ impl<'b> Iterator for Run<'b> {
     #[inline(always)]
     fn next(&mut self) -> Option<Update<'b>> {
         self.range.next().map(|index| self.get(index))
+    }
+
+    #[inline]
+    fn nth(&mut self, skipped: usize) -> Option<Update<'b>> {
+        self.range.nth(skipped).map(|index| self.get(index))
     }
 
     #[inline]

@@ -4,12 +4,36 @@ use std::collections::BTreeMap;
 
 use rand::prelude::*;
 
-use super::StagedTrace;
+use super::{Batcher, Merging, Scan, StagedTrace, Trace};
 use crate::dataflow::meter::Meter;
 use crate::dataflow::rows::{Document, Key, Row, Update};
+use crate::dataflow::storage::{Archive, Cache, Persist, Storage};
+use crate::run::memory::Memory;
+use crate::run::watch::Watch;
+use crate::state::Folder;
 
 /// A key, a position, a row and perhaps a document.
 type Plain = (u8, Vec<u8>, u8, Option<u8>);
+
+/// With a limit of one byte, every page goes to disk as soon as it can.
+fn storage(limit: u64) -> Storage {
+    let watch = Watch::start(&Default::default()).unwrap();
+    let cache = Cache::new(Memory::new(Some(limit)), Folder::temporary(), watch, 1);
+    Storage { cache, meter: Meter::default() }
+}
+
+/// What a restart makes of `trace`.
+fn restarted(trace: &mut Trace, storage: &Storage) -> Trace {
+    let (mut bytes, mut unwritten, mut files) = (Vec::new(), Vec::new(), BTreeMap::new());
+    trace.persist(&mut Archive::Saving { bytes: &mut bytes, files: &mut unwritten });
+    for each in unwritten {
+        (each.write)().unwrap();
+        files.insert(each.file.number, each.file);
+    }
+    let mut restored = Trace::new(storage);
+    restored.persist(&mut Archive::Loading { bytes: &bytes, files: &files });
+    restored
+}
 
 /// Pairs of keys share a hash.
 fn key_of(byte: &u8) -> Key<'_> {
@@ -28,9 +52,13 @@ fn stage(trace: &mut StagedTrace, (key, position, row, document): &Plain, diff: 
 }
 
 #[test]
-fn cursors_see_what_a_map_holds_as_batches_merge() {
+fn cursors_see_what_a_map_holds_as_batches_merge_spill_and_are_restored() {
+    [u64::MAX, 1 << 16, 1].map(storage).iter().for_each(compare_with_a_map);
+}
+
+fn compare_with_a_map(storage: &Storage) {
     let mut rng = StdRng::seed_from_u64(1);
-    let (mut trace, mut map) = (StagedTrace::new(&Meter::default()), BTreeMap::new());
+    let (mut trace, mut map) = (StagedTrace::new(storage), BTreeMap::new());
     for round in 0..300u16 {
         // Positions drift upwards, and some differ only past their eighth byte.
         let position = |rng: &mut StdRng| {
@@ -51,11 +79,16 @@ fn cursors_see_what_a_map_holds_as_batches_merge() {
             }
         }
         trace.commit();
+        if round % 23 == 0 {
+            trace.trace = restarted(&mut trace.trace, storage);
+        }
+        storage.cache.relieve();
 
         let (key, [from, to]) = (rng.random_range(0..7), [(); 2].map(|()| position(&mut rng)));
         let own = map.iter().filter(|(row, _)| row.0 == key).map(|(row, n)| (row.clone(), *n));
         let (earlier, later): (Vec<_>, Vec<_>) = own.partition(|(row, _)| row.1 < from);
-        let mut cursor = trace.trace.cursor(key_of(&key));
+        let pinned = trace.trace.pin();
+        let mut cursor = pinned.cursor(key_of(&key));
         cursor.seek(&from);
         assert_eq!(Vec::from_iter(cursor.clone().map(plain)), later);
         let mut back = cursor.clone();
@@ -68,21 +101,52 @@ fn cursors_see_what_a_map_holds_as_batches_merge() {
         let before = earlier.iter().chain(&later).filter(|(row, _)| row.1 < to);
         assert_eq!(copies, before.map(|(_, copies)| copies).sum::<isize>());
     }
+    let (mut scan, mut all) = (Scan::default(), BTreeMap::new());
+    while trace.trace.pin().visit_next(&mut scan, |update| all.extend([plain(update)])) {}
+    assert_eq!(all, map);
+}
+
+#[test]
+fn a_newer_row_replaces_an_older_one_and_deleted_keys_leave_nothing() {
+    let (mut rng, storage) = (StdRng::seed_from_u64(2), storage(1 << 16));
+    let (mut trace, mut map) = (Trace::new(&storage), BTreeMap::new());
+    for round in 0..=200 {
+        let mut batcher = Batcher::with(&storage, Merging::Replaces);
+        for key in (0..=u8::MAX).filter(|key| round == 200 || key % 13 == round % 13) {
+            let new = (round < 200 && rng.random_bool(0.7)).then_some(round);
+            let existed = map.remove(&key).is_some();
+            map.extend(new.map(|row| (key, row)));
+            let (row, diff) =
+                (Row::of(new.as_slice()), isize::from(new.is_some()) - isize::from(existed));
+            (existed || new.is_some()).then(|| {
+                batcher.open().push(Update { key: key_of(&key), position: &[], row, diff })
+            });
+        }
+        trace.insert(batcher.sort());
+        if round % 17 == 0 {
+            trace = restarted(&mut trace, &storage);
+        }
+        let pinned = trace.pin();
+        let found =
+            (0..=u8::MAX).filter_map(|key| Some((key, pinned.row_of(key_of(&key))?.row.bytes[0])));
+        assert_eq!(BTreeMap::from_iter(found), map);
+    }
+    assert!(trace.take_merged().is_none());
 }
 
 #[test]
 fn cancelled_rows_that_cursors_keep_passing_are_merged_away() {
-    let mut trace = StagedTrace::new(&Meter::default());
+    let mut trace = StagedTrace::new(&storage(u64::MAX));
     let row = |number: u16| (0, number.to_be_bytes().to_vec(), 0, None);
     (0..4000).for_each(|number| stage(&mut trace, &row(number), 1));
     trace.commit();
     (3900..4000).for_each(|number| stage(&mut trace, &row(number), -1));
     trace.commit();
     for round in 0..30 {
-        let last = trace.trace.cursor(key_of(&0)).previous().map(plain);
+        let last = trace.trace.pin().cursor(key_of(&0)).previous().map(plain);
         assert_eq!(last, Some((row(3899), 1)));
         stage(&mut trace, &row(0), [1, -1][round % 2]);
         trace.commit();
     }
-    assert_eq!(trace.trace.cursor(key_of(&0)).distance_to(&row(3900).1), 0);
+    assert_eq!(trace.trace.pin().cursor(key_of(&0)).distance_to(&row(3900).1), 0);
 }

@@ -3,75 +3,75 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use differential_dataflow::trace::implementations::spine_fueled::Merger as _;
 use differential_dataflow::trace::{Description, Span, Trace as _, TraceReader};
 use timely::dataflow::operators::generic::OperatorInfo;
 use timely::progress::Antichain;
 use timely::progress::frontier::AntichainRef;
 
-use super::merger::Merger;
-use super::{Batcher, Cursor, SortedBatch, Spine};
+use super::merger::merge;
+use super::{Batcher, Pinned, Restored, Spine, StoredBatch};
 use crate::dataflow::Time;
-use crate::dataflow::meter::Meter;
-use crate::dataflow::rows::{Key, Update};
+use crate::dataflow::storage::{Archive, Persist, Storage};
 
 pub struct Trace {
+    restored: Restored,
     spine: Spine,
     /// How many batches the spine has been given, which is its time.
     upper: Time,
-    /// The spine's batches, oldest first.
-    batches: Vec<Rc<SortedBatch>>,
     /// How many updates cursors have read since the last full merge, only to find that they cancel.
-    wasted: Cell<usize>,
-}
-
-impl Default for Trace {
-    fn default() -> Trace {
-        let spine = Spine::new(OperatorInfo::new(0, 0, Rc::from([])), None, None);
-        Trace { spine, upper: 0, batches: Vec::new(), wasted: Cell::new(0) }
-    }
+    wasted: Rc<Cell<usize>>,
 }
 
 impl Trace {
-    #[inline]
-    pub fn cursor<'t>(&'t self, key: Key<'t>) -> Cursor<'t> {
-        Cursor::new(&self.batches, key, Some(&self.wasted))
+    pub fn new(storage: &Storage) -> Trace {
+        let spine = Spine::new(OperatorInfo::new(0, 0, Rc::from([])), None, None);
+        Trace { restored: Restored::new(storage), spine, upper: 0, wasted: Rc::default() }
     }
 
-    /// The row of `key`, in a trace that never has more than one for a key.
-    #[inline]
-    pub fn only_row(&self, key: Key<'_>) -> Option<Update<'_>> {
-        self.batches.iter().rev().find_map(|batch| batch.find(key))?.find(|update| update.diff > 0)
+    /// The spine's batches, oldest first.
+    fn recent(&self) -> Vec<StoredBatch> {
+        let mut batches = Vec::new();
+        self.spine.map_spans(|span| batches.extend(span.inner.clone()));
+        batches
     }
 
-    pub fn insert(&mut self, batch: Option<SortedBatch>) {
+    pub fn pin(&self) -> Pinned {
+        let mut batches = Vec::with_capacity(16);
+        batches.extend(self.restored.batches.iter().map(StoredBatch::pin));
+        self.spine.map_spans(|span| batches.extend(span.inner.as_ref().map(StoredBatch::pin)));
+        Pinned { batches, wasted: Some(self.wasted.clone()) }
+    }
+
+    pub fn insert(&mut self, batch: Option<StoredBatch>) {
         let Some(batch) = batch else { return };
-        self.push(Rc::new(batch));
-        // The spine merges by size alone, so cursors could pass the same cancelled rows for ever.
-        if self.wasted.get() > self.batches.iter().map(|batch| batch.len()).sum() {
-            let batches = std::mem::take(self).batches.into_iter().rev();
-            let merged = batches.fold(None, |newer, older| match newer {
-                Some(newer) => merge(&older, &newer).map(Rc::new),
-                None => Some(older),
-            });
-            merged.into_iter().for_each(|batch| self.push(batch));
-        }
-    }
-
-    fn push(&mut self, batch: Rc<SortedBatch>) {
         let [lower, upper, since] = [self.upper, self.upper + 1, 0].map(Antichain::from_elem);
         self.upper += 1;
         self.spine.insert(Span::new(Description::new(lower, upper, since), Some(batch)));
         self.spine.set_physical_compaction(AntichainRef::new(&[self.upper]));
-        self.batches.clear();
-        self.spine.map_spans(|span| self.batches.extend(span.inner.clone()));
+        // The spine merges by size alone, so cursors could pass the same cancelled rows for ever.
+        let len = || self.restored.batches.iter().chain(&self.recent()).map(StoredBatch::len).sum();
+        if self.wasted.get() > 0 && self.wasted.get() > len() {
+            let merged = self.take_merged();
+            self.insert(merged);
+        }
+    }
+
+    /// Takes all of it, as one batch.
+    pub(super) fn take_merged(&mut self) -> Option<StoredBatch> {
+        let old = std::mem::replace(self, Trace::new(&self.restored.storage));
+        let batches = [old.restored.batches.clone(), old.recent()].concat();
+        drop(old);
+        batches.into_iter().rev().fold(None, |newer, older| match newer {
+            Some(newer) => merge(&older, &newer),
+            None => Some(older),
+        })
     }
 }
 
-fn merge(older: &SortedBatch, newer: &Rc<SortedBatch>) -> Option<SortedBatch> {
-    let (mut merger, mut fuel) = (Merger::new(older, newer, AntichainRef::new(&[])), isize::MAX);
-    merger.work(older, newer, &mut fuel);
-    merger.done()
+impl Persist for Trace {
+    fn persist(&mut self, archive: &mut Archive) {
+        self.restored.persist_with(self.recent(), archive);
+    }
 }
 
 /// A trace, with the updates that the commit in hand has for it.
@@ -81,8 +81,8 @@ pub struct StagedTrace {
 }
 
 impl StagedTrace {
-    pub fn new(meter: &Meter) -> StagedTrace {
-        StagedTrace { trace: Trace::default(), staged: Batcher::new(meter.clone()) }
+    pub fn new(storage: &Storage) -> StagedTrace {
+        StagedTrace { trace: Trace::new(storage), staged: Batcher::new(storage) }
     }
 
     /// Makes the staged updates a part of the trace.

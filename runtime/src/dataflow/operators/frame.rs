@@ -1,6 +1,8 @@
 //! The frames of timely operators. A stateful one absorbs a commit's input, and then emits what has
 //! changed.
 
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use timely::ExchangeData;
@@ -13,8 +15,11 @@ use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::dataflow::operators::vec::Map;
 
 use super::outputs::{Outputs, Port};
+use crate::dataflow::arrangement::Scan;
+use crate::dataflow::checkpoint::Gate;
 use crate::dataflow::meter::Meter;
 use crate::dataflow::rows::Batch;
+use crate::dataflow::storage::Persist;
 use crate::dataflow::{Collection, Flow, Time};
 
 /// Messages, each with the worker that it is for.
@@ -28,9 +33,6 @@ pub fn to_addressee<M: ExchangeData + Clone>() -> impl ParallelizationContract<T
 pub trait Stateful<M = Arc<Batch>>: 'static {
     fn absorb(&mut self, input: usize, message: M, out: &mut Outputs);
 
-    /// Is told, perhaps more than once, that `input` has nothing more in this commit.
-    fn exhausted(&mut self, _input: usize) {}
-
     /// Ends the commit, or gives the next part of its output and says that more is to come.
     /// Downstream operators run between parts, while the rows are still in cache.
     fn flush(&mut self, out: &mut Outputs) -> bool;
@@ -41,7 +43,43 @@ pub trait Stateful<M = Arc<Batch>>: 'static {
     }
 }
 
-pub(super) fn count_rows(batches: &[(usize, Arc<Batch>)]) -> usize {
+/// An operator whose state is in checkpoints.
+pub trait Restorable: Stateful + Persist {
+    /// Gives the next part of all its present output, and says whether more is to come. Operators
+    /// whose output is a log have forgotten it, and are never asked.
+    fn dump(&mut self, _scan: &mut Scan, _out: &mut Port) -> bool {
+        unreachable!("a log is computed again rather than dumped")
+    }
+}
+
+/// Keeps a restored operator from the commits that it has already taken in.
+struct Gated<S> {
+    state: Rc<RefCell<S>>,
+    gate: Gate,
+    scan: Scan,
+}
+
+impl<S: Restorable> Stateful for Gated<S> {
+    fn absorb(&mut self, input: usize, batch: Arc<Batch>, out: &mut Outputs) {
+        if self.gate.is_open() {
+            self.state.borrow_mut().absorb(input, batch, out);
+        }
+    }
+
+    fn flush(&mut self, out: &mut Outputs) -> bool {
+        let mut state = self.state.borrow_mut();
+        match self.gate.is_open() {
+            true => state.flush(out),
+            false => self.gate.is_dumping() && state.dump(&mut self.scan, out.only()),
+        }
+    }
+
+    fn size(&self) -> usize {
+        self.state.borrow().size()
+    }
+}
+
+fn count_rows(batches: &[(usize, Arc<Batch>)]) -> usize {
     batches.iter().map(|(_, batch)| batch.len()).sum()
 }
 
@@ -53,7 +91,7 @@ impl<'s> Collection<'s> {
 }
 
 impl<'s> Flow<'s> {
-    pub(super) fn port(&self) -> Port {
+    fn port(&self) -> Port {
         Port::new(self.scope.index(), self.scope.peers())
     }
 
@@ -86,7 +124,7 @@ impl<'s> Flow<'s> {
     }
 
     /// An operator that takes each message on the worker that it is addressed to.
-    pub(in crate::dataflow) fn stateful_with_outputs<M: ExchangeData + Clone>(
+    pub(in crate::dataflow) fn operator<M: ExchangeData + Clone>(
         &self,
         meter: Meter,
         inputs: Vec<Addressed<'s, M>>,
@@ -104,25 +142,25 @@ impl<'s> Flow<'s> {
             })
             .unzip();
 
-        let mut out = Outputs { time: 0, ports: vec![self.port(); output_count] };
+        let (mut out, mut time) = (Outputs { ports: vec![self.port(); output_count] }, 0);
+        let cache = self.cache.clone();
         builder.build(move |mut capabilities| {
             move |frontiers| {
                 let _timer = meter.start();
-                let earliest = |input: usize| frontiers[input].frontier().first().copied();
-                for input in (0..inputs.len()).filter(|input| earliest(*input) > Some(out.time)) {
-                    state.exhausted(input);
-                }
                 for (number, input) in inputs.iter_mut().enumerate() {
                     input.for_each(|_, messages| {
                         for (_, message) in messages.drain(..) {
                             meter.add_rows_in(rows_in(&message));
                             state.absorb(number, message, &mut out);
+                            cache.relieve();
                         }
                     });
                 }
-                let next = (0..inputs.len()).filter_map(earliest).min();
-                let is_complete = next > Some(out.time);
+                let next =
+                    frontiers.iter().filter_map(|input| input.frontier().first().copied()).min();
+                let is_complete = next > Some(time);
                 let is_flushing = is_complete && state.flush(&mut out);
+                cache.relieve();
                 for ((output, capability), port) in
                     outputs.iter_mut().zip(&capabilities).zip(&mut out.ports)
                 {
@@ -132,30 +170,44 @@ impl<'s> Flow<'s> {
                         output.activate().session(capability).give_container(&mut batches);
                     }
                 }
-                if is_complete && !is_flushing {
-                    meter.set_state(|| state.size());
-                }
-                let Some(next) = next else { return capabilities.clear() };
-                for (capability, port) in capabilities.iter_mut().zip(&mut out.ports) {
-                    if std::mem::take(&mut port.is_finished) || !is_flushing {
-                        capability.downgrade(&next);
+                match next {
+                    None => capabilities.clear(),
+                    Some(_) if is_flushing => activator.activate(),
+                    Some(next) if is_complete => {
+                        meter.set_state(|| state.size());
+                        capabilities.iter_mut().for_each(|capability| capability.downgrade(&next));
+                        time = next;
                     }
+                    Some(_) => {}
                 }
-                if is_flushing { activator.activate() } else { out.time = next }
             }
         });
         streams.into_iter().map(|stream| self.collection_of(stream)).collect()
     }
 
-    /// A stateful operator from batches to one collection.
-    pub(super) fn stateful(
+    /// An operator from batches to one collection, which holds nothing between commits.
+    pub(super) fn per_commit(
         &self,
         meter: Meter,
         inputs: impl IntoIterator<Item = Addressed<'s, Arc<Batch>>>,
         state: impl Stateful,
     ) -> Collection<'s> {
-        let inputs = inputs.into_iter().collect();
-        self.stateful_with_outputs(meter, inputs, (1, |batch| batch.len()), state).remove(0)
+        self.operator(meter, Vec::from_iter(inputs), (1, |batch| batch.len()), state).remove(0)
+    }
+
+    /// `state`, as the checkpoint has it if there is one, and as later ones will save it.
+    pub(super) fn restored<S: Restorable>(&self, state: S) -> impl Stateful + use<S> {
+        Gated { state: self.keep(state), gate: self.gate(), scan: Scan::default() }
+    }
+
+    /// An operator from batches to one collection, whose state lasts.
+    pub(super) fn stateful(
+        &self,
+        meter: Meter,
+        inputs: impl IntoIterator<Item = Addressed<'s, Arc<Batch>>>,
+        state: impl Restorable,
+    ) -> Collection<'s> {
+        self.per_commit(meter, inputs, self.restored(state))
     }
 
     /// A stream with no batches. An operator needs some input, or it would never end a commit.

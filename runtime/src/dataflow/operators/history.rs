@@ -1,12 +1,16 @@
 //! The history of a derived table: its changes at each commit, in key order.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
-use super::frame::Stateful;
+use super::frame::{Restorable, Stateful};
 use super::outputs::Outputs;
 use crate::dataflow::rows::{Batch, Header, Row, Update, consolidate};
+use crate::dataflow::storage::{Archive, Persist};
 use crate::dataflow::{Collection, Flow};
+use crate::input::chunk::Ending;
 use crate::run::Run;
 use crate::semantics::arrival;
 use crate::semantics::clock::Clock;
@@ -18,7 +22,16 @@ struct History {
     id: CollectionId,
     pending: Vec<Arc<Batch>>,
     latest_clock: Option<Clock>,
+    ending: Rc<Cell<Ending>>,
 }
+
+impl Persist for History {
+    fn persist(&mut self, archive: &mut Archive) {
+        archive.value(&mut self.latest_clock);
+    }
+}
+
+impl Restorable for History {}
 
 impl Stateful for History {
     fn absorb(&mut self, _: usize, batch: Arc<Batch>, _: &mut Outputs) {
@@ -27,13 +40,13 @@ impl Stateful for History {
 
     fn flush(&mut self, out: &mut Outputs) -> bool {
         // Each key, with its row before and after, in the order of their arrivals.
-        let mut keys = BTreeMap::new();
+        let (mut keys, commit) = (BTreeMap::new(), self.ending.get().number.saturating_sub(1));
         for Update { row, diff, .. } in
             consolidate(self.pending.iter().flat_map(|each| each.iter()))
         {
             let key = Header::of(row).identity.expect_bytes();
             let (_, rows) =
-                keys.entry(arrival::of_change(out.time, key)).or_insert((key, [None, None]));
+                keys.entry(arrival::of_change(commit, key)).or_insert((key, [None, None]));
             rows[usize::from(diff > 0)] = Some(row);
         }
         let collection = self.run.collection(self.id);
@@ -59,8 +72,8 @@ impl Stateful for History {
 impl<'s> Flow<'s> {
     /// The change documents of the derivation, from its rows. State: one commit's changes.
     pub fn history(&self, rows: &Collection<'s>) -> Collection<'s> {
-        let (run, id) = (self.run.clone(), self.derivation);
-        let history = History { run, id, pending: Vec::new(), latest_clock: None };
+        let (run, id, ending) = (self.run.clone(), self.derivation, self.ending.clone());
+        let history = History { run, id, pending: Vec::new(), latest_clock: None, ending };
         self.stateful(self.next_meter("history"), [rows.on_first_worker()], history)
     }
 }

@@ -1,107 +1,129 @@
-//! Joins: differential-dataflow's over arrangements, or a hash join if there is only one commit.
+//! differential-dataflow's join over two arrangements.
+//!
+//! It decides which batches meet. The operator after it matches them a part at a time, so that the
+//! results move on before more are made.
 
+use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use differential_dataflow::operators::join::{Fresh, JoinTactic, join_with_tactic};
 
-use super::frame::{Stateful, count_rows};
+use super::frame::Stateful;
 use super::outputs::{Outputs, Port};
 use super::program::{Blame, Program, Runner};
-use crate::dataflow::arrangement::{Arrangement, Cursor, SortedBatch};
+use crate::dataflow::arrangement::{Arrangement, Pinned, Restored, StoredBatch};
+use crate::dataflow::checkpoint::Gate;
 use crate::dataflow::meter::Meter;
-use crate::dataflow::rows::{Batch, Key, KeyMap, Prefetch, Update};
+use crate::dataflow::rows::Batch;
 use crate::dataflow::{Collection, Flow, Time};
 
-/// Runs the join's program on an update of input number `side`, and a match from the other input.
-#[inline]
-fn emit_pair(runner: &mut Runner, side: usize, [own, other]: [&Update<'_>; 2], out: &mut Port) {
-    let rows = if side == 0 { [own.row, other.row] } else { [other.row, own.row] };
-    runner.rows((own.key.hash, rows), own.diff * other.diff, out);
+/// A part ends once it has looked at this many keys and pairs.
+const PART_WORK: usize = 2048;
+/// How many rows ahead their documents are asked for.
+const AHEAD: usize = 6;
+
+/// A batch of input number `side`, to be matched with all the `others` of the other input.
+struct Meeting {
+    side: usize,
+    batch: StoredBatch,
+    others: Vec<StoredBatch>,
+    /// The number of the batch's next key, and how many of that key's updates are done.
+    next: (usize, usize),
 }
 
-/// Matches a new batch of one input with the trace of the other, as differential-dataflow asks.
-struct Tactic {
-    runner: Runner,
-    out: Port,
-    meter: Meter,
+struct Agenda {
+    meetings: RefCell<VecDeque<Meeting>>,
+    restored: [Rc<RefCell<Restored>>; 2],
 }
 
-type Batches = Vec<Rc<SortedBatch>>;
+impl Agenda {
+    /// Has each of `batches` meet the other input's restored batches, and its `recent` ones.
+    fn add(&self, side: usize, batches: &[StoredBatch], recent: &[StoredBatch]) {
+        let others = [&self.restored[1 - side].borrow().batches, recent].concat();
+        let meeting = |batch: &StoredBatch| Meeting {
+            side,
+            batch: batch.clone(),
+            others: others.clone(),
+            next: (0, 0),
+        };
+        self.meetings
+            .borrow_mut()
+            .extend(batches.iter().filter(|_| !others.is_empty()).map(meeting));
+    }
+}
+
+struct Tactic(Rc<Agenda>, Meter);
+
 type Container = Vec<(usize, Arc<Batch>)>;
 
-impl JoinTactic<Time, Rc<SortedBatch>, Rc<SortedBatch>, Container> for Tactic {
+impl JoinTactic<Time, StoredBatch, StoredBatch, Container> for Tactic {
     fn prep(
         &mut self,
-        left: Batches,
-        right: Batches,
+        left: Vec<StoredBatch>,
+        right: Vec<StoredBatch>,
         fresh: Fresh,
         _: Time,
     ) -> Box<dyn Iterator<Item = Container>> {
-        let _timer = self.meter.start();
         let (side, fresh, trace) = match fresh {
             Fresh::Input0 => (0, left, right),
             Fresh::Input1 => (1, right, left),
         };
-        self.meter.add_rows_in(fresh.iter().map(|batch| batch.len()).sum());
-        let mut matches = Vec::new();
-        for run in fresh.iter().flat_map(|batch| batch.runs()) {
-            let mut cursor = Cursor::new(&trace, run.key, None);
-            cursor.seek(&[]);
+        self.1.add_rows_in(fresh.iter().map(StoredBatch::len).sum());
+        self.0.add(side, &fresh, &trace);
+        Box::new(std::iter::empty())
+    }
+}
+
+impl Meeting {
+    /// Matches a part, and says whether more is left.
+    fn advance(&mut self, runner: &mut Runner, out: &mut Port) -> bool {
+        let (batch, others) = (self.batch.pin(), Pinned::new(&self.others));
+        let (mut matches, mut work) = (Vec::new(), 0);
+        for run in batch.runs_from(self.next.0) {
             matches.clear();
-            matches.extend(cursor);
-            for update in run.filter(|_| !matches.is_empty()) {
+            matches.extend(others.updates(run.key).inspect(|other| other.row.prefetch()));
+            let mut upcoming = run.clone().skip(self.next.1).take_while(|_| !matches.is_empty());
+            upcoming.by_ref().take(AHEAD).for_each(|own| own.row.prefetch());
+            for own in run.skip(self.next.1).take_while(|_| !matches.is_empty()) {
+                upcoming.next().inspect(|later| later.row.prefetch());
                 for other in &matches {
-                    emit_pair(&mut self.runner, side, [&update, other], &mut self.out);
+                    let mut rows = [own.row, other.row];
+                    rows.rotate_left(self.side);
+                    runner.rows((own.key.hash, rows), own.diff * other.diff, out);
+                }
+                (self.next.1, work) = (self.next.1 + 1, work + matches.len());
+                if work > PART_WORK.max(16 * matches.len()) {
+                    return true;
                 }
             }
-        }
-        let results = self.out.take();
-        self.meter.add_rows_out(count_rows(&results));
-        Box::new((!results.is_empty()).then_some(results).into_iter())
-    }
-}
-
-/// Matches each row with those that came before it on the other side, and keeps it only if more of
-/// those may come. Sources are released smallest first, so the large side is seldom kept.
-struct HashJoin {
-    runner: Runner,
-    keys: KeyMap<[Batch; 2]>,
-    is_exhausted: [bool; 2],
-}
-
-impl Prefetch for [Batch; 2] {
-    #[inline]
-    fn prefetch(&self) {
-        self.iter().filter(|side| !side.is_empty()).for_each(Batch::prefetch);
-    }
-}
-
-impl Stateful for HashJoin {
-    fn exhausted(&mut self, side: usize) {
-        self.is_exhausted[side] = true;
-    }
-
-    fn absorb(&mut self, side: usize, batch: Arc<Batch>, out: &mut Outputs) {
-        self.keys.expect(&batch);
-        for update in batch.iter() {
-            let matches = if self.is_exhausted[1 - side] {
-                let Some(sides) = self.keys.get(update.key) else { continue };
-                &sides[1 - side]
-            } else {
-                let sides = self.keys.get_or_insert_with(update.key, Default::default);
-                sides[side].push(Update { key: Key::hash_only(update.key.hash), ..update });
-                &sides[1 - side]
-            };
-            for other in matches.iter() {
-                emit_pair(&mut self.runner, side, [&update, &other], out.only());
+            (self.next, work) = ((self.next.0 + 1, 0), work + 1);
+            if work > PART_WORK {
+                return true;
             }
         }
-    }
-
-    fn flush(&mut self, _: &mut Outputs) -> bool {
-        self.keys = KeyMap::default();
         false
+    }
+}
+
+struct Matcher {
+    agenda: Rc<Agenda>,
+    runner: Runner,
+    /// It is taken when the restored rows of both inputs are matched.
+    gate: Option<Gate>,
+}
+
+impl Stateful for Matcher {
+    fn absorb(&mut self, _: usize, _: Arc<Batch>, _: &mut Outputs) {}
+
+    fn flush(&mut self, out: &mut Outputs) -> bool {
+        if self.gate.take_if(|gate| gate.is_dumping()).is_some() {
+            self.agenda.add(0, &self.agenda.restored[0].borrow().batches, &[]);
+        }
+        let mut meetings = self.agenda.meetings.borrow_mut();
+        meetings.pop_front_if(|meeting| !meeting.advance(&mut self.runner, out.only()));
+        !meetings.is_empty()
     }
 }
 
@@ -109,21 +131,18 @@ impl<'s> Flow<'s> {
     /// What `program` emits for each pair of rows with equal keys. State: none of its own.
     pub fn join(
         &self,
-        sides: [&Arrangement<'s>; 2],
+        [left, right]: [&Arrangement<'s>; 2],
         blame: Blame,
         program: Program,
     ) -> Collection<'s> {
-        let (runner, meter) = (self.runner(blame, program), self.next_meter("join"));
-        match sides.map(Arrangement::clone) {
-            [Arrangement::Trace(left), Arrangement::Trace(right)] => {
-                let tactic = Tactic { runner, out: self.port(), meter };
-                self.collection_of(join_with_tactic(left, right, "Join", tactic))
-            }
-            [Arrangement::Unindexed(left), Arrangement::Unindexed(right)] => {
-                let join = HashJoin { runner, keys: KeyMap::default(), is_exhausted: [false; 2] };
-                self.stateful(meter, [left.stream(), right.stream()], join)
-            }
-            _ => unreachable!("a run indexes all of its arrangements or none"),
-        }
+        let (meter, restored) =
+            (self.next_meter("join"), [left, right].map(|side| side.restored.clone()));
+        let agenda = Rc::new(Agenda { meetings: RefCell::default(), restored });
+        let tactic = Tactic(agenda.clone(), meter.clone());
+        let planned =
+            join_with_tactic(left.arranged.clone(), right.arranged.clone(), "Join", tactic);
+        let matcher =
+            Matcher { agenda, runner: self.runner(blame, program), gate: Some(self.gate()) };
+        self.per_commit(meter, [planned], matcher)
     }
 }

@@ -4,17 +4,19 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::frame::Stateful;
+use super::database::KeptDatabase;
+use super::frame::{Restorable, Stateful};
 use super::outputs::Outputs;
 use super::program::identity;
-
 use crate::dataflow::rows::{Batch, Header, Publication, Update};
+use crate::dataflow::storage::{Archive, Persist};
 use crate::dataflow::worker::{Faults, Stage};
 use crate::dataflow::{Collection, Flow};
 use crate::error::Result;
 use crate::input::chunk::Ending;
 use crate::json;
 use crate::lambda::log::{Entry, LogDerivation};
+use crate::run::mutex::lock;
 use crate::run::{Identity, Run};
 use crate::spec::CollectionId;
 use crate::sql::Value;
@@ -24,7 +26,10 @@ struct LogOperator {
     id: CollectionId,
     /// For each input, the transform that reads it.
     transforms: Vec<usize>,
-    derivation: Option<LogDerivation>,
+    derivation: LogDerivation,
+    database: KeptDatabase,
+    /// The others get no reads.
+    is_on_first_worker: bool,
     offered: Vec<(usize, Entry)>,
     ending: Rc<Cell<Ending>>,
     faults: Faults,
@@ -32,14 +37,27 @@ struct LogOperator {
 
 impl LogOperator {
     fn advance(&mut self) -> Result<Vec<Entry>> {
-        let derivation = match &mut self.derivation {
-            None if self.offered.is_empty() => return Ok(Vec::new()),
-            None => self.derivation.insert(LogDerivation::new(&self.run, self.id)?),
-            Some(derivation) => derivation,
-        };
-        derivation.advance(&self.run, std::mem::take(&mut self.offered), self.ending.get().now)
+        if self.offered.is_empty() && self.derivation.delayed_reads() == 0 {
+            return Ok(Vec::new());
+        }
+        let is_sql = self.run.collection(self.id).python().is_none();
+        let database = is_sql.then(|| self.database.get()).transpose()?;
+        let (offered, now) = (std::mem::take(&mut self.offered), self.ending.get().now);
+        self.derivation.advance(&self.run, database, offered, now)
     }
 }
+
+impl Persist for LogOperator {
+    fn persist(&mut self, archive: &mut Archive) {
+        archive.value(&mut self.derivation.schedule);
+        self.database.persist(archive);
+        if let Some(module) = self.run.modules.get(&self.id).filter(|_| self.is_on_first_worker) {
+            archive.value(&mut lock(module).progress);
+        }
+    }
+}
+
+impl Restorable for LogOperator {}
 
 impl Stateful for LogOperator {
     fn absorb(&mut self, input: usize, batch: Arc<Batch>, _: &mut Outputs) {
@@ -93,7 +111,9 @@ impl<'s> Flow<'s> {
             run: self.run.clone(),
             id,
             transforms: transforms.map(|(index, _)| index).collect(),
-            derivation: None,
+            derivation: LogDerivation::new(&self.run, id),
+            database: self.database(),
+            is_on_first_worker: self.scope.index() == 0,
             offered: Vec::new(),
             ending: self.ending.clone(),
             faults: self.faults.clone(),

@@ -1,14 +1,10 @@
 //! Operators that run a program on each row.
 
-use std::sync::Arc;
-
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 use timely::dataflow::operators::Exchange;
 
-use super::frame::Stateful;
-use super::outputs::Outputs;
-use super::program::{Blame, Evaluator, Program};
-use crate::dataflow::rows::{Batch, Header, OwnedRow, Row, Update, consolidate};
+use super::program::{Blame, Program};
+use crate::dataflow::rows::{Batch, Header, Row, Update};
 use crate::dataflow::{Collection, Flow};
 
 /// Which of the rows that a program emits for one input count.
@@ -44,46 +40,6 @@ fn keep_last_per_key(batch: &mut Batch, count: usize) {
     }
 }
 
-/// Remembers what a program made of each row.
-struct MapOnce {
-    program: Evaluator,
-    pending: Vec<Arc<Batch>>,
-    remembered: HashMap<OwnedRow, (Batch, isize)>,
-    size: usize,
-}
-
-impl Stateful for MapOnce {
-    fn absorb(&mut self, _: usize, batch: Arc<Batch>, _: &mut Outputs) {
-        self.pending.push(batch);
-    }
-
-    fn flush(&mut self, out: &mut Outputs) -> bool {
-        for Update { row, diff, .. } in
-            consolidate(self.pending.iter().flat_map(|each| each.iter()))
-        {
-            let (results, copies) = self.remembered.entry(row.to_owned()).or_insert_with(|| {
-                let results = self.program.rows([row, Row::EMPTY], 1).clone();
-                self.size += row.bytes.len() + results.size();
-                (results, 0)
-            });
-            for result in results.iter() {
-                out.only().for_owner(result.key).push(Update { diff, ..result });
-            }
-            *copies += diff;
-            if *copies == 0 {
-                self.size -= row.bytes.len() + results.size();
-                self.remembered.remove(&row.to_owned());
-            }
-        }
-        self.pending.clear();
-        false
-    }
-
-    fn size(&self) -> usize {
-        self.size
-    }
-}
-
 impl<'s> Flow<'s> {
     /// What `program` emits for each row. State: none; taking a row back runs the program again.
     pub fn flat_map(
@@ -114,20 +70,6 @@ impl<'s> Flow<'s> {
                 }
             }
         })
-    }
-
-    /// As [`Flow::flat_map`], for a program that may answer differently the next time.
-    /// State: each row, with what was emitted for it.
-    pub fn map_once(
-        &self,
-        input: &Collection<'s>,
-        blame: Blame,
-        program: Program,
-    ) -> Collection<'s> {
-        let program = self.evaluator(blame, program);
-        let state =
-            MapOnce { program, pending: Vec::new(), remembered: HashMap::default(), size: 0 };
-        self.stateful(self.next_meter("map_once"), [input.stream()], state)
     }
 
     /// Moves each row to the worker that its program [routed](super::Emitter::route) it to. State: none.

@@ -2,11 +2,13 @@
 
 mod as_of;
 mod counts;
+mod database;
 mod frame;
 mod history;
 mod join;
 mod log;
 mod map;
+mod map_once;
 mod outputs;
 mod program;
 mod python;
@@ -18,7 +20,7 @@ mod timing;
 mod versions;
 
 pub use as_of::{Gather, Total, unpack};
-pub use frame::{Addressed, Stateful, to_addressee};
+pub use frame::{Addressed, Restorable, Stateful, to_addressee};
 pub use map::{Keep, superseded};
 pub use outputs::{Outputs, Port};
 pub use program::{Blame, Emitter, Program};

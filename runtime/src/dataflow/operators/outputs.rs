@@ -4,7 +4,6 @@
 
 use std::sync::Arc;
 
-use crate::dataflow::Time;
 use crate::dataflow::rows::{Batch, Key};
 
 /// One output of an operator.
@@ -14,17 +13,11 @@ pub struct Port {
     /// A batch for each worker.
     pub(super) open: Vec<Batch>,
     sealed: Vec<(usize, Arc<Batch>)>,
-    pub(super) is_finished: bool,
 }
 
 impl Port {
     pub fn new(worker: usize, workers: usize) -> Port {
-        Port {
-            worker,
-            open: vec![Batch::default(); workers],
-            sealed: Vec::new(),
-            is_finished: false,
-        }
+        Port { worker, open: vec![Batch::default(); workers], sealed: Vec::new() }
     }
 
     #[inline]
@@ -54,11 +47,6 @@ impl Port {
         self.sealed.push((self.worker, batch.clone()));
     }
 
-    /// Tells its readers, during a flush, that it has nothing more in this commit.
-    pub fn finish(&mut self) {
-        self.is_finished = true;
-    }
-
     pub(super) fn take(&mut self) -> Vec<(usize, Arc<Batch>)> {
         let open = self.open.iter_mut().enumerate().filter(|(_, batch)| !batch.is_empty());
         self.sealed.extend(open.map(|(worker, batch)| (worker, Arc::new(batch.seal()))));
@@ -68,8 +56,6 @@ impl Port {
 
 /// All the outputs of a stateful operator.
 pub struct Outputs {
-    /// The commit in hand.
-    pub time: Time,
     pub ports: Vec<Port>,
 }
 

@@ -5,16 +5,18 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::frame::Stateful;
-use super::outputs::Outputs;
+use super::frame::{Restorable, Stateful};
+use super::outputs::{Outputs, Port};
 use super::program::identity;
-
+use crate::dataflow::arrangement::Scan;
 use crate::dataflow::rows::{Batch, OpaqueRead, Publication, Update, consolidate};
+use crate::dataflow::storage::{Archive, Persist};
 use crate::dataflow::worker::{Faults, Stage};
 use crate::dataflow::{Collection, Flow};
 use crate::input::chunk::Ending;
-use crate::lambda::calls::{ModuleTable, Read};
+use crate::lambda::calls::{ModuleTable, Published, Read};
 use crate::run::Run;
+use crate::run::mutex::lock;
 use crate::semantics::arrival;
 use crate::spec::CollectionId;
 use crate::sql::Value;
@@ -23,9 +25,40 @@ struct Operator {
     run: Arc<Run>,
     id: CollectionId,
     table: ModuleTable<Vec<u8>>,
+    /// The others get no reads.
+    is_on_first_worker: bool,
     pending: Vec<Arc<Batch>>,
     ending: Rc<Cell<Ending>>,
     faults: Faults,
+}
+
+fn emit((position, read, published): (&Vec<u8>, &Read, &[Published]), diff: isize, out: &mut Port) {
+    for ((key, document), row) in published.iter().zip(0..) {
+        let position = arrival::of_publication(position, 0, row);
+        let slots = Publication {
+            arrival: Value::Blob(&read.arrival),
+            clock: read.time.map_or(Value::Null, Value::Integer),
+            key: Value::Json(key),
+            position: Value::Blob(&position),
+        };
+        out.local().push_unkeyed(diff, &slots.slots(), Some(document));
+    }
+}
+
+impl Persist for Operator {
+    fn persist(&mut self, archive: &mut Archive) {
+        archive.value(&mut self.table.held);
+        if self.is_on_first_worker {
+            archive.value(&mut lock(&self.run.modules[&self.id]).progress);
+        }
+    }
+}
+
+impl Restorable for Operator {
+    fn dump(&mut self, _: &mut Scan, out: &mut Port) -> bool {
+        self.table.reads().for_each(|read| emit(read, 1, out));
+        false
+    }
 }
 
 impl Stateful for Operator {
@@ -58,16 +91,7 @@ impl Stateful for Operator {
         }
         let updated =
             self.table.update(&self.run, &removed, added, |position, read, published, diff| {
-                for ((key, document), row) in published.iter().zip(0..) {
-                    let position = arrival::of_publication(position, 0, row);
-                    let slots = Publication {
-                        arrival: Value::Blob(&read.arrival),
-                        clock: read.time.map_or(Value::Null, Value::Integer),
-                        key: Value::Json(key),
-                        position: Value::Blob(&position),
-                    };
-                    out.only().local().push_unkeyed(diff, &slots.slots(), Some(document));
-                }
+                emit((position, read, published), diff, out.only())
             });
         updated.unwrap_or_else(|error| self.faults.add(Stage::Derivation(self.id), error, 1));
         false
@@ -82,6 +106,7 @@ impl<'s> Flow<'s> {
             run: self.run.clone(),
             id: self.derivation,
             table: ModuleTable::new(self.derivation),
+            is_on_first_worker: self.scope.index() == 0,
             pending: Vec::new(),
             ending: self.ending.clone(),
             faults: self.faults.clone(),

@@ -8,10 +8,12 @@ use std::sync::Arc;
 
 use timely::dataflow::operators::vec::Map;
 
-use super::frame::Stateful;
-use super::outputs::Outputs;
+use super::frame::{Restorable, Stateful};
+use super::outputs::{Outputs, Port};
 use super::program::{Blame, Program, identity};
-use crate::dataflow::rows::{Batch, Row, Update, compact, consolidate};
+use crate::dataflow::arrangement::{Batcher, Scan, Trace};
+use crate::dataflow::rows::{Batch, Row, Update};
+use crate::dataflow::storage::{Archive, Persist};
 use crate::dataflow::worker::{Faults, Stage};
 use crate::dataflow::{Collection, Flow};
 use crate::error::{Error, Result};
@@ -40,41 +42,60 @@ impl Stateful for FaultCount {
 }
 
 /// Lets its first input through, or holds it back, by whether its second has any rows.
-#[derive(Default)]
 struct Valve {
     opens_on_faults: bool,
     is_open: bool,
     faults: isize,
-    /// The updates of earlier commits, and how many batches their last compaction left.
-    held: Vec<Arc<Batch>>,
-    compacted: usize,
-    fresh: Vec<Arc<Batch>>,
+    /// The updates of earlier commits, and how far it has got with letting them through or taking them back.
+    held: Trace,
+    turning: Option<Scan>,
+    fresh: Batcher,
+    is_lasting: bool,
 }
 
 impl Stateful for Valve {
     fn absorb(&mut self, input: usize, batch: Arc<Batch>, _: &mut Outputs) {
         match input {
-            0 => self.fresh.push(batch),
+            0 => self.fresh.hold(batch),
             _ => self.faults += batch.iter().map(|update| update.diff).sum::<isize>(),
         }
     }
 
     fn flush(&mut self, out: &mut Outputs) -> bool {
-        let is_open = (self.faults > 0) == self.opens_on_faults;
+        let (is_open, out) = ((self.faults > 0) == self.opens_on_faults, out.only());
         if std::mem::replace(&mut self.is_open, is_open) != is_open {
-            for update in consolidate(self.held.iter().flat_map(|batch| batch.iter())) {
-                out.only().local().push(if is_open { update } else { update.negated() });
-            }
+            self.turning = Some(Scan::default());
         }
-        self.fresh.iter().filter(|_| is_open).for_each(|batch| out.only().pass_on(batch));
-        compact(&mut self.held, &mut self.compacted);
-        self.held.append(&mut self.fresh);
-        false
+        if let Some(mut scan) = self.turning.take() {
+            let turn =
+                |update: Update| out.local().push(if is_open { update } else { update.negated() });
+            self.turning = self.held.pin().visit_next(&mut scan, turn).then_some(scan);
+            return true;
+        }
+        if !self.is_lasting
+            && let Some(batches) = self.fresh.take_unsorted()
+        {
+            batches.iter().filter(|_| is_open).for_each(|batch| out.pass_on(batch));
+        }
+        let Some((part, whole)) = self.fresh.next_part() else { return false };
+        part.runs().filter(|_| is_open).flatten().for_each(|update| out.local().push(update));
+        let is_left = whole.is_none();
+        self.held.insert(whole.filter(|_| self.is_lasting));
+        is_left
     }
+}
 
-    fn size(&self) -> usize {
-        // Adding them all up would cost each commit as much as the whole state.
-        self.held.len() * self.held.first().map_or(0, |batch| batch.size())
+impl Persist for Valve {
+    fn persist(&mut self, archive: &mut Archive) {
+        archive.value(&mut self.is_open);
+        archive.value(&mut self.faults);
+        self.held.persist(archive);
+    }
+}
+
+impl Restorable for Valve {
+    fn dump(&mut self, scan: &mut Scan, out: &mut Port) -> bool {
+        self.is_open && self.held.pin().visit_next(scan, |update| out.local().push(update))
     }
 }
 
@@ -127,7 +148,7 @@ impl<'s> Flow<'s> {
     /// A row for each fault of an attempt, whose last operators give `ends`. State: none.
     pub fn faults_of(&mut self, attempt: Attempt, ends: &[&Collection<'s>]) -> Collection<'s> {
         let count = FaultCount(std::mem::replace(&mut self.faults, attempt.0));
-        self.stateful(self.next_meter("faults_of"), ends.iter().map(|end| end.stream()), count)
+        self.per_commit(self.next_meter("faults_of"), ends.iter().map(|end| end.stream()), count)
     }
 
     /// The rows of `input` while there are `faults` or, unless it `opens_on_faults`, while there are
@@ -142,10 +163,17 @@ impl<'s> Flow<'s> {
             (0..workers).map(move |worker| (worker, batch.clone()))
         };
         let inputs = [input.stream(), faults.stream().flat_map(to_all)];
-        self.stateful(
-            self.next_meter("valve"),
-            inputs,
-            Valve { opens_on_faults, ..Valve::default() },
-        )
+        let meter = self.next_meter("valve");
+        let storage = self.storage(&meter);
+        let valve = Valve {
+            opens_on_faults,
+            is_open: !opens_on_faults,
+            faults: 0,
+            held: Trace::new(&storage),
+            turning: None,
+            fresh: Batcher::new(&storage),
+            is_lasting: self.run.commits_matter,
+        };
+        self.stateful(meter, inputs, valve)
     }
 }

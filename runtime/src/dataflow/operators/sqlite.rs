@@ -7,16 +7,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::frame::Stateful;
-use super::outputs::Outputs;
+use super::database::KeptDatabase;
+use super::frame::{Restorable, Stateful};
+use super::outputs::{Outputs, Port};
 use super::program::identity;
-use crate::dataflow::arrangement::{Batcher, Run as Reads, SortedBatch, StagedTrace, Trace};
+use crate::dataflow::arrangement::{Batcher, Pinned, Run as Reads, Scan, StagedTrace, Trace};
 use crate::dataflow::rows::{Batch, OpaqueRead, Publication, Update};
+use crate::dataflow::storage::{Archive, Persist};
 use crate::dataflow::worker::{Faults, Stage};
 use crate::dataflow::{Collection, Flow};
 use crate::error::Result;
 use crate::json;
-use crate::lambda::Database;
 use crate::run::Run;
 use crate::run::rejection::Rejection;
 use crate::semantics::arrival;
@@ -37,32 +38,28 @@ pub enum Partitioning {
 struct Replayer {
     run: Arc<Run>,
     id: CollectionId,
-    database: Option<Database>,
+    database: KeptDatabase,
     /// The reads of each partition that are set aside.
     rejections: BTreeMap<Vec<u8>, Vec<Rejection>>,
 }
 
 impl Replayer {
-    fn database(&mut self) -> Result<&mut Database> {
-        let database = self.database.take().map_or_else(|| self.run.database(self.id), Ok)?;
-        Ok(self.database.insert(database))
-    }
-
     /// Adds what a read publishes to `published`, under the read's own key.
     fn read(&mut self, read: Update<'_>, published: &mut Batcher) -> Result<()> {
         let (run, id, slots) = (self.run.clone(), self.id, OpaqueRead::of(read.row));
         let transform = slots.transform.integer().expect("a read names its transform") as usize;
         let source = read.row.text();
-        let documents = match run.read(id, transform, self.database()?, &json::to_value(source))? {
-            Ok(documents) => documents,
-            Err(error) => {
-                let rejection =
-                    run.reject_read(id, transform, (&identity(slots.identity), source), error)?;
-                run.set_aside(rejection.clone(), 1);
-                self.rejections.entry(read.key.bytes.to_vec()).or_default().push(rejection);
-                return Ok(());
-            }
-        };
+        let documents =
+            match run.read(id, transform, self.database.get()?, &json::to_value(source))? {
+                Ok(documents) => documents,
+                Err(error) => {
+                    let rejection =
+                        run.reject_read(id, transform, (&identity(slots.identity), source), error)?;
+                    run.set_aside(rejection.clone(), 1);
+                    self.rejections.entry(read.key.bytes.to_vec()).or_default().push(rejection);
+                    return Ok(());
+                }
+            };
         for each in documents {
             let key = run.collection(id).key_of(&each.document);
             let position = arrival::of_publication(read.position, each.statement, each.row);
@@ -91,9 +88,11 @@ impl Replayer {
         match partitioning {
             // A read that touches no written table has a key of its own, and no value.
             Partitioning::ByValue(statements) if read.key.bytes.is_empty() || !value.is_null() => {
-                statements.iter().try_for_each(|sql| self.database()?.execute(sql, value.into()))?
+                statements
+                    .iter()
+                    .try_for_each(|sql| self.database.get()?.execute(sql, value.into()))?
             }
-            Partitioning::Whole => self.database = None,
+            Partitioning::Whole => self.database.start_over(),
             Partitioning::ByRead | Partitioning::ByValue(_) => {}
         }
         Ok(())
@@ -104,8 +103,6 @@ struct Partitions {
     partitioning: Partitioning,
     replayer: Replayer,
     input: Batcher,
-    /// The reads of the commit in hand, and the number of their next key.
-    commit: Option<(SortedBatch, usize)>,
     reads: Trace,
     published: StagedTrace,
     /// What the partitions that have just been settled publish, and no longer publish.
@@ -114,15 +111,13 @@ struct Partitions {
 }
 
 impl Partitions {
-    fn settle(&mut self, changes: Reads<'_>) -> Result<()> {
-        let (Some(first), mut reads) = (changes.peek(), self.reads.cursor(changes.key)) else {
+    fn settle(&mut self, [reads, published]: &[Pinned; 2], changes: Reads<'_>) -> Result<()> {
+        let (Some(first), mut reads) = (changes.peek(), reads.cursor(changes.key)) else {
             return Ok(());
         };
         if reads.clone().previous().is_some_and(|last| last.position >= first.position) {
             self.replayer.empty_partition(&self.partitioning, first)?;
-            let mut published = self.published.trace.cursor(changes.key);
-            published.seek(&[]);
-            published.for_each(|old| self.changes.open().push(old.negated()));
+            published.updates(changes.key).for_each(|old| self.changes.open().push(old.negated()));
             reads.include(changes);
             reads.seek(&[]);
             return reads.try_for_each(|read| self.replayer.read(read, &mut self.changes));
@@ -137,25 +132,44 @@ impl Stateful for Partitions {
     }
 
     fn flush(&mut self, out: &mut Outputs) -> bool {
-        let sorted = || Some((self.input.sort()?, 0));
-        let Some((commit, first)) = self.commit.take().or_else(sorted) else { return false };
-        let (part, is_lasting) = (first..first + Batch::ROWS, self.replayer.run.commits_matter);
-        for changes in part.clone().map_while(|index| commit.run(index)) {
-            if let Err(error) = self.settle(changes) {
+        let Some((part, whole)) = self.input.next_part() else { return false };
+        let traces = [self.reads.pin(), self.published.trace.pin()];
+        for changes in part.runs() {
+            if let Err(error) = self.settle(&traces, changes) {
                 self.faults.add(Stage::Derivation(self.replayer.id), error, 1);
             }
         }
-        for change in self.changes.sort().iter().flat_map(|changes| changes.runs().flatten()) {
-            out.only().local().push(Update::unkeyed(0, change.row, change.diff));
-            is_lasting.then(|| self.published.staged.open().push(change));
+        drop((traces, part));
+        let is_lasting = self.replayer.run.commits_matter;
+        if let Some(changes) = self.changes.sort() {
+            for change in changes.pin().runs_from(0).flatten() {
+                emit(change, out.only());
+                is_lasting.then(|| self.published.staged.open().push(change));
+            }
         }
-        if commit.run(part.end).is_some() {
-            self.commit = Some((commit, part.end));
-            return true;
-        }
-        self.reads.insert(is_lasting.then_some(commit));
+        let Some(whole) = whole else { return true };
+        self.reads.insert(is_lasting.then_some(whole));
         self.published.commit();
         false
+    }
+}
+
+fn emit(published: Update<'_>, out: &mut Port) {
+    out.local().push(Update::unkeyed(0, published.row, published.diff));
+}
+
+impl Persist for Partitions {
+    fn persist(&mut self, archive: &mut Archive) {
+        archive.value(&mut self.replayer.rejections);
+        self.replayer.database.persist(archive);
+        self.reads.persist(archive);
+        self.published.trace.persist(archive);
+    }
+}
+
+impl Restorable for Partitions {
+    fn dump(&mut self, scan: &mut Scan, out: &mut Port) -> bool {
+        self.published.trace.pin().visit_next(scan, |published| emit(published, out))
     }
 }
 
@@ -168,14 +182,14 @@ impl<'s> Flow<'s> {
         partitioning: Partitioning,
     ) -> Collection<'s> {
         let (meter, run, id) = (self.next_meter("sqlite_table"), self.run.clone(), self.derivation);
+        let (storage, database) = (self.storage(&meter), self.database());
         let partitions = Partitions {
             partitioning,
-            replayer: Replayer { run, id, database: None, rejections: BTreeMap::new() },
-            input: Batcher::new(meter.clone()),
-            commit: None,
-            reads: Trace::default(),
-            published: StagedTrace::new(&meter),
-            changes: Batcher::new(meter.clone()),
+            replayer: Replayer { run, id, database, rejections: BTreeMap::new() },
+            input: Batcher::new(&storage),
+            reads: Trace::new(&storage),
+            published: StagedTrace::new(&storage),
+            changes: Batcher::new(&storage),
             faults: self.faults.clone(),
         };
         self.stateful(meter, inputs.iter().map(|input| input.stream()), partitions)

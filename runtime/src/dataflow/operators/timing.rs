@@ -1,18 +1,17 @@
 //! Operators that decide when a transform reads a document.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
-use std::ops::Bound;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use differential_dataflow::consolidation::consolidate;
-
-use super::counts::count;
-use super::frame::Stateful;
-use super::outputs::Outputs;
+use super::frame::{Restorable, Stateful};
+use super::outputs::{Outputs, Port};
 use super::program::identity;
-use crate::dataflow::rows::{Batch, Header, OwnedRow, Update};
+use crate::dataflow::arrangement::{Pinned, Scan, StagedTrace};
+use crate::dataflow::rows::{
+    Batch, Header, Key, OwnedRow, Row, Update, consolidate, leading_bytes,
+};
+use crate::dataflow::storage::{Archive, Persist};
 use crate::dataflow::worker::{Faults, Stage};
 use crate::dataflow::{Collection, Flow};
 use crate::input::chunk::Ending;
@@ -27,61 +26,78 @@ use crate::sql::Value;
 struct Release {
     delay: Clock,
     ending: Rc<Cell<Ending>>,
-    clocks: BTreeMap<Clock, isize>,
-    /// Each row is beside its hash.
-    rows: BTreeMap<Clock, BTreeMap<(u32, OwnedRow), isize>>,
-    pending: Vec<(Clock, (u32, OwnedRow), isize)>,
-    size: isize,
+    /// Both have one key. A position is a clock, and for a row then its hash.
+    clocks: StagedTrace,
+    rows: StagedTrace,
     /// The latest clock that had been released by the end of the last commit.
     released: Clock,
+}
+
+const ONLY_KEY: Key = Key { hash: 0, bytes: &[] };
+
+fn position_of(clock: Clock) -> [u8; 8] {
+    (clock ^ Clock::MIN).to_be_bytes()
+}
+
+fn clock_at(position: &[u8]) -> Clock {
+    leading_bytes(position).cast_signed() ^ Clock::MIN
+}
+
+/// The rows of `trace` whose clocks are after `from` and not after `to`, as they came.
+fn between(trace: &Pinned, from: Clock, to: Clock) -> impl Iterator<Item = Update<'_>> {
+    let mut cursor = trace.cursor(ONLY_KEY);
+    cursor.seek(&position_of(from.saturating_add(1)));
+    cursor.take_while(move |stored| clock_at(stored.position) <= to).map(|stored| {
+        let hash = stored.position.last_chunk().expect("the position ends in a hash");
+        Update::unkeyed(u32::from_be_bytes(*hash), stored.row, stored.diff)
+    })
 }
 
 impl Stateful for Release {
     fn absorb(&mut self, input: usize, batch: Arc<Batch>, _: &mut Outputs) {
         for Update { key, row, diff, .. } in batch.iter() {
-            match Header::of(row).clock.integer() {
-                Some(clock) if input == 0 => {
-                    self.size += diff * (size_of::<OwnedRow>() + row.bytes.len()).cast_signed();
-                    self.pending.push((clock, (key.hash, row.to_owned()), diff))
-                }
-                Some(clock) => count(&mut self.clocks, clock, diff),
-                None => {}
-            }
+            let Some(clock) = Header::of(row).clock.integer().map(position_of) else { continue };
+            let (trace, position, row) = match input {
+                0 => (&mut self.rows, &[&clock[..], &key.hash.to_be_bytes()].concat()[..], row),
+                _ => (&mut self.clocks, &clock[..], Row::EMPTY),
+            };
+            trace.staged.open().push(Update { key: ONLY_KEY, position, row, diff });
         }
     }
 
     fn flush(&mut self, out: &mut Outputs) -> bool {
-        let now = self.clocks.keys().next_back().copied().max(self.ending.get().floor);
-        let (before, after) =
-            (self.released, now.map_or(Clock::MIN, |now| now.saturating_sub(self.delay)));
-        self.released = after;
-        let crossed = self
-            .rows
-            .range((Bound::Excluded(before.min(after)), Bound::Included(before.max(after))));
-        let sign = if after > before { 1 } else { -1 };
-        let mut changes: Vec<_> = crossed
-            .flat_map(|(_, rows)| rows)
-            .map(|(row, copies)| (row.clone(), sign * copies))
-            .collect();
-        for (clock, row, diff) in self.pending.drain(..) {
-            if clock <= after {
-                changes.push((row.clone(), diff));
-            }
-            let rows = self.rows.entry(clock).or_default();
-            count(rows, row, diff);
-            if rows.is_empty() {
-                self.rows.remove(&clock);
-            }
+        self.clocks.commit();
+        let clocks = self.clocks.trace.pin();
+        let latest = clocks.cursor(ONLY_KEY).previous().map(|last| clock_at(last.position));
+        let now = latest.max(self.ending.get().floor);
+        let after = now.map_or(Clock::MIN, |now| now.saturating_sub(self.delay));
+        let before = std::mem::replace(&mut self.released, after);
+
+        let fresh = self.rows.staged.sort();
+        let (old, new) = (self.rows.trace.pin(), Pinned::new(fresh.as_slice()));
+        let crossed = between(&old, before.min(after), before.max(after));
+        let crossed = crossed.map(|row| if after > before { row } else { row.negated() });
+        for change in consolidate(crossed.chain(between(&new, Clock::MIN, after))) {
+            out.only().local().push(change);
         }
-        consolidate(&mut changes);
-        for ((hash, row), diff) in changes {
-            out.only().local().push(Update::unkeyed(hash, row.row(), diff));
-        }
+        self.rows.trace.insert(fresh);
         false
     }
+}
 
-    fn size(&self) -> usize {
-        self.size.unsigned_abs() + self.clocks.len() * size_of::<(Clock, isize)>()
+impl Persist for Release {
+    fn persist(&mut self, archive: &mut Archive) {
+        archive.value(&mut self.released);
+        self.clocks.trace.persist(archive);
+        self.rows.trace.persist(archive);
+    }
+}
+
+impl Restorable for Release {
+    fn dump(&mut self, _: &mut Scan, out: &mut Port) -> bool {
+        let trace = self.rows.trace.pin();
+        between(&trace, Clock::MIN, self.released).for_each(|row| out.local().push(row));
+        false
     }
 }
 
@@ -96,6 +112,14 @@ struct Sequence {
     /// How many slots the rows of each input have.
     widths: Vec<usize>,
 }
+
+impl Persist for Sequence {
+    fn persist(&mut self, archive: &mut Archive) {
+        archive.value(&mut self.schedule);
+    }
+}
+
+impl Restorable for Sequence {}
 
 impl Stateful for Sequence {
     fn absorb(&mut self, transform: usize, batch: Arc<Batch>, _: &mut Outputs) {
@@ -161,18 +185,18 @@ impl<'s> Flow<'s> {
         all: &[&Collection<'s>],
         transform: usize,
     ) -> Collection<'s> {
+        let meter = self.next_meter("release");
+        let storage = self.storage(&meter);
         let release = Release {
             delay: self.run.collection(self.derivation).transforms()[transform].delay,
             ending: self.ending.clone(),
-            clocks: BTreeMap::new(),
-            rows: BTreeMap::new(),
-            pending: Vec::new(),
-            size: 0,
+            clocks: StagedTrace::new(&storage),
+            rows: StagedTrace::new(&storage),
             released: Clock::MIN,
         };
         let inputs =
             [input].into_iter().chain(all.iter().copied()).map(Collection::on_first_worker);
-        self.stateful(self.next_meter("release"), inputs, release)
+        self.stateful(meter, inputs, release)
     }
 
     /// The reads of each transform of a log derivation, once they are due. Each input comes with
@@ -190,6 +214,6 @@ impl<'s> Flow<'s> {
         };
         let streams = inputs.iter().map(|(input, _)| input.on_first_worker()).collect();
         let meter = self.next_meter("sequence");
-        self.stateful_with_outputs(meter, streams, (inputs.len(), |batch| batch.len()), sequence)
+        self.operator(meter, streams, (inputs.len(), |batch| batch.len()), self.restored(sequence))
     }
 }

@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::frame::Stateful;
+use super::frame::{Restorable, Stateful};
 use super::outputs::{Outputs, Port};
 use super::program::{Blame, Evaluator, Program};
-use crate::dataflow::arrangement::{Batcher, Run, SortedBatch, StagedTrace};
+use crate::dataflow::arrangement::{Batcher, Pinned, Run, Scan, StagedTrace};
 use crate::dataflow::rows::{Batch, Row, TableChange, Update, consolidate};
+use crate::dataflow::storage::{Archive, Persist};
 use crate::dataflow::{Collection, Flow};
 use crate::sql::Value;
 
@@ -24,8 +25,6 @@ struct Versions {
     /// How many slots a version has.
     width: usize,
     input: Batcher,
-    /// The writes of the commit in hand, and the number of their next key.
-    commit: Option<(SortedBatch, usize)>,
     writes: StagedTrace,
     /// No write will come before one that has been applied, so only each key's last version is kept.
     only_appends: bool,
@@ -53,8 +52,8 @@ fn apply<'w>(writers: &'w mut [Evaluator], write: &Update<'_>, before: &[u8]) ->
 }
 
 impl Versions {
-    fn settle(&mut self, mut changes: Run<'_>, out: &mut Port) {
-        let StagedTrace { trace, staged } = &mut self.writes;
+    fn settle(&mut self, trace: &Pinned, mut changes: Run<'_>, out: &mut Port) {
+        let staged = &mut self.writes.staged;
         let mut old = trace.cursor(changes.key);
         while let Some(first) = changes.next_position() {
             old.seek(first);
@@ -107,17 +106,31 @@ impl Stateful for Versions {
     }
 
     fn flush(&mut self, out: &mut Outputs) -> bool {
-        let sorted = || Some((self.input.sort()?, 0));
-        let Some((commit, first)) = self.commit.take().or_else(sorted) else { return false };
-        let part = first..first + Batch::ROWS;
-        part.clone()
-            .map_while(|index| commit.run(index))
-            .for_each(|run| self.settle(run, out.only()));
-        match commit.run(part.end).is_some() {
-            true => self.commit = Some((commit, part.end)),
-            false => self.writes.commit(),
+        let Some((part, whole)) = self.input.next_part() else { return false };
+        let trace = self.writes.trace.pin();
+        part.runs().for_each(|run| self.settle(&trace, run, out.only()));
+        drop(trace);
+        whole.is_some().then(|| self.writes.commit()).is_none()
+    }
+}
+
+impl Persist for Versions {
+    fn persist(&mut self, archive: &mut Archive) {
+        self.writes.trace.persist(archive);
+    }
+}
+
+impl Restorable for Versions {
+    fn dump(&mut self, scan: &mut Scan, out: &mut Port) -> bool {
+        let trace = self.writes.trace.pin();
+        for key in trace.next_keys(scan) {
+            trace.updates(key).fold(&[][..], |before, write| {
+                let after = write.row.split_note().1;
+                emit(&write, [before, after], self.width, out);
+                after
+            });
         }
-        self.commit.is_some()
+        scan.has_more()
     }
 }
 
@@ -130,15 +143,15 @@ impl<'s> Flow<'s> {
         width: usize,
     ) -> Collection<'s> {
         let meter = self.next_meter("versions");
+        let storage = self.storage(&meter);
         let versions = Versions {
             writers: writes
                 .iter()
                 .map(|(_, blame, program)| self.evaluator(*blame, *program))
                 .collect(),
             width,
-            input: Batcher::new(meter.clone()),
-            commit: None,
-            writes: StagedTrace::new(&meter),
+            input: Batcher::new(&storage),
+            writes: StagedTrace::new(&storage),
             only_appends: self.only_appends(),
             is_lasting: self.run.commits_matter,
         };

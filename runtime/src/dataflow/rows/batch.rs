@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::prefetch::prefetch;
 use super::row::{Document, Row, pack};
 use crate::sql::Value;
 
@@ -106,15 +105,11 @@ impl Batch {
         self.entries.iter().any(|entry| entry.diff < 0)
     }
 
-    /// The bytes that it takes, without those of the documents that it shares.
-    pub fn size(&self) -> usize {
-        size_of_val(&*self.entries) + self.bytes.len() + size_of_val(&*self.documents)
-    }
-
-    #[inline]
-    pub fn prefetch(&self) {
-        prefetch(&*self.entries);
-        prefetch(&*self.bytes);
+    /// The bytes that it takes, with those of the documents that it shares.
+    pub fn size_with_documents(&self) -> usize {
+        let documents =
+            self.documents.iter().map(|document| size_of::<Document>() + document.len());
+        size_of_val(&*self.entries) + self.bytes.len() + documents.sum::<usize>()
     }
 
     /// Adds an update whose row `write` appends.
@@ -176,9 +171,7 @@ impl Batch {
     #[inline]
     pub fn push_noted(&mut self, Update { key, position, row, diff }: Update<'_>, note: &[u8]) {
         self.push_with((key, position), diff, row.document.cloned(), |out| {
-            out.extend_from_slice(row.bytes);
-            out.extend_from_slice(note);
-            out.extend_from_slice(&(row.bytes.len() as u32).to_le_bytes());
+            row.write_noted(out, |out| out.extend_from_slice(note))
         });
     }
 

@@ -1,8 +1,6 @@
 //! Sorts updates, and adds up those of equal rows.
 
-use std::sync::Arc;
-
-use super::{Batch, Update};
+use super::Update;
 
 /// The first eight bytes as a number, which decides most comparisons of positions.
 #[inline]
@@ -45,17 +43,4 @@ pub fn consolidate<'a>(updates: impl Iterator<Item = Update<'a>>) -> Vec<Update<
         }
     }
     sorted
-}
-
-/// Cancels retractions once there are twice as many `batches` as the last compaction `left`.
-pub fn compact(batches: &mut Vec<Arc<Batch>>, left: &mut usize) {
-    if batches.len() > 2 * *left {
-        let (mut open, mut compacted) = (Batch::default(), Vec::new());
-        for update in consolidate(batches.iter().flat_map(|batch| batch.iter())) {
-            compacted.extend(open.is_full().then(|| Arc::new(open.seal())));
-            open.push(update);
-        }
-        compacted.push(Arc::new(open));
-        (*left, *batches) = (compacted.len(), compacted);
-    }
 }

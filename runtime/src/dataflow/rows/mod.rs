@@ -2,16 +2,14 @@
 
 mod batch;
 mod consolidate;
-mod hash_index;
 mod key_map;
 mod layouts;
 mod prefetch;
 mod row;
 
 pub use batch::{Batch, Key, Update, hash};
-pub use consolidate::{compact, consolidate, leading_bytes};
-pub use hash_index::HashIndex;
-pub use key_map::{KeyMap, Prefetch};
+pub use consolidate::{consolidate, leading_bytes};
+pub use key_map::{Entries, KeyMap, Prefetch};
 pub use layouts::{Header, OpaqueRead, Publication, TableChange};
 pub use prefetch::prefetch;
 pub use row::{Document, OwnedRow, Row, pack};

@@ -4,8 +4,9 @@
 //! itself. Text is a span, either of the bytes that follow the slots or of the row's document.
 
 use std::cmp::Ordering;
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 
 use super::prefetch::prefetch;
 use crate::sql::Value;
@@ -79,6 +80,25 @@ impl<'a> Row<'a> {
     #[inline]
     pub(in crate::dataflow) fn text(self) -> &'a [u8] {
         self.document.map_or(&[], |document| document)
+    }
+
+    /// The row with the note that `write` appends, in `buffer`.
+    #[inline]
+    pub(in crate::dataflow) fn with_note(
+        self,
+        buffer: &'a mut Vec<u8>,
+        write: impl FnOnce(&mut Vec<u8>),
+    ) -> Row<'a> {
+        buffer.clear();
+        self.write_noted(buffer, write);
+        Row { bytes: buffer, ..self }
+    }
+
+    #[inline]
+    pub(super) fn write_noted(self, out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+        out.extend_from_slice(self.bytes);
+        write(out);
+        out.extend_from_slice(&(self.bytes.len() as u32).to_le_bytes());
     }
 
     /// Splits a row that a trace holds into the row itself and the note that its operator added.
@@ -192,15 +212,8 @@ impl PartialEq for Row<'_> {
 
 impl Eq for Row<'_> {}
 
-impl Hash for Row<'_> {
-    #[inline]
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        self.bytes.hash(hasher);
-    }
-}
-
 /// A row that is kept outside any batch.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct OwnedRow {
     pub bytes: Box<[u8]>,
     pub document: Option<Document>,

@@ -13,8 +13,10 @@ use foldhash::HashSet;
 
 pub use lines::Lines;
 
+use super::arrangement::Batcher;
 use super::meter::Meter;
-use super::rows::{Batch, Update, compact, consolidate};
+use super::rows::{Batch, Update, consolidate};
+use super::storage::{Cache, Storage};
 use super::{Collection, Flow, Keep, Row};
 use crate::error::{Error, Result};
 use crate::input::chunk::Ending;
@@ -26,6 +28,8 @@ use lines::Render;
 
 /// How many rows ahead their documents are asked for, since those are seldom in cache by now.
 const AHEAD: usize = 4;
+/// About how many spilled rows are read back at once.
+const PART_ROWS: usize = 1024;
 
 pub struct Sink {
     id: CollectionId,
@@ -34,9 +38,10 @@ pub struct Sink {
     /// It writes each commit, rather than the final state.
     pub of_changes: bool,
     cx: Context,
-    held: Rc<RefCell<Vec<Arc<Batch>>>>,
-    /// How many batches were left by the last compaction.
-    settled: usize,
+    held: Rc<RefCell<Batcher>>,
+    /// The final state is freed with the dataflow, which a finished process never waits for.
+    written: Vec<Arc<Batch>>,
+    cache: Rc<Cache>,
     meter: Meter,
 }
 
@@ -48,13 +53,16 @@ impl<'s> Flow<'s> {
         let wants_state = self.run.printed[id] && !self.run.flags.output.changes;
         let wanted = [self.run.wants_changes(id).then_some(true), wants_state.then_some(false)];
         for of_changes in wanted.into_iter().flatten() {
-            let (cx, held, meter) =
-                (self.context(), Rc::<RefCell<Vec<_>>>::default(), meter.clone());
+            let (storage, gate) = (self.storage(&meter), self.gate_of_output());
+            let held = Rc::new(RefCell::new(Batcher::new(&storage)));
             let holder = held.clone();
             self.stateless(meter.clone(), input, move |batch, _| {
-                holder.borrow_mut().push(batch.clone())
+                if gate.is_open() {
+                    holder.borrow_mut().hold(batch.clone());
+                }
             });
-            self.sinks.push(Sink { id, render, keep, of_changes, cx, held, settled: 0, meter });
+            let (cx, written, Storage { cache, meter }) = (self.context(), Vec::new(), storage);
+            self.sinks.push(Sink { id, render, keep, of_changes, cx, held, written, cache, meter });
         }
     }
 }
@@ -77,7 +85,7 @@ fn separate(batches: &[Arc<Batch>]) -> (Vec<Row<'_>>, Vec<Update<'_>>) {
 impl Sink {
     /// Keeps what is held in proportion to the live rows, while only the final state is wanted.
     pub fn compact(&mut self) {
-        compact(&mut self.held.borrow_mut(), &mut self.settled);
+        self.held.borrow_mut().spill();
     }
 
     #[inline]
@@ -89,36 +97,84 @@ impl Sink {
 
     /// Writes the changes of the commit that `ending` ends, or without one the final state.
     pub fn write(&mut self, run: &Run, ending: Option<&Ending>, writer: &mut Writer) -> Result<()> {
-        let (held, meter) = (self.held.take(), self.meter.clone());
-        if held.is_empty()
-            || ending.is_some_and(|ending| ending.was_printed && !run.delivered[self.id])
-        {
+        let (held, meter) = (self.held.clone(), self.meter.clone());
+        if ending.is_some_and(|ending| ending.was_printed && !run.delivered[self.id]) {
+            held.borrow_mut().clear();
+        }
+        let (unsorted, _timer) = (held.borrow_mut().take_unsorted(), meter.start());
+        if unsorted.as_ref().is_some_and(Vec::is_empty) {
             return Ok(());
         }
-        let (_timer, lines_before) = (meter.start(), writer.lines());
-        let mut additions = Additions::new(self, run, ending, writer);
-        if held.iter().any(|batch| batch.has_retractions()) {
-            let (mut added, others) = separate(&held);
-            added.extend(others.iter().filter(|_| ending.is_none()).map(|update| update.row));
-            additions.write(self, &added, writer)?;
-            additions.finish(self, writer)?;
-            ending.map_or(Ok(()), |ending| self.write_changes(ending, &others, writer))?;
-        } else {
-            for batch in &held {
-                additions.write(
-                    self,
-                    &Vec::from_iter(batch.iter().map(|update| update.row)),
-                    writer,
-                )?;
+        let (mut additions, lines_before) =
+            (Additions::new(self, run, ending, writer), writer.lines());
+        match unsorted {
+            Some(batches) if batches.iter().any(|batch| batch.has_retractions()) => {
+                let (added, others) = separate(&batches);
+                self.write_some(&mut additions, &added, &others, writer)?;
             }
-            additions.finish(self, writer)?;
+            Some(batches) => {
+                for batch in &batches {
+                    let added = Vec::from_iter(batch.iter().map(|update| update.row));
+                    additions.write(self, &added, writer)?;
+                }
+                self.written = if ending.is_none() { batches } else { Vec::new() };
+            }
+            None => self.write_spilled(&mut held.borrow_mut(), &mut additions, writer)?,
         }
+        additions.finish(self, writer)?;
         meter.add_rows_out(writer.lines() - lines_before);
-        if ending.is_none() {
-            // They are freed with the dataflow, which a finished process never waits for.
-            self.held.replace(held);
-        }
         Ok(())
+    }
+
+    fn write_spilled(
+        &mut self,
+        held: &mut Batcher,
+        additions: &mut Additions,
+        writer: &mut Writer,
+    ) -> Result<()> {
+        let Some(batch) = held.sort() else { return Ok(()) };
+        let (mut key, mut done) = (0, 0);
+        loop {
+            let (pinned, mut added, mut others) = (batch.pin(), Vec::new(), Vec::new());
+            while let Some(run) = pinned.run(key).filter(|_| added.len() + others.len() < PART_ROWS)
+            {
+                // One hash may have any number of rows, so those that replace nothing go in parts.
+                if done == 0 && run.has_retractions() {
+                    others.extend(run);
+                } else {
+                    let is_left = run.len() > done + PART_ROWS;
+                    added.extend(run.skip(done).take(PART_ROWS).map(|update| update.row));
+                    done = if is_left { done + PART_ROWS } else { 0 };
+                }
+                key += usize::from(done == 0);
+            }
+            if added.is_empty() && others.is_empty() {
+                return Ok(());
+            }
+            self.write_some(additions, &added, &others, writer)?;
+            drop(pinned);
+            self.cache.relieve();
+        }
+    }
+
+    /// Writes rows that are only `added`, and the net changes of some `other` hashes.
+    fn write_some(
+        &mut self,
+        additions: &mut Additions,
+        added: &[Row<'_>],
+        others: &[Update<'_>],
+        writer: &mut Writer,
+    ) -> Result<()> {
+        additions.write(self, added, writer)?;
+        match additions.ending {
+            Some(ending) => {
+                additions.finish(self, writer)?;
+                self.write_changes(ending, others, writer)
+            }
+            None => {
+                additions.write(self, &Vec::from_iter(others.iter().map(|net| net.row)), writer)
+            }
+        }
     }
 
     /// Compares the documents before and after `updates`, one hash at a time.

@@ -107,9 +107,11 @@ impl Layout {
         };
         let key = collection.key.iter().filter(|_| collection.kind == Kind::Table);
         let clock = collection.clock.as_ref().filter(|_| collection.needs_clock).map(place);
+        // A checkpoint should also serve a later run that writes other collections.
         let uses = source.uses.iter().filter(|each| {
-            (if each.to_write { &run.selection.written } else { &run.selection.needed })
-                [each.derivation]
+            run.flags.live.state.is_some()
+                || (if each.to_write { &run.selection.written } else { &run.selection.needed })
+                    [each.derivation]
         });
         let field_of = |member| {
             source.fields.iter().position(|field| *field == Field { member, coercion: None })
@@ -142,6 +144,13 @@ impl Layout {
             clock,
             source,
         }
+    }
+
+    /// All that decides what its live rows look like.
+    pub fn describe_rows(&self) -> String {
+        let Source { members, fields, keeps_arrival, merge, .. } = &self.source;
+        let kept = (&self.kept, self.keeps_document, self.wants_rows);
+        format!("{:?}", (members, fields, keeps_arrival, merge, kept))
     }
 
     /// The slots after the header, for a document that has these `members`.

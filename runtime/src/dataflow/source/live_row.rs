@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::layout::{Layout, time_in};
 use super::merge::{Merge, is_live, live_document, live_meta};
-use crate::dataflow::rows::{Document, Header, OwnedRow, Row, pack};
+use crate::dataflow::rows::{Document, Header, OwnedRow, Prefetch, Row, pack};
 use crate::error::Result;
 use crate::json::{self, Members};
 use crate::reduce::Reduction;
@@ -25,8 +25,44 @@ pub(super) struct LiveRow {
     pub members: Members,
     /// Only for [`Merge::General`].
     reduction: Option<Box<Reduction>>,
-    pub hash: u32,
-    pub is_changed: bool,
+    /// Whether the key had a row when it was taken from a trace.
+    pub existed: bool,
+}
+
+impl Prefetch for LiveRow {
+    #[inline]
+    fn prefetch(&self) {
+        self.row.iter().for_each(|row| row.row().prefetch());
+    }
+}
+
+impl LiveRow {
+    /// The inverse of [`LiveRow::stored`].
+    pub fn load(stored: Row<'_>) -> LiveRow {
+        if stored.bytes.is_empty() {
+            return LiveRow::default();
+        }
+        let (row, note) = stored.split_note();
+        let (published_at, members, reduction) =
+            bincode::deserialize(note).expect("the note is a live row's");
+        LiveRow { row: Some(row.to_owned()), published_at, members, reduction, existed: true }
+    }
+
+    /// What a trace holds for it, in `buffer`.
+    #[inline]
+    pub fn stored<'a>(&'a self, buffer: &'a mut Vec<u8>) -> Row<'a> {
+        let note = (self.published_at, self.members, &self.reduction);
+        let write = |out: &mut Vec<u8>| {
+            bincode::serialize_into(out, &note).expect("a note can be written to memory")
+        };
+        self.row.as_ref().map_or(Row::EMPTY, |row| row.row().with_note(buffer, write))
+    }
+
+    #[inline]
+    pub fn size(&self) -> usize {
+        let copies = 1 + usize::from(self.reduction.is_some());
+        self.row.as_ref().map_or(0, |row| row.bytes.len() + copies * row.row().text().len())
+    }
 }
 
 /// What making a row needs for a moment.
@@ -40,6 +76,13 @@ type Fields<'a> = SmallVec<[Value<'a>; 16]>;
 impl Layout {
     fn fields_of<'r>(&self, row: Row<'r>) -> impl Iterator<Item = Value<'r>> + use<'r> {
         (0..self.source.fields.len()).map(move |field| row.get(Header::<()>::WIDTH + field))
+    }
+
+    /// A row that has a document takes every field from that. Its bytes then depend on the document
+    /// alone, and not on the updates that led to it, so a row that is read from compacted input
+    /// cancels the one that a checkpoint has.
+    fn fields_in<'a>(&self, cx: &'a Context, document: &'a [u8]) -> Fields<'a> {
+        self.fields(cx, &self.capture(document)).collect()
     }
 
     #[inline]
@@ -59,8 +102,12 @@ impl Layout {
         }
         let document = document.map(Arc::from).or_else(|| new.document.cloned());
         scratch.cx.reset();
-        let fields = self.fields_of(new).collect();
-        self.live_row((new, live.published_at), fields, document, &scratch.cx, &mut scratch.bytes)
+        let fields = match &document {
+            Some(document) => self.fields_in(&scratch.cx, document),
+            None => self.fields_of(new).collect(),
+        };
+        let first = (new, live.published_at);
+        self.live_row(first, fields, document.clone(), &scratch.cx, &mut scratch.bytes)
     }
 
     /// The row after an update that has these `members`, unless the schema's reduction deletes it.
@@ -78,8 +125,13 @@ impl Layout {
             let reduced = collection.update_row(reduction, &json::to_value(new.text()))?;
             return Ok(reduced.map(|reduced| {
                 let document: Document = json::to_text(&reduced).into();
-                let fields = self.fields(cx, &self.capture(&document)).collect();
-                self.live_row(first, fields, Some(document.clone()), cx, bytes)
+                self.live_row(
+                    first,
+                    self.fields_in(cx, &document),
+                    Some(document.clone()),
+                    cx,
+                    bytes,
+                )
             }));
         }
         // Usually an update repeats every member, and so is the result as it stands.
@@ -90,9 +142,6 @@ impl Layout {
             other => other,
         };
         live.members = live.members | members;
-        let labels = self.source.fields.iter().map(|field| &self.labels[field.member]);
-        let fields = labels.zip(self.fields_of(old).zip(self.fields_of(new)));
-        let fields = fields.map(|(label, (old, new))| merge.field(cx, label, old, new)).collect();
         let document = old.document.zip(new.document).map(|(old, new)| {
             let merged = merge.apply(old, new);
             match (live_document(&merged), merged) {
@@ -101,7 +150,16 @@ impl Layout {
                 (None, merged) => Arc::from(&*merged),
             }
         });
-        Ok(Some(self.live_row(first, fields, document, cx, bytes)))
+        let fields = match &document {
+            Some(merged) if std::ptr::eq(&**merged, new.text()) => self.fields_of(new).collect(),
+            Some(merged) => self.fields_in(cx, merged),
+            None => {
+                let labels = self.source.fields.iter().map(|field| &self.labels[field.member]);
+                let fields = labels.zip(self.fields_of(old).zip(self.fields_of(new)));
+                fields.map(|(label, (old, new))| merge.field(cx, label, old, new)).collect()
+            }
+        };
+        Ok(Some(self.live_row(first, fields, document.clone(), cx, bytes)))
     }
 
     /// A row with the key and the arrival of the `first` document of its key.

@@ -2,10 +2,11 @@
 
 mod layout;
 mod live_row;
+mod live_rows;
 mod merge;
 mod reader;
 mod upsert;
 
-pub use layout::{Captured, Field, Source, Use};
+pub use layout::{Captured, Field, Layout, Source, Use};
 pub use merge::Merge;
 pub use reader::{ParsedChunk, Reader};

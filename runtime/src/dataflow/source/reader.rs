@@ -16,6 +16,7 @@ use crate::dataflow::rows::{Batch, Header, Key, hash, pack};
 use crate::error::Error;
 use crate::input::chunk::Chunk;
 use crate::input::origin::Origin;
+use crate::input::place::Place;
 use crate::input::{Parsed, Rejected, parse_line};
 use crate::json::{self, Members, Scanner};
 use crate::run::Run;
@@ -67,7 +68,7 @@ pub struct Reader {
 
 #[derive(Clone, Copy)]
 struct Line {
-    commit: u64,
+    place: Place,
     ordinal: u64,
     origin: Origin,
     stamp: Stamp,
@@ -94,7 +95,7 @@ impl Reader {
     pub fn read(&mut self, chunk: &Chunk) -> Result<(), (Origin, Error)> {
         self.started = Instant::now();
         for (ordinal, origin, stamp, text) in chunk.lines() {
-            let line = Line { commit: chunk.commit, ordinal, origin, stamp };
+            let line = Line { place: chunk.place_of(ordinal), ordinal, origin, stamp };
             if self.read_quickly(line, text).is_none()
                 && let Err(refusal) = self.read_plainly(line, text)
             {
@@ -186,12 +187,12 @@ impl Reader {
         members: &Captured,
         admitted: Admitted,
     ) {
-        let (layout, Line { commit, ordinal, origin, stamp }) = (&self.layouts[source], line);
+        let (layout, Line { place, ordinal, origin, stamp }) = (&self.layouts[source], line);
         let admitted = admitted.stamped(stamp, self.run.collection(layout.source.id));
         let (clock, Admitted { effect, published_at, .. }) = (admitted.clock(), admitted);
         self.header.clear();
         if layout.source.keeps_arrival {
-            arrival::push_input(&mut self.header, commit, ordinal);
+            arrival::push_input(&mut self.header, place.commit, place.ordinal);
         }
         let arrival_length = self.header.len();
         key::write(

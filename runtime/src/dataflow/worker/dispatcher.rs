@@ -25,7 +25,7 @@ pub struct Dispatcher {
 
 struct State {
     feed: Feed,
-    /// How many commits are whole.
+    /// How many commits and pauses have ended.
     commits: u64,
     progress: InputProgress,
 }

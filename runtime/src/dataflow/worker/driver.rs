@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use timely::container::CapacityContainerBuilder;
@@ -13,8 +14,10 @@ use super::Compiled;
 use super::all_gather::AllGather;
 use super::dispatcher::{Assignment, Dispatcher, InputProgress};
 use super::faults::{FaultCounts, Faults, Stage};
+use crate::dataflow::checkpoint::{KeptState, Phase, Recovery};
 use crate::dataflow::sink::Sink;
 use crate::dataflow::source::{ParsedChunk, Reader};
+use crate::dataflow::storage::Cache;
 use crate::dataflow::{Flow, Time};
 use crate::error::{Error, Result};
 use crate::input::chunk::{Chunk, Ending, Step};
@@ -24,6 +27,7 @@ use crate::input::{Discards, Rejected};
 use crate::output::Output;
 use crate::run::Run;
 use crate::run::mutex::lock;
+use crate::state::Draft;
 
 /// How many chunks for each worker may be read ahead of the slowest. This bounds the memory in transit.
 const LEAD: u64 = 8;
@@ -34,6 +38,9 @@ pub struct Shared {
     pub workers: usize,
     pub dispatcher: Dispatcher,
     pub output: Output,
+    pub recovery: Arc<Recovery>,
+    /// Whether the workers are to save their state, as the first of them has last decided.
+    pub is_checkpoint_due: AtomicBool,
     pub discards: Mutex<Discards>,
     pub rejected: Mutex<Vec<(Origin, Rejected)>>,
 }
@@ -50,6 +57,7 @@ pub struct Driver<'w> {
     faults: Faults,
     ending: Rc<Cell<Ending>>,
     sinks: Vec<Sink>,
+    kept: KeptState,
     on_faults: AllGather<FaultCounts>,
     on_input: AllGather<InputProgress>,
 }
@@ -58,13 +66,17 @@ impl<'w> Driver<'w> {
     pub fn new(worker: &'w mut Worker, compiled: Compiled, shared: &'w Shared) -> Self {
         let run = &shared.run;
         let (mut input, applied) = (InputHandle::new(), Rc::<Cell<u64>>::default());
-        let (probe, faults, ending, sinks) = worker.dataflow(|scope| {
-            let mut flow = Flow::new(scope, run.clone());
+        let cache =
+            Cache::new(run.memory.clone(), run.folder.clone(), run.watch.clone(), shared.workers);
+        let kept = KeptState::new(&shared.recovery, worker.index());
+        let (probe, faults, ending, sinks, kept) = worker.dataflow(|scope| {
+            let mut flow = Flow::new(scope, run.clone(), cache, kept);
             // An input alone would leave chunks in the exchange's buffers until the commit ends.
             let chunks = input.to_stream(scope).map(|chunk| chunk);
             flow.sources((compiled.sources)(), chunks, applied.clone());
             (compiled.build)(&mut flow);
-            (flow.probe(), flow.faults, flow.ending, flow.sinks)
+            flow.kept.forget_saved();
+            (flow.probe(), flow.faults, flow.ending, flow.sinks, flow.kept)
         });
         Driver {
             reader: Reader::new(run.clone(), (compiled.sources)(), worker.index(), worker.peers()),
@@ -79,6 +91,7 @@ impl<'w> Driver<'w> {
             faults,
             ending,
             sinks,
+            kept,
         }
     }
 
@@ -89,31 +102,71 @@ impl<'w> Driver<'w> {
     /// Every worker takes the same path through this, since all see the same faults.
     pub fn replay(&mut self) -> Result<()> {
         let run = &self.shared.run;
-        while let Step::Commit(ending) = self.read_commit() {
-            self.ending.set(ending);
-            self.input.advance_to(self.input.time() + 1);
-            while self.probe.less_than(self.input.time()) {
-                self.worker.step_or_park(None);
+        loop {
+            match self.read_commit() {
+                Step::Commit(ending) => self.commit(ending)?,
+                Step::Pause => {
+                    self.settle();
+                    self.agree()?;
+                    self.once_per_process(|shared| shared.decide_on_checkpoint(false))?;
+                }
+                Step::Chunk | Step::End => break,
             }
-            self.pool_discards();
-            self.agree()?;
-            self.once_per_process(Shared::accept)?;
-            if run.writes_commits() {
-                self.write(Some(&ending))?;
-            }
-            self.once_per_process(|shared| {
-                shared.output.end_commit(&ending)?;
-                shared.dispatcher.with_feed(Feed::published)
-            })?;
-            if !ending.last {
-                self.sinks.iter_mut().filter(|sink| !sink.of_changes).for_each(Sink::compact);
-            }
+            self.save_if_due()?;
         }
+        self.agree()?;
+        self.once_per_process(|shared| shared.decide_on_checkpoint(true))?;
+        self.save_if_due()?;
+        self.once_per_process(|shared| shared.run.write_measurements())?;
         if run.flags.output.changes {
-            return self.once_per_process(|shared| shared.run.write_measurements());
+            return Ok(());
         }
         self.write(None)?;
         self.once_per_process(|shared| shared.output.flush())
+    }
+
+    /// Runs the dataflow until it has taken in all that has been read.
+    fn settle(&mut self) {
+        self.input.advance_to(self.input.time() + 1);
+        while self.probe.less_than(self.input.time()) {
+            self.worker.step_or_park(None);
+        }
+    }
+
+    fn commit(&mut self, ending: Ending) -> Result<()> {
+        self.ending.set(ending);
+        if ending.is_checkpoint {
+            self.kept.phase.set(Phase::Dumping);
+            self.settle();
+            self.kept.phase.set(Phase::Running);
+        } else {
+            self.settle();
+        }
+        self.pool_discards();
+        self.agree()?;
+        self.once_per_process(Shared::accept)?;
+        if self.shared.run.writes_commits() {
+            self.write(Some(&ending))?;
+        }
+        self.once_per_process(|shared| {
+            shared.output.end_commit(&ending)?;
+            shared.dispatcher.with_feed(Feed::published)?;
+            shared.decide_on_checkpoint(false)
+        })?;
+        if !ending.last {
+            self.sinks.iter_mut().filter(|sink| !sink.of_changes).for_each(Sink::compact);
+        }
+        Ok(())
+    }
+
+    /// Takes what the operators hold between two commits. The files are written in the background.
+    fn save_if_due(&mut self) -> Result<()> {
+        if !self.shared.is_checkpoint_due.load(Relaxed) {
+            return Ok(());
+        }
+        self.kept.save(&self.shared.recovery.saver, self.worker.index());
+        self.agree()?;
+        self.once_per_process(Shared::begin_checkpoint)
     }
 
     fn read_commit(&mut self) -> Step {
@@ -220,6 +273,20 @@ impl<'w> Driver<'w> {
 }
 
 impl Shared {
+    fn decide_on_checkpoint(&self, is_last: bool) -> Result<()> {
+        let is_due = self.dispatcher.with_feed(|feed| feed.is_checkpoint_due(is_last));
+        self.is_checkpoint_due.store(is_due, Relaxed);
+        Ok(())
+    }
+
+    fn begin_checkpoint(&self) -> Result<()> {
+        let draft = Draft {
+            digests: self.output.delivery.digests(),
+            ..self.recovery.saver.draft(&self.run)
+        };
+        self.dispatcher.with_feed(|feed| feed.begin_checkpoint(draft))
+    }
+
     fn accept(&self) -> Result<()> {
         let (mut rejected, mut discards) =
             (std::mem::take(&mut *lock(&self.rejected)), lock(&self.discards));

@@ -14,10 +14,12 @@ use timely::{CommunicationConfig, WorkerConfig};
 use super::cluster::{Cluster, claim_outputs};
 use super::dispatcher::Dispatcher;
 use super::driver::{Driver, Shared};
+use crate::dataflow::checkpoint::{Manifest, Recovery};
 use crate::dataflow::{Flow, Source};
 use crate::error::{Error, Result};
 use crate::input::Discards;
 use crate::input::feed::Feed;
+use crate::input::origin::is_pipe;
 use crate::output::Output;
 use crate::run::connectors::Connectors;
 use crate::run::flags::RunFlags;
@@ -29,10 +31,19 @@ use crate::run::{Model, Run};
 pub struct Compiled {
     /// A [`crate::spec::Pipeline`], as JSON.
     pub spec: &'static str,
-    /// A hash of the pipeline's source and the runtime's.
+    /// Each derivation's [`Outline`](crate::dataflow::Outline), as JSON.
+    pub outlines: &'static str,
+    /// A hash of the runtime's source, and after a space one of the whole crate's.
     pub fingerprint: &'static str,
     pub sources: fn() -> Vec<Source>,
     pub build: fn(&mut Flow),
+}
+
+impl Compiled {
+    /// What a checkpoint's encoding depends on.
+    pub(in crate::dataflow) fn build_id(&self) -> &'static str {
+        self.fingerprint.split_once(' ').map_or(self.fingerprint, |(runtime, _)| runtime)
+    }
 }
 
 /// A pipeline compiled by flowc
@@ -61,7 +72,56 @@ pub fn main(
     flags.live.catalog = source;
     flags.demand_sense();
     let compiled = if flags.input.rejects.is_some() { rejecting } else { stopping };
-    execute(compiled, connectors, flags).map_or_else(|error| error.report(), |()| ExitCode::SUCCESS)
+    let outcome = execute(compiled, connectors, flags.clone()).map_err(|error| match error {
+        Error::UnfitCheckpoint(reason) => start_again(&flags, &reason),
+        other => other,
+    });
+    outcome.map_or_else(|error| error.report(), |()| ExitCode::SUCCESS)
+}
+
+/// Puts a run that ignores the checkpoint in this one's place. It returns only if that cannot be done.
+fn start_again(flags: &RunFlags, reason: &str) -> Error {
+    let mut inputs =
+        flags.input.fixture.iter().chain(flags.input.input.iter().map(|(_, path)| path));
+    let can_read_again = !flags.live.no_resume && !inputs.any(|path| is_pipe(path));
+    #[cfg(unix)]
+    if let Ok(program) = std::env::current_exe()
+        && can_read_again
+        && !flags.live.recompute
+    {
+        crate::run::terminal::clear();
+        crate::error::tell(crate::state::set_aside(reason));
+        let mut process = std::process::Command::new(program);
+        process.args(std::env::args_os().skip(1)).arg("--recompute");
+        drop(std::os::unix::process::CommandExt::exec(&mut process));
+    }
+    Error::new(Error::UnfitCheckpoint(reason.into()).to_string())
+        .hint("all that was committed is intact; run again with --recompute")
+}
+
+/// Opens the input and the output, and decides how they go on from the state's checkpoint.
+fn open(
+    run: &Arc<Run>,
+    (compiled, connectors): (&Compiled, Connectors),
+    workers: usize,
+) -> Result<(Feed, Discards, Output, Recovery)> {
+    let (mut feed, discards) = (Feed::open(run, connectors)?, Discards::open(run)?);
+    let checkpoint = feed.state().and_then(|state| {
+        state.describe_run(run, Some((compiled.fingerprint, workers)));
+        state.open_checkpoint(run, |found| Manifest::read(found, compiled.build_id(), workers))
+    });
+    let record = checkpoint.as_ref().map(|(opened, _)| &opened.record);
+    let output = Output::open(
+        run,
+        Box::new(std::io::stdout()),
+        connectors,
+        (feed.state().as_deref(), record),
+    )?;
+    let checkpoint = checkpoint.map(|(opened, manifest)| (manifest, opened.files));
+    let recovery = Recovery::new(run, compiled, checkpoint, output.needs_all_rows());
+    feed.resume(&recovery.is_computed);
+    output.delivery.resume(&recovery.is_written);
+    Ok((feed, discards, output, recovery))
 }
 
 /// Returns once the output is complete. One process does not wait for its workers to free their state.
@@ -76,10 +136,13 @@ fn execute(compiled: Compiled, connectors: Connectors, flags: RunFlags) -> Resul
         None => vec![None],
     };
     let (process, processes) = (cluster.as_ref().map_or(0, |own| own.process), sockets.len());
+    let (feed, discards, output, recovery) = open(&run, (&compiled, connectors), workers)?;
     let shared = Arc::new(Shared {
-        dispatcher: Dispatcher::new(Feed::open(&run, connectors)?, process, processes),
-        discards: Mutex::new(Discards::open(&run)?),
-        output: Output::open(&run, Box::new(std::io::stdout()), connectors)?,
+        dispatcher: Dispatcher::new(feed, process, processes),
+        discards: Mutex::new(discards),
+        output,
+        recovery: Arc::new(recovery),
+        is_checkpoint_due: false.into(),
         rejected: Mutex::default(),
         workers,
         run,
@@ -91,6 +154,7 @@ fn execute(compiled: Compiled, connectors: Connectors, flags: RunFlags) -> Resul
     };
 
     let (report, reports) = mpsc::channel();
+    shared.run.watch.alarm.get_or_init(|| report.clone());
     report_panics(report.clone(), cluster);
     let (for_workers, finished) = (shared.clone(), report.clone());
     let threads = allocators(sockets, process, workers).and_then(|(allocators, network)| {
@@ -147,7 +211,7 @@ fn allocators(
     }
 }
 
-/// Dispatcher a panic into the run's error. That is how timely tells of a lost peer, on a thread that
+/// Turns a panic into the run's error. That is how timely tells of a lost peer, on a thread that
 /// is named after it. The thread is then held, so that its failure does not spread.
 fn report_panics(report: mpsc::Sender<Result<()>>, cluster: Option<Cluster>) {
     let main = std::thread::current().id();

@@ -95,6 +95,7 @@ impl Intake {
         let start = |(index, (name, mut capturer)): (usize, (String, Box<dyn super::Capturer>))| {
             let durable =
                 Arc::new(Mutex::new(state.note(Note::Capture, &name).cloned().unwrap_or_default()));
+            run.watch.tally().captures.entry(name.clone()).or_default();
             let link = Link {
                 index,
                 run: run.clone(),
@@ -181,6 +182,11 @@ impl Intake {
         }
         match self.receiver.recv_timeout(POLL) {
             Ok(message) => self.take(message, state)?,
+            Err(mpsc::RecvTimeoutError::Timeout)
+                if state.is_checkpoint_due(state.commits(), false) =>
+            {
+                return Ok(Some(Step::Pause));
+            }
             Err(mpsc::RecvTimeoutError::Timeout) => state.tidy(&self.run)?,
             Err(mpsc::RecvTimeoutError::Disconnected) if watch.is_stopping() => {}
             Err(mpsc::RecvTimeoutError::Disconnected) => {
@@ -206,9 +212,13 @@ impl Intake {
                 }
                 self.in_hand = Some((spool, time));
             }
-            Content::CaughtUp => {
+            Content::CaughtUp(time) => {
                 self.captures[capture].is_caught_up = true;
-                self.run.watch.tally().is_caught_up = self.is_caught_up();
+                let (mut tally, name) =
+                    (self.run.watch.tally(), self.captures[capture].name.clone());
+                tally.is_caught_up = self.is_caught_up();
+                let commit = state.commits() + u64::from(self.begun.is_some());
+                tally.captures.entry(name).or_default().reached.push_back((commit, time));
             }
             Content::Nothing => {}
         }

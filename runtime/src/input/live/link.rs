@@ -32,6 +32,9 @@ pub trait Capturer: Send {
     /// Connects, and sends transactions until the link closes. After a passing failure it is
     /// called again, and goes on from the last that it sent.
     fn follow(&mut self, link: &Link) -> Attempt<()>;
+
+    /// Gives up what the server keeps for the capture that has this `checkpoint`, and says what that was.
+    fn retire(&mut self, checkpoint: &Value) -> Attempt<String>;
 }
 
 pub struct Link {
@@ -68,7 +71,8 @@ pub(super) enum Content {
     Transaction(Box<BufReader<SpooledTempFile>>, Clock),
     /// Only the checkpoint has moved.
     Nothing,
-    CaughtUp,
+    /// All that was committed before this time has been sent.
+    CaughtUp(Clock),
 }
 
 /// A line of a transaction that is not simply a document. Each follows its source's number.
@@ -217,9 +221,14 @@ impl Link {
         Ok(())
     }
 
-    /// Says that all that was committed before the run began has been sent.
-    pub fn caught_up(&self, checkpoint: Value) -> Result<()> {
-        self.post(checkpoint, Content::CaughtUp)
+    /// Says that all that was committed before `time` has been sent.
+    pub fn caught_up(&self, checkpoint: Value, time: Clock) -> Result<()> {
+        self.post(checkpoint, Content::CaughtUp(time))
+    }
+
+    /// When `flowc status --wait` last asked for the capture to catch up.
+    pub fn asked_at(&self) -> Clock {
+        self.run.watch.tally().asked_at
     }
 
     fn post(&self, checkpoint: Value, content: Content) -> Result<()> {

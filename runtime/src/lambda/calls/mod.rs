@@ -4,7 +4,7 @@ mod table;
 
 use serde_json::Value;
 
-pub(crate) use table::{ModuleTable, Read};
+pub(crate) use table::{ModuleTable, Published, Read};
 
 use crate::error::{Error, Result, excerpt};
 use crate::lambda::python::{Answer, Answered};

@@ -7,6 +7,8 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::Call;
 use crate::error::Result;
 use crate::json;
@@ -17,6 +19,7 @@ use crate::run::{Identity, Run};
 use crate::semantics::clock::Clock;
 use crate::spec::CollectionId;
 
+#[derive(Serialize, Deserialize)]
 pub struct Read {
     pub transform: usize,
     pub document: Arc<[u8]>,
@@ -28,7 +31,8 @@ pub struct Read {
 /// A key, and a valid document as canonical text.
 pub type Published = (Vec<u8>, Arc<[u8]>);
 
-struct Held {
+#[derive(Serialize, Deserialize)]
+pub struct Held {
     read: Read,
     published: Vec<Published>,
     answer: Answer,
@@ -38,7 +42,7 @@ struct Held {
 /// `P` is a read's position, by which they sort.
 pub struct ModuleTable<P> {
     id: CollectionId,
-    held: BTreeMap<P, Held>,
+    pub held: BTreeMap<P, Held>,
 }
 
 impl<P: Ord + Clone> ModuleTable<P> {
@@ -113,6 +117,11 @@ impl<P: Ord + Clone> ModuleTable<P> {
             }
         }
         self.update(run, &removed, reads, |_, _, _, _| {})
+    }
+
+    /// Each read, after its position and before what it published.
+    pub fn reads(&self) -> impl Iterator<Item = (&P, &Read, &[Published])> {
+        self.held.iter().map(|(position, held)| (position, &held.read, &held.published[..]))
     }
 
     pub fn published_by(&self, position: &P) -> &[Published] {

@@ -3,7 +3,7 @@
 //! The questions are stored, so how they are made is part of the state's format.
 
 use foldhash::HashMap;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -44,6 +44,18 @@ struct StateUpdate {
     merge_patch: bool,
 }
 
+/// What a module has read, as far as later questions depend on it.
+#[derive(Serialize, Deserialize)]
+pub struct Progress {
+    /// How many reads there are of each document, since equal facts are separate questions.
+    copies: HashMap<Question, u64>,
+    /// For a module that keeps state: a hash of all that it has read, and the state that it gave.
+    history: Question,
+    #[serde(with = "crate::reduce::as_text")]
+    state: Value,
+    transactions: Vec<(Question, Answer)>,
+}
+
 pub struct Module {
     python: Python,
     transforms: Vec<String>,
@@ -51,15 +63,9 @@ pub struct Module {
     /// An exception in a read is an answer, and the worker goes on.
     survives_exceptions: bool,
     pub answers: Answers,
-    /// How many reads there are of each document, since equal facts are separate questions.
-    copies: HashMap<Question, u64>,
     /// Whether `copies` is needed, which it is not if no answer will be looked for again.
     pub remembers: bool,
-
-    /// For a module that keeps state: a hash of all that it has read, and the state that it gave.
-    history: Question,
-    state: Value,
-    transactions: Vec<(Question, Answer)>,
+    pub progress: Progress,
     /// The history that the worker's `Derivation` has been through.
     worker_at: Option<Question>,
 }
@@ -99,11 +105,13 @@ impl Module {
                 .collect(),
             worker: None,
             answers: Answers::default(),
-            copies: HashMap::default(),
             remembers: collection.kind == crate::spec::Kind::Table,
-            history: Question::default(),
-            state: json!({}),
-            transactions: Vec::new(),
+            progress: Progress {
+                copies: HashMap::default(),
+                history: Question::default(),
+                state: json!({}),
+                transactions: Vec::new(),
+            },
             worker_at: None,
         }
     }
@@ -129,15 +137,16 @@ impl Module {
     /// Says that a read of a module without state has been taken back.
     pub fn take_back(&mut self, call: Call, answer: Answer) {
         let content = self.content(call);
-        let left = self.copies.remove(&content).unwrap_or(1) - 1;
-        self.copies.extend((left > 0).then_some((content, left)));
+        let left = self.progress.copies.remove(&content).unwrap_or(1) - 1;
+        self.progress.copies.extend((left > 0).then_some((content, left)));
         self.answers.release(hash(&[&content, &left.to_be_bytes()]), answer);
     }
 
     /// Has a module that keeps state start from nothing.
     pub fn start_over(&mut self) {
-        (self.history, self.state, self.worker_at) = (Question::default(), json!({}), None);
-        std::mem::take(&mut self.transactions)
+        (self.progress.history, self.progress.state, self.worker_at) =
+            (Question::default(), json!({}), None);
+        std::mem::take(&mut self.progress.transactions)
             .into_iter()
             .for_each(|(question, answer)| self.answers.release(question, answer));
     }
@@ -145,12 +154,13 @@ impl Module {
     fn answer_each(&mut self, calls: &[Call]) -> Result<Vec<Answered>, Blamed> {
         let mut question = |call: &Call| {
             let content = self.content(*call);
-            let copies = self.copies.entry(content).and_modify(|copies| *copies += 1).or_insert(1);
+            let copies =
+                self.progress.copies.entry(content).and_modify(|copies| *copies += 1).or_insert(1);
             hash(&[&content, &(*copies - 1).to_be_bytes()])
         };
         let questions: Vec<_> = calls.iter().map(&mut question).collect();
         if !self.remembers {
-            self.copies.clear();
+            self.progress.copies.clear();
         }
         let mut answers: Vec<_> =
             questions.iter().map(|question| self.answers.take(question)).collect();
@@ -177,13 +187,13 @@ impl Module {
 
     /// The calls are one transaction, except for those at the start that earlier runs made as others.
     fn transact(&mut self, calls: &[Call]) -> Result<Vec<Answered>, Blamed> {
-        let after = calls.iter().scan(self.history, |history, call| {
+        let after = calls.iter().scan(self.progress.history, |history, call| {
             *history = hash(&[history, &self.content(*call)]);
             Some(*history)
         });
         let (after, mut published): (Vec<_>, _) = (after.collect(), Vec::new());
         while published.len() < calls.len() {
-            let (first, before) = (published.len(), self.history);
+            let (first, before) = (published.len(), self.progress.history);
             let up_to = |last: usize| hash(&[&before, &after[last]]);
             let all = calls.len() - 1;
             let known = self.answers.take(&up_to(all)).map(|answer| (all, answer)).or_else(|| {
@@ -212,13 +222,13 @@ impl Module {
                 .extend(reads.into_iter().map(|documents| (settled(documents), Answer::default())));
             match end.state {
                 Some(StateUpdate { updated, merge_patch: true }) => {
-                    json_patch::merge(&mut self.state, &updated)
+                    json_patch::merge(&mut self.progress.state, &updated)
                 }
-                Some(StateUpdate { updated, .. }) => self.state = updated,
+                Some(StateUpdate { updated, .. }) => self.progress.state = updated,
                 None => {}
             }
-            self.history = after[last];
-            self.transactions.extend(self.remembers.then(|| (up_to(last), answer)));
+            self.progress.history = after[last];
+            self.progress.transactions.extend(self.remembers.then(|| (up_to(last), answer)));
         }
         Ok(published)
     }
@@ -236,8 +246,8 @@ impl Module {
     fn worker(&mut self) -> Result<&mut Worker> {
         let started = self.worker.take().map_or_else(|| Worker::start(&self.python), Ok)?;
         let worker = self.worker.insert(started);
-        if self.worker_at.replace(self.history) != Some(self.history) {
-            worker.open(&self.state)?;
+        if self.worker_at.replace(self.progress.history) != Some(self.progress.history) {
+            worker.open(&self.progress.state)?;
         }
         Ok(worker)
     }

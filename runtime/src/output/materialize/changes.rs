@@ -1,9 +1,19 @@
 //! What a commit does to the collections that destinations keep.
 
+use std::borrow::Cow;
+use std::sync::Arc;
+
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::error::{Error, Result};
 use crate::input::chunk::Ending;
 use crate::spec::CollectionId;
+use crate::state::{Bytes, Folder, PageFile};
+
+/// A writer hands over its changes once they take this much.
+const PART_BYTES: usize = 4 << 20;
+/// The parts of a commit wait on disk once they take more than this, as a first load does.
+pub const HELD_BYTES: usize = 32 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Change<'c> {
@@ -16,9 +26,8 @@ pub struct Change<'c> {
 /// Some changes to one collection, with at most one for each key.
 #[derive(Default)]
 pub struct Changes {
-    text: Vec<u8>,
-    /// Where each key ends and where its document does, and whether it had one before.
-    ends: Vec<(usize, usize, bool)>,
+    /// For each: whether it had a document, the lengths of its key and its new document, and those.
+    packed: Vec<u8>,
     /// What they add to the sum of the hashes of the collection's documents.
     digest: u64,
 }
@@ -29,52 +38,112 @@ impl Changes {
             .digest
             .wrapping_add(after.map_or(0, xxh3_64))
             .wrapping_sub(before.map_or(0, xxh3_64));
-        let key_end = self.text.len() + key.len();
-        self.text.extend_from_slice(key);
-        self.text.extend_from_slice(after.unwrap_or_default());
-        self.ends.push((key_end, self.text.len(), before.is_some()));
+        let after = after.unwrap_or_default();
+        self.packed.push(before.is_some().into());
+        self.packed
+            .extend([key, after].map(|part| (part.len() as u32).to_le_bytes()).as_flattened());
+        self.packed.extend_from_slice(key);
+        self.packed.extend_from_slice(after);
     }
 
-    fn iter(&self) -> impl Iterator<Item = Change<'_>> {
-        self.ends.iter().scan(0, |start, &(key_end, end, existed)| {
-            let key = &self.text[std::mem::replace(start, end)..key_end];
-            Some(Change {
-                key,
-                existed,
-                document: Some(&self.text[key_end..end]).filter(|text| !text.is_empty()),
-            })
-        })
+    pub fn is_full(&self) -> bool {
+        self.packed.len() >= PART_BYTES
     }
 }
 
+pub fn unpack(mut packed: &[u8]) -> impl Iterator<Item = Change<'_>> {
+    std::iter::from_fn(move || {
+        let (existed, rest) = packed.split_first()?;
+        let (key_length, rest) = rest.split_first_chunk()?;
+        let (document_length, rest) = rest.split_first_chunk()?;
+        let (key, rest) = rest.split_at(u32::from_le_bytes(*key_length) as usize);
+        let document;
+        (document, packed) = rest.split_at(u32::from_le_bytes(*document_length) as usize);
+        Some(Change {
+            key,
+            existed: *existed > 0,
+            document: (!document.is_empty()).then_some(document),
+        })
+    })
+}
+
+enum Body {
+    Held(Vec<u8>),
+    /// The number of its page.
+    Spilled(Arc<PageFile>, usize),
+}
+
+pub struct Part {
+    collection: CollectionId,
+    pub bytes: usize,
+    digest: u64,
+    body: Body,
+}
+
+impl Part {
+    /// Its changes, to [`unpack`].
+    pub fn load(&self) -> Result<Cow<'_, [u8]>> {
+        match &self.body {
+            Body::Held(packed) => Ok(packed.into()),
+            Body::Spilled(file, page) => file
+                .read(*page, |packed| packed.to_vec().into())
+                .map_err(|cause| Error::io("read changes back from disk", &cause)),
+        }
+    }
+}
+
+#[derive(Default)]
 pub struct Commit {
     pub number: u64,
     pub more_is_stored: bool,
-    /// About how much memory it takes.
     pub bytes: usize,
-    parts: Vec<(CollectionId, Changes)>,
+    parts: Vec<Part>,
+    spilled: Option<(Arc<PageFile>, usize)>,
+    /// The collections that start with rows which it does not list, each with their digest.
+    pub resumed: Vec<(CollectionId, u64)>,
 }
 
 impl Commit {
-    pub fn new(ending: &Ending, parts: Vec<(CollectionId, Changes)>) -> Commit {
-        let bytes = parts
-            .iter()
-            .map(|(_, part)| part.text.len() + size_of_val(&part.ends[..]))
-            .sum::<usize>()
-            + 256;
-        Commit { number: ending.number, more_is_stored: ending.more_is_stored, bytes, parts }
+    pub fn add(
+        &mut self,
+        collection: CollectionId,
+        changes: Changes,
+        folder: &Arc<Folder>,
+    ) -> Result<()> {
+        let Changes { packed, digest } = changes;
+        let bytes = packed.len();
+        self.bytes += bytes;
+        let body = if self.bytes <= HELD_BYTES {
+            Body::Held(packed)
+        } else {
+            let (file, pages) = self.spilled.get_or_insert_with(|| (PageFile::new(folder), 0));
+            file.append([(*pages, Bytes::from(packed))])
+                .map_err(|cause| folder.cannot_write(&cause))?;
+            *pages += 1;
+            Body::Spilled(file.clone(), *pages - 1)
+        };
+        self.parts.push(Part { collection, bytes, digest, body });
+        Ok(())
     }
 
-    fn parts_of(&self, id: CollectionId) -> impl Iterator<Item = &Changes> {
-        self.parts.iter().filter(move |(of, _)| *of == id).map(|(_, part)| part)
+    /// The commit as `ending` ends it. Even an empty one takes some room in a queue.
+    pub fn ended(self, ending: &Ending) -> Commit {
+        let (number, more_is_stored) = (ending.number, ending.more_is_stored);
+        Commit { number, more_is_stored, bytes: self.bytes + 256, ..self }
     }
 
-    pub fn changes(&self, id: CollectionId) -> impl Iterator<Item = Change<'_>> {
-        self.parts_of(id).flat_map(Changes::iter)
+    pub fn parts_of(&self, id: CollectionId) -> impl Iterator<Item = &Part> {
+        self.parts.iter().filter(move |part| part.collection == id)
+    }
+
+    /// The digest of the rows that collection `id` starts with, if the commit does not list them.
+    pub fn unlisted(&self, id: CollectionId) -> Option<u64> {
+        self.resumed.iter().find(|(own, _)| *own == id).map(|(_, digest)| *digest)
     }
 
     /// The digest of collection `id` after this commit, given that before it.
     pub fn digest(&self, id: CollectionId, before: u64) -> u64 {
-        self.parts_of(id).fold(before, |digest, part| digest.wrapping_add(part.digest))
+        let parts = self.parts_of(id).map(|part| part.digest);
+        parts.chain(self.unlisted(id)).fold(before, u64::wrapping_add)
     }
 }

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use super::Database;
 use super::cells::{self, convert};
-use super::changes::Commit;
+use super::changes::{Commit, unpack};
 use crate::error::{Error, Result, excerpt};
 use crate::json::text;
 use crate::semantics::clock;
@@ -47,7 +47,10 @@ pub fn nearest_microsecond(time: &str) -> Option<String> {
 
 /// The live keys that a table stores in a form which another key could have, by that form.
 #[derive(Default)]
-pub struct SharedKeys(HashMap<Vec<Option<String>>, Vec<Box<[u8]>>>);
+pub struct SharedKeys {
+    by_form: HashMap<Vec<Option<String>>, Vec<Box<[u8]>>>,
+    pub has_had_any: bool,
+}
 
 fn stored_form(
     database: &dyn Database,
@@ -78,16 +81,21 @@ impl SharedKeys {
             return Ok(());
         }
         let mut crowded = Vec::new();
-        let changes = commits.iter().flat_map(|commit| commit.changes(feed));
-        for change in changes.filter(|change| change.existed != change.document.is_some()) {
-            let Some(form) = stored_form(database, table, change.key) else { continue };
-            let mut keys = self.0.remove(&form).unwrap_or_default();
-            keys.retain(|key| **key != *change.key);
-            keys.extend(change.document.map(|_| change.key.into()));
-            crowded.extend((keys.len() > 1).then(|| form.clone()));
-            self.0.extend((!keys.is_empty()).then_some((form, keys)));
+        for part in commits.iter().flat_map(|commit| commit.parts_of(feed)) {
+            for change in
+                unpack(&part.load()?).filter(|each| each.existed != each.document.is_some())
+            {
+                let Some(form) = stored_form(database, table, change.key) else { continue };
+                let mut keys = self.by_form.remove(&form).unwrap_or_default();
+                keys.retain(|key| **key != *change.key);
+                keys.extend(change.document.map(|_| change.key.into()));
+                crowded.extend((keys.len() > 1).then(|| form.clone()));
+                self.by_form.extend((!keys.is_empty()).then_some((form, keys)));
+                self.has_had_any = true;
+            }
         }
-        let Some([first, second]) = crowded.iter().find_map(|form| self.0.get(form)?.first_chunk())
+        let Some([first, second]) =
+            crowded.iter().find_map(|form| self.by_form.get(form)?.first_chunk())
         else {
             return Ok(());
         };
@@ -104,7 +112,8 @@ impl SharedKeys {
 
     /// Whether the row of `key`, which has gone, now belongs to another key.
     pub fn is_taken(&self, database: &dyn Database, table: &DestinationTable, key: &[u8]) -> bool {
-        !self.0.is_empty()
-            && stored_form(database, table, key).is_some_and(|form| self.0.contains_key(&form))
+        !self.by_form.is_empty()
+            && stored_form(database, table, key)
+                .is_some_and(|form| self.by_form.contains_key(&form))
     }
 }

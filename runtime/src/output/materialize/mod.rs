@@ -27,8 +27,9 @@ use crate::input::chunk::Ending;
 use crate::run::Run;
 use crate::run::mutex::lock;
 use crate::spec::CollectionId;
-use crate::spec::task::Connector;
-use changes::Commit;
+use crate::spec::task::{Connector, DestinationTable, Materialization};
+use crate::state::{CheckpointRecord, Digests};
+use changes::{Commit, HELD_BYTES};
 use writer::DestinationWriter;
 
 /// How much may wait for one destination.
@@ -43,14 +44,23 @@ struct Queue {
 pub(crate) struct Delivery {
     run: Arc<Run>,
     /// The changes of the commit in hand.
-    gathered: Mutex<Vec<(CollectionId, Changes)>>,
+    gathered: Mutex<Commit>,
+    /// The digest of each collection as of the last commit.
+    digests: Mutex<BTreeMap<CollectionId, u64>>,
+    /// That of each collection at the run's checkpoint, if all its tables can go on from there.
+    resumable: BTreeMap<CollectionId, Option<u64>>,
     queues: Mutex<Vec<Queue>>,
 }
 
 impl Delivery {
     /// Returns once every destination has been reached, and has no table that is in the way.
-    pub fn start(run: &Arc<Run>, open: OpenDestination) -> Result<Delivery> {
-        let mut queues = Vec::new();
+    /// A `checkpoint` comes with the number of the state's last commit.
+    pub fn start(
+        run: &Arc<Run>,
+        open: OpenDestination,
+        checkpoint: Option<(&CheckpointRecord, u64)>,
+    ) -> Result<Delivery> {
+        let (mut queues, mut resumable) = (Vec::new(), BTreeMap::new());
         for task in &run.destinations {
             let endpoint = task.endpoint.clone()?;
             let dialer = match (endpoint.connector, endpoint.overrides.file) {
@@ -63,7 +73,11 @@ impl Delivery {
                 }
                 _ => open(task, run.flags.live.catalog.as_deref())?,
             };
-            let writer = DestinationWriter::open(run.clone(), task, dialer)?;
+            let mut writer = DestinationWriter::new(run.clone(), task, dialer);
+            for (id, digest) in writer.survey(checkpoint)? {
+                let of_all = resumable.entry(id).or_insert(digest);
+                *of_all = digest.filter(|_| *of_all == digest);
+            }
             run.watch.tally().destinations.entry(task.name.clone()).or_default();
             let ((sender, receiver), bytes) = (mpsc::channel(), Arc::<AtomicUsize>::default());
             let (queued, watch) = (bytes.clone(), run.watch.clone());
@@ -72,15 +86,45 @@ impl Delivery {
             });
             queues.push(Queue { sender, bytes, thread });
         }
-        Ok(Delivery { run: run.clone(), gathered: Mutex::default(), queues: Mutex::new(queues) })
+        let (gathered, digests) = Default::default();
+        Ok(Delivery { run: run.clone(), gathered, digests, resumable, queues: Mutex::new(queues) })
     }
 
-    pub fn add(&self, changes: BTreeMap<CollectionId, Changes>) {
-        lock(&self.gathered).extend(changes);
+    pub fn needs_all_rows(&self, id: CollectionId) -> bool {
+        self.resumable.get(&id) == Some(&None)
+    }
+
+    /// Has the tables go on from the checkpoint, but for those of the collections that are `written` whole.
+    pub fn resume(&self, written: &[bool]) {
+        let resumed = self.resumable.iter().filter(|(id, _)| !written[**id]);
+        lock(&self.gathered).resumed =
+            resumed.filter_map(|(id, digest)| Some((*id, (*digest)?))).collect();
+    }
+
+    /// What a checkpoint of the last commit has to know.
+    pub fn digests(&self) -> Digests {
+        let digests = lock(&self.digests);
+        let of_table = |table: &DestinationTable| {
+            Some((table.name.clone(), *digests.get(&self.run.pipeline.find(&table.feed)?)?))
+        };
+        let of_task = |task: &Materialization| {
+            (task.name.clone(), task.bindings.iter().filter_map(of_table).collect())
+        };
+        self.run.destinations.iter().map(of_task).collect()
+    }
+
+    pub fn add(&self, changes: BTreeMap<CollectionId, Changes>) -> Result<()> {
+        let add = |(id, changes)| lock(&self.gathered).add(id, changes, &self.run.folder);
+        changes.into_iter().try_for_each(add)
     }
 
     pub fn send(&self, ending: &Ending) -> Result<()> {
-        let commit = Arc::new(Commit::new(ending, std::mem::take(&mut lock(&self.gathered))));
+        let commit = Arc::new(std::mem::take(&mut *lock(&self.gathered)).ended(ending));
+        for id in self.resumable.keys() {
+            let mut digests = lock(&self.digests);
+            let digest = digests.entry(*id).or_default();
+            *digest = commit.digest(*id, *digest);
+        }
         for queue in lock(&self.queues).iter() {
             while queue.bytes.load(Relaxed) > QUEUE_BYTES && !queue.thread.is_finished() {
                 std::thread::sleep(Duration::from_millis(2));
@@ -113,6 +157,11 @@ fn deliver(
     while let Ok(first) = queue.recv() {
         let (mut next, mut bytes) = (Some(first), 0);
         while let Some(commit) = next {
+            // Only the first of several commits is written without being read into memory.
+            if commit.bytes > HELD_BYTES && commits.last().is_some_and(|last| !last.more_is_stored)
+            {
+                writer.write(&std::mem::take(&mut commits))?;
+            }
             bytes += commit.bytes;
             commits.push(commit);
             next = (bytes < QUEUE_BYTES)

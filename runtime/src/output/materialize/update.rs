@@ -1,11 +1,12 @@
 //! Works out what one table needs, and writes that.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::changes::{Change, Commit};
+use super::changes::{Change, Commit, HELD_BYTES, Part, unpack};
 use super::checkpoint::{Checkpoint, Layout};
 use super::keys::SharedKeys;
 use super::{Database, VERSION, cells};
@@ -39,8 +40,25 @@ pub struct Update<'c> {
     /// It may have rows from after its checkpoint.
     pub may_be_torn: bool,
     pub last_version: u64,
+    /// The digest of its rows as they were found, and the commit that wrote them, if they can stay.
+    found: Option<(u64, u64)>,
     /// With the layout and the digest that it will have, and the version that it has.
     pub checkpoint: Checkpoint,
+}
+
+/// Each key's last change, with whether it had a row before the first, and each key's place among those.
+fn net<'c>(
+    changes: impl Iterator<Item = Change<'c>>,
+) -> (Vec<Change<'c>>, HashMap<&'c [u8], usize>) {
+    let (mut net, mut places) = (Vec::<Change>::new(), HashMap::default());
+    for change in changes {
+        let place = *places.entry(change.key).or_insert(net.len());
+        match net.get_mut(place) {
+            Some(earlier) => earlier.document = change.document,
+            None => net.push(change),
+        }
+    }
+    (net, places)
 }
 
 impl TrackedTable {
@@ -64,17 +82,18 @@ impl TrackedTable {
             commits,
             may_be_torn: false,
             last_version: 0,
+            found: None,
             checkpoint,
         }
     }
 
     pub fn is_idle(&self, update: &Update) -> bool {
         let has_changes =
-            update.commits.iter().any(|commit| commit.changes(self.feed).next().is_some());
+            update.commits.iter().any(|commit| commit.parts_of(self.feed).next().is_some());
         !(has_changes || update.replaces || update.last_version > update.checkpoint.version)
     }
 
-    /// The update of a table as it is found. `commits` start from no rows.
+    /// The update of a table as it is found. `commits` start from no rows, or from a checkpoint.
     pub fn compare<'c>(
         &self,
         database: &mut dyn Database,
@@ -124,6 +143,7 @@ impl TrackedTable {
             commits,
             may_be_torn: false,
             last_version: stored.version,
+            found: None,
             checkpoint: Checkpoint {
                 collection: table.collection.clone(),
                 layout: Some(Layout::of(table)),
@@ -136,30 +156,38 @@ impl TrackedTable {
             update.last_version =
                 update.last_version.max(database.last_version(table)?.unwrap_or(0));
             update.may_be_torn = update.last_version > stored.version;
-            if let Some(held) = self
-                .commits_held(empty, commits, stored.digest, stored.commit)
-                .filter(|_| table.is_delta || !update.may_be_torn)
-            {
+            update.found = (table.is_delta || !update.may_be_torn)
+                .then(|| (stored.digest.wrapping_sub(empty), stored.commit));
+            if let Some(held) = update.found.and_then(|found| self.commits_held(commits, found)) {
                 (update.replaces, update.commits) = (false, &commits[held..]);
             }
+        }
+        if update.replaces && self.unlisted(commits).is_some() {
+            let reason = format!("the table {} has to be written again", database.path(table));
+            return Err(Error::UnfitCheckpoint(reason).into());
         }
         Ok(update)
     }
 
+    /// The digest of the rows that were there before `commits`, if the run does not have them.
+    fn unlisted(&self, commits: &[Arc<Commit>]) -> Option<u64> {
+        commits.first()?.unlisted(self.feed)
+    }
+
+    /// Whether the table was `found` with rows of this `digest`, or as one of the `later` commits left it.
+    pub fn can_go_on(&self, found: &Update, digest: u64, later: RangeInclusive<u64>) -> bool {
+        found.found.is_some_and(|(theirs, commit)| theirs == digest || later.contains(&commit))
+    }
+
     /// How many of `commits` a table has, if its digest is ever theirs. Rows may come back to what
     /// they were, so its commit number decides between several.
-    fn commits_held(
-        &self,
-        empty: u64,
-        commits: &[Arc<Commit>],
-        digest: u64,
-        number: u64,
-    ) -> Option<usize> {
-        let after = commits.iter().scan(empty, |digest, commit| {
+    fn commits_held(&self, commits: &[Arc<Commit>], (digest, number): (u64, u64)) -> Option<usize> {
+        let after = commits.iter().scan(0, |digest, commit| {
             *digest = commit.digest(self.feed, *digest);
             Some((*digest, commit.number))
         });
-        let points = [(empty, 0)].into_iter().chain(after).enumerate();
+        let points = [(0, 0)].into_iter().chain(after).enumerate();
+        let points = points.skip(self.unlisted(commits).is_some().into());
         let alike: Vec<_> = points.filter(|(_, (theirs, _))| *theirs == digest).collect();
         alike
             .iter()
@@ -188,10 +216,9 @@ impl TrackedTable {
                 ))?;
             }
             let versioned = update.commits.iter().zip(version..);
-            let changes = versioned.flat_map(|(commit, version)| {
-                commit.changes(self.feed).map(move |change| (change, version))
-            });
-            let rows = self.send(database, feed, changes, version)?;
+            let parts = versioned
+                .flat_map(|(commit, own)| commit.parts_of(self.feed).map(move |part| (part, own)));
+            let rows = self.send_parts(database, feed, parts, version, |_, _| true)?;
             if update.replaces && has_rows {
                 self.delete_others(database, version)?;
             }
@@ -200,35 +227,62 @@ impl TrackedTable {
         if update.replaces && has_rows {
             database.begin_replacing(table)?;
         }
-        let mut changes = self.net(update.commits);
-        changes.retain(|change| {
+        let is_wanted = |database: &dyn Database, change: &Change| {
             change.document.is_some()
-                || !update.replaces && !self.keys.is_taken(database, table, change.key)
-        });
-        let changes = changes.into_iter();
-        let rows = self.send(database, feed, changes.map(|change| (change, version)), version)?;
+                || change.existed
+                    && !update.replaces
+                    && !self.keys.is_taken(database, table, change.key)
+        };
+        // A first load may not fit in memory, so it is sent as it is read.
+        let is_large = update.commits.first().is_some_and(|first| first.bytes > HELD_BYTES);
+        let (first, later) = update.commits.split_at(is_large.into());
+        let later = later.iter().flat_map(|commit| commit.parts_of(self.feed));
+        let later = later.map(Part::load).collect::<Result<Vec<_>, _>>()?;
+        let (mut net, places) = net(later.iter().flat_map(|part| unpack(part)));
+        let first = first.iter().flat_map(|commit| commit.parts_of(self.feed));
+        let mut rows = self.send_parts(
+            database,
+            feed,
+            first.map(|part| (part, version)),
+            version,
+            |database, change| {
+                let overwritten =
+                    places.get(change.key).map(|place| net[*place].existed = change.existed);
+                overwritten.is_none() && is_wanted(database, change)
+            },
+        )?;
+        net.retain(|change| is_wanted(database, change));
+        rows +=
+            self.send(database, feed, net.into_iter().map(|change| (change, version)), version)?;
         if update.replaces && has_rows {
             database.end_replacing(table, version)?;
         }
         Ok(rows)
     }
 
-    /// Each key's last change, and whether it had a row before the first.
-    fn net<'c>(&self, commits: &'c [Arc<Commit>]) -> Vec<Change<'c>> {
-        let (mut net, mut places) = (Vec::<Change>::new(), HashMap::default());
-        for change in commits.iter().flat_map(|commit| commit.changes(self.feed)) {
-            let place = if commits.len() > 1 {
-                *places.entry(change.key).or_insert(net.len())
-            } else {
-                net.len()
-            };
-            match net.get_mut(place) {
-                Some(earlier) => earlier.document = change.document,
-                None => net.push(change),
+    /// Sends those changes of `parts` that are wanted. Each part comes with the version of its rows.
+    fn send_parts<'c>(
+        &self,
+        database: &mut dyn Database,
+        feed: &Collection,
+        parts: impl Iterator<Item = (&'c Part, u64)>,
+        version: u64,
+        mut is_wanted: impl FnMut(&dyn Database, &Change) -> bool,
+    ) -> Attempt<u64> {
+        let (mut parts, mut rows) = (parts.peekable(), 0);
+        while parts.peek().is_some() {
+            let (mut loaded, mut bytes) = (Vec::new(), 0);
+            while let Some((part, version)) = parts.next_if(|_| bytes < BATCH_BYTES) {
+                bytes += part.bytes;
+                loaded.push((part.load()?, version));
             }
+            let changes =
+                loaded.iter().flat_map(|(part, own)| unpack(part).map(|change| (change, *own)));
+            let changes: Vec<_> =
+                changes.filter(|(change, _)| is_wanted(database, change)).collect();
+            rows += self.send(database, feed, changes.into_iter(), version)?;
         }
-        net.retain(|change| change.existed || change.document.is_some());
-        net
+        Ok(rows)
     }
 
     fn send<'c>(

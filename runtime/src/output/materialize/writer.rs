@@ -11,7 +11,9 @@ use crate::error::{Error, Result};
 use crate::run::Run;
 use crate::run::watch::{Attempt, Peer};
 use crate::semantics::clock;
+use crate::spec::CollectionId;
 use crate::spec::task::Materialization;
+use crate::state::CheckpointRecord;
 
 pub struct DestinationWriter {
     run: Arc<Run>,
@@ -26,12 +28,7 @@ pub struct DestinationWriter {
 }
 
 impl DestinationWriter {
-    /// Connects and looks at the tables, but changes nothing.
-    pub fn open(
-        run: Arc<Run>,
-        task: &Materialization,
-        dialer: Dialer,
-    ) -> Result<DestinationWriter> {
+    pub fn new(run: Arc<Run>, task: &Materialization, dialer: Dialer) -> DestinationWriter {
         let warnings =
             task.warnings.iter().chain(task.bindings.iter().flat_map(|table| &table.warnings));
         warnings.for_each(|warning| run.remark(format_args!("warning: {warning}")));
@@ -42,7 +39,7 @@ impl DestinationWriter {
                 Some(TrackedTable::new(table.clone(), run.pipeline.find(&table.feed)?))
             })
             .collect();
-        let mut writer = DestinationWriter {
+        DestinationWriter {
             run,
             name: task.name.clone(),
             dialer,
@@ -50,9 +47,24 @@ impl DestinationWriter {
             tables,
             is_in_step: false,
             version: 0,
+        }
+    }
+
+    /// Connects and looks at the tables, but changes nothing. Gives each one's collection, and the
+    /// digest that it had at the `checkpoint`, if it seems to lack only later commits up to `last`.
+    pub fn survey(
+        &mut self,
+        checkpoint: Option<(&CheckpointRecord, u64)>,
+    ) -> Result<Vec<(CollectionId, Option<u64>)>> {
+        let found = self.persist(|writer, database, _| writer.compare(database, &[]))?;
+        let survey = |(kept, found): (&TrackedTable, Update)| {
+            let digest = checkpoint.and_then(|(record, last)| {
+                let digest = *record.digests.get(&self.name)?.get(&kept.table.name)?;
+                kept.can_go_on(&found, digest, record.commit + 1..=last).then_some(digest)
+            });
+            (kept.feed, digest)
         };
-        writer.persist(|writer, database, _| writer.compare(database, &[]).map(drop))?;
-        Ok(writer)
+        Ok(self.tables.iter().zip(found).map(survey).collect())
     }
 
     pub fn pace(&self) -> Duration {
@@ -75,7 +87,7 @@ impl DestinationWriter {
         })
     }
 
-    /// The first call has every commit since the collections were empty.
+    /// The first call has every commit since the checkpoint, or since the collections were empty.
     pub fn write(&mut self, commits: &[Arc<Commit>]) -> Result<()> {
         self.persist(|writer, database, _| {
             writer.tables.iter_mut().try_for_each(|kept| {
@@ -99,6 +111,8 @@ impl DestinationWriter {
         if let Some(delivered) = self.run.watch.tally().destinations.get_mut(&self.name) {
             delivered.commit = commits.last().map_or(0, |commit| commit.number);
             delivered.rows += rows;
+            let sharing = self.tables.iter().filter(|kept| kept.keys.has_had_any);
+            delivered.tables_with_shared_keys.extend(sharing.map(|kept| kept.table.name.clone()));
         }
         Ok(())
     }

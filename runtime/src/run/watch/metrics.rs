@@ -154,7 +154,7 @@ fn exposition(tally: &mut Tally) -> String {
         ),
         (
             "operator_state_bytes",
-            "Memory that it holds between commits",
+            "Bytes that it holds between commits, in memory or on disk",
             of_operators(|each| each.state_bytes as f64),
         ),
     ];

@@ -3,10 +3,11 @@
 mod metrics;
 mod operators;
 mod retry;
+pub(crate) mod status;
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -16,6 +17,7 @@ pub use operators::Measurement;
 pub use retry::{Attempt, Failure};
 
 use crate::error::{Error, Result};
+use crate::output::FileEnd;
 use crate::run::flags::LiveFlags;
 use crate::run::mutex::lock;
 use crate::semantics::clock::{self, Clock, TICKS_PER_SECOND};
@@ -26,6 +28,11 @@ pub struct Watch {
     stop: Arc<AtomicBool>,
     fault: Mutex<Option<Error>>,
     tally: Mutex<Tally>,
+    /// Takes the error that ends the run at once.
+    pub(crate) alarm: OnceLock<mpsc::Sender<Result<()>>>,
+    /// By how many the commit in hand raises the documents that a compaction would keep, as far as
+    /// the engine knows.
+    pub(crate) lasting_documents: AtomicIsize,
 }
 
 #[derive(Default)]
@@ -37,7 +44,12 @@ pub(crate) struct Tally {
     pub is_caught_up: bool,
     /// The last commit that has left the engine.
     pub published: u64,
+    /// By path, where each file of `--changes --out` ends after that commit.
+    pub file_ends: BTreeMap<String, FileEnd>,
+    pub captures: BTreeMap<String, Captured>,
     pub destinations: BTreeMap<String, Delivered>,
+    /// When `flowc status --wait` last asked the captures to catch up.
+    pub asked_at: Clock,
     /// Each capture and destination, with the time since when it cannot be reached, if it cannot.
     pub outages: BTreeMap<Peer, Option<Clock>>,
     /// The commits on their way, each with the time of its first upstream transaction.
@@ -50,6 +62,16 @@ pub(crate) struct Tally {
 pub(crate) struct Delivered {
     pub commit: u64,
     pub rows: u64,
+    /// Those that have had a key which another could be stored like.
+    pub tables_with_shared_keys: BTreeSet<String>,
+}
+
+#[derive(Default)]
+pub(crate) struct Captured {
+    /// Commits, each with a time before which it has all that the source had committed.
+    pub reached: VecDeque<(u64, Clock)>,
+    /// The latest such time whose commit every destination has.
+    pub delivered_to: Option<Clock>,
 }
 
 /// A server that the run depends on, by the name of its task.
@@ -77,6 +99,11 @@ impl Tally {
     pub fn forget_delivered(&mut self) {
         let delivered = self.delivered();
         while self.in_flight.pop_front_if(|(commit, _)| *commit <= delivered).is_some() {}
+        for Captured { reached, delivered_to } in self.captures.values_mut() {
+            while let Some((_, time)) = reached.pop_front_if(|(commit, _)| *commit <= delivered) {
+                *delivered_to = Some(time);
+            }
+        }
     }
 
     /// The age in seconds of the oldest change that some destination lacks.
@@ -95,6 +122,8 @@ impl Watch {
             stop: Arc::default(),
             fault: Mutex::default(),
             tally: Mutex::default(),
+            alarm: OnceLock::new(),
+            lasting_documents: 0.into(),
         });
         if let Some(address) = &flags.metrics {
             metrics::serve(watch.clone(), address)?;
@@ -147,6 +176,16 @@ impl Watch {
     /// Ends the run from another thread than the engine's.
     pub(crate) fn fail(&self, error: Error) {
         lock(&self.fault).get_or_insert(error);
+    }
+
+    /// Ends the run from a worker that cannot even finish its commit.
+    pub(crate) fn halt(&self, error: Error) -> ! {
+        let alarm =
+            self.alarm.get().unwrap_or_else(|| panic!("nothing waits for the workers: {error}"));
+        drop(alarm.send(Err(error)));
+        loop {
+            std::thread::park();
+        }
     }
 
     pub(crate) fn check(&self) -> Result<()> {

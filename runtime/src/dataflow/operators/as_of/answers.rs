@@ -1,9 +1,10 @@
 //! Answers the reads of one key that a commit adds, takes back or affects.
 
-use foldhash::HashMap;
+use std::collections::BTreeMap;
 
-use super::table::{Table, count};
-use crate::dataflow::arrangement::{Batcher, Cursor, Run, Trace};
+use super::table::Table;
+use crate::dataflow::arrangement::{Batcher, Cursor, Pinned, Run};
+use crate::dataflow::operators::counts::count;
 use crate::dataflow::operators::outputs::Port;
 use crate::dataflow::operators::program::Runner;
 use crate::dataflow::rows::{Row, Update, consolidate};
@@ -44,13 +45,19 @@ impl Answers {
         Answers { runner, note: Vec::new() }
     }
 
+    /// Emits what a read of the trace was told.
+    pub fn repeat(&mut self, stored: Update<'_>, out: &mut Port) {
+        let (read, answer) = Answer::of(stored);
+        Output { runner: &mut self.runner, staged: None, out }.emit(read, answer);
+    }
+
     /// Emits what `reads` and `entries` change, given the `trace` of earlier reads. The changes to
     /// that trace are `staged`, if it is kept.
     #[inline]
     pub fn settle<'t>(
         &mut self,
         table: &mut Table<'t>,
-        trace: &'t Trace,
+        trace: &'t Pinned,
         [mut reads, mut entries]: [Run<'t>; 2],
         staged: Option<&mut Batcher>,
         out: &mut Port,
@@ -58,7 +65,7 @@ impl Answers {
         let (key, mut output) = (reads.key, Output { runner: &mut self.runner, staged, out });
         let mut old = OldReads::new(trace.cursor(key), [&reads, &entries]);
         // The rows by which the table differs, at the read in hand, from what it held before.
-        let mut difference = HashMap::default();
+        let mut difference = BTreeMap::new();
         let mut last_moved_to = None;
         loop {
             let (next_new, next_entry) = (reads.next_position(), entries.next_position());

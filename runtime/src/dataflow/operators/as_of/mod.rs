@@ -6,30 +6,34 @@
 //! window costs the reads of that window.
 
 mod answers;
-mod radix;
 mod summary;
 mod table;
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
 pub use summary::{Gather, Total, unpack};
 
-use super::frame::Stateful;
-use super::outputs::Outputs;
+use super::frame::{Restorable, Stateful};
+use super::outputs::{Outputs, Port};
 use super::program::{Blame, Program};
-use crate::dataflow::arrangement::{Batcher, Run, SortedBatch, StagedTrace};
+use crate::dataflow::arrangement::{
+    Batcher, Pinned, Run, Scan, SortedBatch, StagedTrace, StoredBatch,
+};
 use crate::dataflow::rows::{Batch, Update};
+use crate::dataflow::storage::{Archive, Persist};
 use crate::dataflow::{Collection, Flow};
+use crate::run::memory::Charge;
 use crate::sql::Context;
 use answers::Answers;
-use radix::ByRange;
 use summary::Summary;
 use table::{Snapshot, Table};
 
-/// How many keys are settled before downstream operators get their turn.
-const KEYS_IN_A_PART: usize = 128;
+/// Downstream operators get their turn after this many updates. A key counts as several more.
+const PART_WORK: usize = 4096;
+const KEY_WORK: usize = 24;
 
 /// A summary that was made of fewer entries than this is cheaper to make again than to keep.
 const WORTH_CACHING: usize = 8;
@@ -43,43 +47,49 @@ enum Memory {
     Nothing,
 }
 
-/// The reads and the entries of the commit in hand, with the number of the next key of each.
-struct Commit([(Option<SortedBatch>, usize); 2]);
+/// What a cached summary is taken to hold, beside its listed rows.
+const SNAPSHOT_BYTES: usize = 512;
 
-impl Commit {
-    /// The reads and the entries of the next key that has either.
-    fn next_key(&mut self) -> Option<[Run<'_>; 2]> {
-        let [reads, entries] = self
-            .0
-            .each_mut()
-            .map(|(batch, next)| (batch.as_ref().and_then(|batch| batch.run(*next)), next));
-        let first =
-            [&reads.0, &entries.0].into_iter().flatten().min_by_key(|run| run.key)?.emptied();
-        Some([reads, entries].map(|(run, next)| match run {
-            Some(run) if run.key == first.key => {
-                *next += 1;
-                run
-            }
-            _ => first.clone(),
-        }))
-    }
+/// The reads or the entries of the commit in hand, with the number of their next key.
+type Sorted = (Option<StoredBatch>, usize);
+
+/// The reads and the entries of the next key that has either. `next` moves past it.
+fn next_key<'b>(
+    batches: &'b [Option<Rc<SortedBatch>>; 2],
+    next: [&mut usize; 2],
+) -> Option<[Run<'b>; 2]> {
+    let runs = [0, 1].map(|side| batches[side].as_ref().and_then(|batch| batch.run(*next[side])));
+    let first = runs.iter().flatten().min_by_key(|run| run.key)?.emptied();
+    Some([0, 1].map(|side| match &runs[side] {
+        Some(run) if run.key == first.key => {
+            *next[side] += 1;
+            run.clone()
+        }
+        _ => first.clone(),
+    }))
 }
 
 struct AsOf {
     gather: Gather,
     memory: Memory,
     inputs: [Batcher; 2],
-    commit: Option<Commit>,
+    commit: Option<[Sorted; 2]>,
     entries: StagedTrace,
     reads: StagedTrace,
     /// A cache: any of these can be made again from the traces.
     snapshots: HashMap<Box<[u8]>, Snapshot>,
+    charge: Charge,
     answers: Answers,
     cx: Context,
 }
 
 impl AsOf {
-    fn settle(&mut self, [reads, entries]: [Run<'_>; 2], out: &mut Outputs) {
+    fn settle(
+        &mut self,
+        [old_reads, old_entries]: &[Pinned; 2],
+        [reads, entries]: [Run<'_>; 2],
+        out: &mut Outputs,
+    ) {
         let (key, mut fresh) = (reads.key, None);
         let snapshot = match self.snapshots.get_mut(key.bytes) {
             Some(cached) => cached,
@@ -87,21 +97,10 @@ impl AsOf {
         };
         self.cx.reset();
         let adds_reads = reads.clone().any(|read| read.diff > 0);
-        let mut table = Table::new(
-            snapshot,
-            self.entries.trace.cursor(key),
-            entries.clone(),
-            self.gather,
-            &self.cx,
-        );
+        let mut table =
+            Table::new(snapshot, old_entries.cursor(key), entries.clone(), self.gather, &self.cx);
         let staged = (self.memory == Memory::Everything).then_some(&mut self.reads.staged);
-        self.answers.settle(
-            &mut table,
-            &self.reads.trace,
-            [reads, entries.clone()],
-            staged,
-            out.only(),
-        );
+        self.answers.settle(&mut table, old_reads, [reads, entries.clone()], staged, out.only());
         match self.memory {
             Memory::Everything => {}
             Memory::Rows => {
@@ -118,6 +117,7 @@ impl AsOf {
         let may_be_gone = is_empty && (!adds_reads || self.memory == Memory::Rows);
         match fresh {
             Some(fresh) if work >= WORTH_CACHING && !may_be_gone => {
+                self.charge.add(SNAPSHOT_BYTES);
                 self.snapshots.insert(key.bytes.into(), fresh);
             }
             None if may_be_gone => drop(self.snapshots.remove(key.bytes)),
@@ -132,24 +132,45 @@ impl Stateful for AsOf {
     }
 
     fn flush(&mut self, out: &mut Outputs) -> bool {
-        let sorted = || Commit(self.inputs.each_mut().map(|input| (input.sort(), 0)));
+        let sorted = || self.inputs.each_mut().map(|input| (input.sort(), 0));
         let mut commit = self.commit.take().unwrap_or_else(sorted);
-        for _ in 0..KEYS_IN_A_PART {
-            let Some(runs) = commit.next_key() else {
-                let Commit([_, (entries, _)]) = commit;
-                self.entries.trace.insert(entries.filter(|_| self.memory == Memory::Everything));
-                self.entries.commit();
-                self.reads.commit();
-                return false;
-            };
-            self.settle(runs, out);
+        let batches = commit.each_ref().map(|(batch, _)| batch.as_ref().map(StoredBatch::pin));
+        let (traces, mut work) = ([self.reads.trace.pin(), self.entries.trace.pin()], 0);
+        while let Some(runs) = next_key(&batches, commit.each_mut().map(|(_, next)| next)) {
+            work += KEY_WORK + runs[0].len() + runs[1].len();
+            self.settle(&traces, runs, out);
+            if work > PART_WORK {
+                self.commit = Some(commit);
+                return true;
+            }
         }
-        self.commit = Some(commit);
-        true
+        drop((batches, traces));
+        let [_, (entries, _)] = commit;
+        self.entries.trace.insert(entries.filter(|_| self.memory == Memory::Everything));
+        self.entries.commit();
+        self.reads.commit();
+        if self.charge.is_excessive() {
+            self.snapshots = HashMap::default();
+            self.charge.clear();
+        }
+        false
     }
 
     fn size(&self) -> usize {
         self.snapshots.len() * size_of::<(Box<[u8]>, Snapshot)>()
+    }
+}
+
+impl Persist for AsOf {
+    fn persist(&mut self, archive: &mut Archive) {
+        self.entries.trace.persist(archive);
+        self.reads.trace.persist(archive);
+    }
+}
+
+impl Restorable for AsOf {
+    fn dump(&mut self, scan: &mut Scan, out: &mut Port) -> bool {
+        self.reads.trace.pin().visit_next(scan, |read| self.answers.repeat(read, out))
     }
 }
 
@@ -169,21 +190,19 @@ impl<'s> Flow<'s> {
             (true, true) => Memory::Rows,
             (true, false) => Memory::Everything,
         };
+        let storage = self.storage(&meter);
         let operator = AsOf {
             gather,
             memory,
-            inputs: [(); 2].map(|()| Batcher::new(meter.clone())),
+            inputs: [(); 2].map(|()| Batcher::new(&storage)),
             commit: None,
-            entries: StagedTrace::new(&meter),
-            reads: StagedTrace::new(&meter),
+            entries: StagedTrace::new(&storage),
+            reads: StagedTrace::new(&storage),
             snapshots: HashMap::default(),
+            charge: Charge::new(&self.run.memory),
             answers: Answers::new(self.runner(blame, program)),
             cx: self.context(),
         };
-        let inputs = [reads.stream(), entries.stream()];
-        match memory {
-            Memory::Nothing => self.stateful(meter, inputs, ByRange::new(operator)),
-            _ => self.stateful(meter, inputs, operator),
-        }
+        self.stateful(meter, [reads.stream(), entries.stream()], operator)
     }
 }

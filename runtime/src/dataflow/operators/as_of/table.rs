@@ -1,11 +1,12 @@
 //! Moves the summary of one key's rows from one position of its table to another.
 
-use foldhash::HashMap;
+use std::collections::BTreeMap;
+
 use smallvec::SmallVec;
 
 use super::summary::{Gather, Summary};
 use crate::dataflow::arrangement::{Cursor, Run};
-use crate::dataflow::rows::Row;
+use crate::dataflow::operators::counts::count;
 use crate::sql::Context;
 
 /// Passing this many entries is quicker than looking for a shorter way.
@@ -24,12 +25,6 @@ impl Snapshot {
     pub fn empty(summary: Summary) -> Snapshot {
         Snapshot { summary, position: SmallVec::new() }
     }
-}
-
-/// Changes a count, and forgets it at zero.
-pub fn count<'r>(counts: &mut HashMap<Row<'r>, isize>, row: Row<'r>, diff: isize) {
-    let count = counts.remove(&row).unwrap_or(0) + diff;
-    counts.extend((count != 0).then_some((row, count)));
 }
 
 /// One key of a table, with the changes of the commit in hand.
@@ -107,7 +102,7 @@ impl<'t> Table<'t> {
         let summary = &mut self.snapshot.summary;
         *summary = Summary::new(self.gather);
         // Going back, a row is still in the table unless a later entry has taken it out.
-        let (mut earlier, mut taken_out) = (self.entries.clone(), HashMap::default());
+        let (mut earlier, mut taken_out) = (self.entries.clone(), BTreeMap::new());
         while summary.rows != rows {
             let entry = earlier.previous().expect("the table holds that many rows");
             let staying = (entry.diff - taken_out.get(&entry.row).copied().unwrap_or(0)).max(0);

@@ -64,7 +64,6 @@ impl Group {
     }
 
     pub fn store(&self, note: &mut Vec<u8>) {
-        note.clear();
         bincode::serialize_into(note, self).expect("a group can be written to memory");
     }
 

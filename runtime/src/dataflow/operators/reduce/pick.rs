@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::dataflow::arrangement::{Batcher, Trace};
+use crate::dataflow::arrangement::{Batcher, Pinned};
 use crate::dataflow::rows::{Document, Key, Row, Update, pack};
 use crate::sql::Value;
 
@@ -33,11 +33,11 @@ pub struct Candidates<'c> {
     pub key: Key<'c>,
     pub path: &'c mut Vec<u8>,
     /// `None` if nothing is ever taken back.
-    pub trace: Option<&'c Trace>,
+    pub trace: Option<&'c Pinned>,
 }
 
 impl<'c> Candidates<'c> {
-    fn trace(&self) -> &'c Trace {
+    fn trace(&self) -> &'c Pinned {
         self.trace.expect("a reduction that takes rows back keeps its candidates")
     }
 

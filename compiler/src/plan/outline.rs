@@ -1,0 +1,119 @@
+//! What a restart has to know of a derivation's operators, to decide what it computes again.
+
+use std::collections::BTreeSet;
+
+use flowc_runtime::dataflow::{Outline, View};
+use flowc_runtime::spec::{Collection, Kind};
+
+use super::{DerivationPlan, Node, NodeId, Op, Plan};
+
+/// Words in SQL that show state which a connection has, and an image of its database lacks.
+const OF_THE_CONNECTION: [&str; 4] = ["last_insert_rowid", "changes", "total_changes", "virtual"];
+
+/// Whether it has state, but cannot give its past output again.
+fn forgets(op: &Op, kind: Kind) -> bool {
+    match op {
+        Op::AsOf { .. } | Op::Versions { .. } => kind == Kind::Log,
+        _ => matches!(op, Op::History | Op::Sequence(_) | Op::LambdaLog),
+    }
+}
+
+fn has_state(op: &Op) -> bool {
+    match op {
+        Op::MapOnce(_)
+        | Op::Arrange
+        | Op::Join(_)
+        | Op::Reduce(_)
+        | Op::AsOf { .. }
+        | Op::Versions { .. }
+        | Op::History
+        | Op::Release { .. }
+        | Op::Sequence(_)
+        | Op::SqliteTable(_)
+        | Op::PythonTable
+        | Op::LambdaLog
+        | Op::Valve { .. } => true,
+        Op::Get { .. }
+        | Op::Filter(_)
+        | Op::FlatMap { .. }
+        | Op::MapAndReduce { .. }
+        | Op::Concat
+        | Op::Exchange
+        | Op::RequireClock { .. }
+        | Op::Part(_)
+        | Op::Screen(_)
+        | Op::Attempt
+        | Op::FaultsOf
+        | Op::Export(_)
+        | Op::Write { .. } => false,
+    }
+}
+
+/// The nodes whose output reaches the derivation's rows through stateless operators alone, and that
+/// are not such operators themselves.
+fn origins(derivation: &DerivationPlan) -> impl Iterator<Item = (NodeId, &Node)> {
+    let is_output =
+        |id: &NodeId| matches!(derivation.nodes[*id].op, Op::Write { .. } | Op::Export(View::Rows));
+    let mut pending: BTreeSet<_> = (0..derivation.nodes.len()).filter(is_output).collect();
+    std::iter::from_fn(move || {
+        loop {
+            let (id, node) = pending.pop_last().map(|id| (id, &derivation.nodes[id]))?;
+            if node.inputs.is_empty() || has_state(&node.op) {
+                return Some((id, node));
+            }
+            pending.extend(&node.inputs);
+        }
+    })
+}
+
+fn uses_connection(collection: &Collection) -> bool {
+    let migrations = collection.derivation.iter().flat_map(|own| &own.migrations);
+    let statements = collection.transforms().iter().flat_map(|transform| &transform.statements);
+    let texts = migrations.chain(statements.map(|statement| &statement.sql));
+    let mut words = texts.flat_map(|sql| sql.split(|c: char| !c.is_alphanumeric() && c != '_'));
+    words.any(|word| OF_THE_CONNECTION.iter().any(|sign| word.eq_ignore_ascii_case(sign)))
+}
+
+/// `code` is the hash of the derivation's generated code.
+pub fn outline(
+    plan: &Plan,
+    derivation: &DerivationPlan,
+    collection: &Collection,
+    code: String,
+) -> Outline {
+    let has = |test: &dyn Fn(&Op) -> bool| derivation.nodes.iter().any(|node| test(&node.op));
+    let shared = |each: &DerivationPlan| {
+        BTreeSet::from_iter(each.nodes.iter().filter_map(|node| node.shared))
+    };
+    let others = plan.derivations.iter().filter(|other| other.id != derivation.id);
+    let sharers = others.filter(|other| !shared(other).is_disjoint(&shared(derivation)));
+    let all_origins = plan.derivations.iter().flat_map(origins);
+    let shared_origins: BTreeSet<_> = all_origins.filter_map(|(_, node)| node.shared).collect();
+    let own_origins: BTreeSet<_> = origins(derivation).map(|(id, _)| id + 1).collect();
+    let is_dumping = |(number, node): &(usize, &Node)| {
+        own_origins.contains(number)
+            || node.shared.is_some_and(|shared| shared_origins.contains(&shared))
+    };
+    let read_by = |(_, node): (_, &Node)| match node.op {
+        Op::Get { collection, view } => Some((collection, view)),
+        _ => None,
+    };
+    Outline {
+        id: derivation.id,
+        code,
+        has_state: has(&has_state),
+        stores_input: has(&|op| {
+            matches!(op, Op::MapOnce(_) | Op::Release { .. } | Op::Sequence(_) | Op::Valve { .. })
+        }),
+        cannot_be_saved: has(&|op| matches!(op, Op::SqliteTable(_) | Op::LambdaLog))
+            && uses_connection(collection),
+        shares_with: sharers.map(|other| other.id).collect(),
+        dumping: (1..)
+            .zip(&derivation.nodes)
+            .filter(is_dumping)
+            .map(|(number, _)| number)
+            .collect(),
+        passes_on: (!origins(derivation).any(|(_, node)| forgets(&node.op, collection.kind)))
+            .then(|| origins(derivation).filter_map(read_by).collect()),
+    }
+}
