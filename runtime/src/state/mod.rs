@@ -113,6 +113,8 @@ pub struct State {
     lines: u64,
     origins: Vec<Origin>,
     compaction: Option<JoinHandle<Result<Compacted>>>,
+    /// The last commit up to which a compaction has been considered.
+    weighed_through: u64,
     checkpoints: Checkpoints,
     /// What the next write is to say of this run.
     last_run: Option<Value>,
@@ -159,6 +161,7 @@ impl State {
             lines: 0,
             origins: Vec::new(),
             compaction: None,
+            weighed_through: 0,
             checkpoints: Checkpoints::default(),
             last_run: None,
         };
@@ -351,6 +354,8 @@ impl State {
         let doubled = 2 * self.head.compacted_bytes;
         if self.head.bytes <= doubled
             || self.head.documents.cast_signed() < 2 * self.head.lasting
+            // Adding up the later commits after each of them would take quadratic time.
+            || std::mem::replace(&mut self.weighed_through, through) == through
             || self.head.bytes - self.store.size_of(through + 1..=self.head.commit)? <= doubled
         {
             return Ok(());
