@@ -8,7 +8,7 @@ use rand::prelude::*;
 
 use super::contenders::{Lab, with};
 use super::measure::race;
-use super::report::{machine, rounded};
+use super::report::{machine, rounded, runs};
 use crate::fixture::{COMMIT, Fixture, Shape};
 use crate::{root, run};
 
@@ -35,9 +35,10 @@ pub fn table(rounds: u32) -> Result<String> {
     let (lab, catalog) = (Lab::install()?, root().join("xtask/bench/busy/flow.yaml"));
     let built = lab.build(catalog.clone(), lab.scratch("busy"))?;
     let mut table = format!(
-        "Medians of up to {rounds} runs on one worker; {}.\n\n\
+        "On one worker, {}; {}.\n\n\
          | One change in each commit | {CHANGES} changes | Ten times as many | Time | Memory |\n\
          |---|--:|--:|--:|--:|\n",
+        runs(rounds),
         machine()
     );
     for (label, name, stream) in ROWS {

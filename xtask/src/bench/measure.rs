@@ -30,6 +30,8 @@ pub fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
 
 /// Runs `command` with its output discarded, piping it the file `input` if there is one.
 pub fn once(command: &mut Command, input: Option<&Path>) -> Result<Cost> {
+    // On Linux a child's peak starts at its parent's, which making a large input has raised.
+    drop(std::fs::write("/proc/self/clear_refs", "5"));
     let start = Instant::now();
     let child = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
     let mut child = child.with_context(|| format!("cannot run {command:?}"))?;

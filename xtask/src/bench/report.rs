@@ -36,6 +36,10 @@ fn times(slow: Cost, fast: Cost) -> String {
     format!("{}×", rounded(slow.seconds / fast.seconds))
 }
 
+pub fn runs(rounds: u32) -> String {
+    if rounds == 1 { "one run each".into() } else { format!("medians of up to {rounds} runs") }
+}
+
 pub fn machine() -> String {
     let wanted = RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing());
     let system = System::new_with_specifics(wanted.with_memory(MemoryRefreshKind::everything()));
@@ -62,7 +66,8 @@ pub fn tables(results: &Results) -> Result<String> {
         include_str!("../../bench/pathway-requirements.txt").lines().next().unwrap_or_default();
     let pathway = pathway.replace("pathway==", "Pathway ");
     let mut text = format!(
-        "{events} events, {input_megabytes:.0} MB; medians of up to {rounds} runs; {duckdb}; {pathway}; {}.\n",
+        "{events} events, {input_megabytes:.0} MB; {}; {duckdb}; {pathway}; {}.\n",
+        runs(*rounds),
         machine()
     );
     let heats = || results.each.iter().chain([all, &results.telemetry]);

@@ -63,26 +63,26 @@ pub fn table(lab: &Lab, events: usize, rounds: u32) -> Result<String> {
     let mut text = format!("{}.\n\n", machine());
     text += "| Events | Workers | Without `--state` | A first run | Peak memory | On disk | A restart |\n";
     text += "|---|--:|--:|--:|--:|--:|--:|\n";
-    let mut add = |label: String,
-                   workload: &Workload,
-                   workers,
-                   flags: &[&str],
-                   plain: Option<Cost>| {
-        eprintln!("timing a state: {label}");
-        let Stored { first, megabytes, restart } = store(lab, workload, workers, flags, &updates)?;
-        let (without, ratio) = plain.map_or_else(Default::default, |plain| {
-            (
-                format!("{} s", rounded(plain.seconds)),
-                format!(" ({:.2}×)", first.seconds / plain.seconds),
-            )
-        });
-        let (seconds, memory, restart) = (rounded(first.seconds), first.megabytes, restart * 1e3);
-        writeln!(
-            text,
-            "| {label} | {workers} | {without} | {seconds} s{ratio} | {memory:.0} MB | {megabytes:.0} MB | {restart:.0} ms |"
-        )?;
-        anyhow::Ok(())
-    };
+    let mut add =
+        |label: String, workload: &Workload, workers, flags: &[&str], plain: Option<Cost>| {
+            eprintln!("timing a state: {label}");
+            let Stored { first, megabytes, restart } =
+                store(lab, workload, workers, flags, &updates)?;
+            let (without, ratio) = plain.map_or_else(Default::default, |plain| {
+                (
+                    format!("{} s", rounded(plain.seconds)),
+                    format!(" ({:.2}×)", first.seconds / plain.seconds),
+                )
+            });
+            let (seconds, memory, restart) =
+                (rounded(first.seconds), first.megabytes, restart * 1e3);
+            writeln!(
+                text,
+                "| {label} | {workers} | {without} | {seconds} s{ratio} | \
+             {memory:.0} MB | {megabytes:.0} MB | {restart:.0} ms |"
+            )?;
+            anyhow::Ok(())
+        };
 
     for workers in [1, 2] {
         let [plain] = race(rounds, [changes(&bank, workers)])?;
