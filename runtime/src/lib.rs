@@ -3,6 +3,7 @@
 //! This crate serves the `flowc` compiler and the code that it generates, and each pipeline is
 //! built against the copy that its compiler carries. It has no stable interface of its own.
 
+mod cluster;
 pub mod dataflow;
 pub mod error;
 pub mod generated;

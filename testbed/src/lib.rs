@@ -1,5 +1,6 @@
-//! Throwaway servers on loopback. Each is stopped, and its files removed, when it is dropped.
+//! Throwaway servers on loopback, and networks. Each is stopped, and its files removed, when it is dropped.
 
+mod network;
 mod postgresql;
 mod python;
 
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use rusqlite::types::ValueRef;
 
+pub use network::Network;
 pub use postgresql::Postgres;
 pub use python::{ClickHouse, Snowflake};
 
@@ -22,10 +24,11 @@ pub const PASSWORD: &str = "only-for-loopback";
 pub type Provider = fn() -> Result<PathBuf>;
 
 /// Each by the word that is in the name of every test that needs it.
-pub const SERVERS: [(&str, Provider); 3] = [
+pub const SERVERS: [(&str, Provider); 4] = [
     ("postgres", Postgres::provide),
     ("clickhouse", ClickHouse::provide),
     ("snowflake", Snowflake::provide),
+    ("namespaces", Network::provide),
 ];
 
 pub trait Sql {

@@ -1,5 +1,6 @@
 //! Kills flowc and restarts its servers under a random workload, and then compares every table
-//! with the same query on the source. `FLOWC_KILLS` sets how often.
+//! with the same query on the source. Some of its runs are of several processes.
+//! `FLOWC_KILLS` sets how often.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -12,6 +13,7 @@ use testbed::{ClickHouse, Postgres, Running, Sql, eventually};
 
 use crate::capture::capturing;
 use crate::destinations::materialization;
+use crate::followers::list_hosts;
 use crate::live::comes_to;
 
 const SCHEMA: &str = "
@@ -153,23 +155,27 @@ fn postgres_sqlite_and_clickhouse_end_equal_to_the_source() {
     let tasks = json!({"p/postgres": task("postgres", postgres.config()), "p/clickhouse": task("clickhouse", clickhouse.config()), "p/sqlite": task("sqlite", json!({}))});
     project.write("all.yaml", format!("{DERIVATIONS}materializations: {tasks}"));
     project.ok("build all.yaml -o pipeline");
-    let start = || {
-        let mut command = std::process::Command::new(project.path("pipeline"));
-        Running(
-            command
-                .args("--live --state state --to out.db --workers 2 --source all.yaml".split(' '))
-                .args(["--checkpoint-every", "0"])
-                .current_dir(project.path(""))
-                .spawn()
-                .unwrap(),
-        )
+    let start = |processes: usize| {
+        list_hosts(&project, processes);
+        let start_one = |process: usize| {
+            let mut command = std::process::Command::new(project.path("pipeline"));
+            let flags = "--live --to out.db --workers 2 --source all.yaml --checkpoint-every 0";
+            command.args(flags.split(' ')).arg(format!("--state=state{process}"));
+            if processes > 1 {
+                command.args(["--hosts=hosts".into(), format!("--process={process}")]);
+            }
+            Running(command.current_dir(project.path("")).spawn().unwrap())
+        };
+        Vec::from_iter((0..processes).map(start_one))
     };
+    let all_run =
+        |all: &mut [Running]| all.iter_mut().all(|one| one.0.try_wait().unwrap().is_none());
 
     let (stop, mut rng) = (AtomicBool::new(false), StdRng::seed_from_u64(2));
     let mut running = std::thread::scope(|scope| {
         let _stop = StopOnDrop(&stop);
         scope.spawn(|| keep_changing(&source, &stop));
-        let mut running = start();
+        let mut running = start(1);
         for round in 0..kills {
             let mut pause =
                 |longest| std::thread::sleep(Duration::from_millis(rng.random_range(0..longest)));
@@ -187,9 +193,10 @@ fn postgres_sqlite_and_clickhouse_end_equal_to_the_source() {
                 _ => {}
             }
             pause(1500);
-            assert_eq!(running.0.try_wait().unwrap(), None, "it ended by itself in round {round}");
+            assert!(all_run(&mut running), "it ended by itself in round {round}");
+            running.shuffle(&mut rng);
             drop(running);
-            running = start();
+            running = start([1, 1, 1, 3, 3, 1, 2, 2][round % 8]);
         }
         running
     });
@@ -222,6 +229,10 @@ fn postgres_sqlite_and_clickhouse_end_equal_to_the_source() {
             "c|0",
         );
     }
-    assert_eq!(running.0.try_wait().unwrap(), None);
+    assert!(all_run(&mut running));
+    // A signal to any process stops them all.
+    let signal = format!("kill -TERM {}", running.last().unwrap().0.id());
+    std::process::Command::new("sh").args(["-c", &signal]).status().unwrap();
+    assert!(running.iter_mut().all(|one| one.0.wait().unwrap().success()));
     eprintln!("{kills} kills, {} clicks", source.sql("SELECT count(*) FROM clicks"));
 }

@@ -4,12 +4,11 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 
+use crate::state::COMMIT;
 use crate::{Outcome, Project, root};
 
-const COMMIT: &str = "{\"commit\":true}\n";
-
 /// The banking example, built, with a hosts file and an input of many chunks and commits.
-fn bank(processes: usize) -> Project {
+pub fn bank(processes: usize) -> Project {
     let project = Project::new(&[("in.jsonl", &changes())]);
     let built =
         project.command("build -o bank").arg(root().join("examples/banking/flow.yaml")).output();
@@ -21,7 +20,7 @@ fn bank(processes: usize) -> Project {
     project
 }
 
-fn changes() -> String {
+pub fn changes() -> String {
     let id = |number: usize| format!("00000000-0000-4000-8000-{number:012}");
     let line = |event: usize| {
         let (op, near) = (if event % 13 == 12 { "d" } else { "u" }, id(event % 11));
@@ -64,7 +63,7 @@ fn finish(children: impl IntoIterator<Item = Child>) -> Vec<Outcome> {
     waiting.into_iter().map(|thread| thread.join().unwrap()).collect()
 }
 
-fn run_all(project: &Project, flags: &[&str]) -> Vec<Outcome> {
+pub fn run_all(project: &Project, flags: &[&str]) -> Vec<Outcome> {
     finish(flags.iter().enumerate().map(|(process, flags)| start(project, "bank", process, flags)))
 }
 

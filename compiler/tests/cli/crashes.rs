@@ -2,12 +2,14 @@
 //!
 //! `cargo xtask crashes` tries every write, and kills a thousand times.
 
+use std::io::Read;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use rand::prelude::*;
-use testbed::Sql;
+use testbed::{Network, Running, Sql};
 
+use crate::followers::SECRET;
 use crate::state::{CATALOG, COMMIT, fact, format_1_input};
 use crate::{Project, root};
 
@@ -172,4 +174,72 @@ fn kills_at_any_moment_lose_and_repeat_nothing() {
         pipeline.recovers(&expected, &format!("{kills} kills"));
     }
     eprintln!("{kills} kills");
+}
+
+/// Starts a process on each of the first hosts of `network`. Only the first has more than a share.
+fn start_on(network: &Network, pipeline: &Pipeline, processes: usize, more: &str) -> Vec<Running> {
+    let hosts = (0..processes).map(|host| format!("{}:2101\n", Network::address(host)));
+    pipeline.project.write("hosts", String::from_iter(hosts));
+    let start = |process: usize| {
+        let folder = if process == 0 { "tried".into() } else { format!("tried/{process}") };
+        let own = format!("--hosts hosts --hosts-secret secret --process {process} {more}");
+        let mut command = network.command(process, &pipeline.binary);
+        command.args(Pipeline::flags(&folder).split(' ')).args(own.split_whitespace());
+        Running(
+            command.current_dir(pipeline.project.path("")).stderr(Stdio::piped()).spawn().unwrap(),
+        )
+    };
+    (0..processes).map(start).collect()
+}
+
+/// Waits for a process, and gives whether it ended well, with what it said.
+fn end_of(Running(child): &mut Running) -> (bool, String) {
+    let mut said = String::new();
+    child.stderr.take().unwrap().read_to_string(&mut said).unwrap();
+    assert!(!said.contains("internal error") && !said.contains("is damaged"), "{said}");
+    (child.wait().unwrap().success(), said)
+}
+
+#[test]
+fn kills_and_cut_links_in_namespaces_lose_and_repeat_nothing() {
+    let (pipeline, network) = (Pipeline::new(150, 300), Network::new(3).unwrap());
+    pipeline.project.write("secret", SECRET);
+    let (expected, mut rng) = (pipeline.expected(true), StdRng::seed_from_u64(4));
+    let (mut kills, mut cuts) = (0, 0);
+    while kills < setting("FLOWC_KILLS", 80) / 10 {
+        pipeline.prepare("tried", true);
+        loop {
+            let (processes, memory) =
+                (if kills % 7 == 6 { 2 } else { 3 }, ["", "--memory 4MB"][kills % 2]);
+            let mut all =
+                start_on(&network, &pipeline, processes, &format!("--hosts-timeout 2 {memory}"));
+            std::thread::sleep(Duration::from_millis(rng.random_range(100..1500)));
+            let victim = rng.random_range(0..processes);
+            let is_cut = kills % 4 == 1;
+            network.set_cut(victim, is_cut).unwrap();
+            // The others have to find out by themselves, which across a cut takes half a minute.
+            if kills % 20 != 1 {
+                std::thread::sleep(Duration::from_millis(if is_cut { 300 } else { 0 }));
+                all[victim].0.kill().unwrap();
+                network.set_cut(victim, false).unwrap();
+            }
+            let ends = Vec::from_iter(all.iter_mut().map(end_of));
+            network.set_cut(victim, false).unwrap();
+            if ends[0].0 {
+                break;
+            }
+            for (_, (_, said)) in
+                ends.iter().enumerate().filter(|(at, end)| *at != victim && !end.0)
+            {
+                assert!(
+                    said.contains("lost the connection") || said.contains("did not answer"),
+                    "{said}"
+                );
+            }
+            (kills, cuts) = (kills + 1, cuts + usize::from(is_cut));
+        }
+        let results = pipeline.results("tried", Command::new(&pipeline.binary));
+        assert!(results == expected, "after {kills} kills");
+    }
+    eprintln!("{kills} kills of one of several processes, {cuts} of them with its link cut");
 }

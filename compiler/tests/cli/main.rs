@@ -14,6 +14,7 @@ mod diagnostics;
 mod drift;
 mod exactness;
 mod files;
+mod followers;
 mod inspection;
 mod limits;
 mod live;

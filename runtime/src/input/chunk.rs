@@ -12,8 +12,9 @@ use crate::semantics::clock::{Clock, Stamp};
 pub const CHUNK_BYTES: usize = 256 << 10;
 
 /// Consecutive lines of one commit.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Chunk {
+    #[serde(with = "serde_bytes")]
     pub(crate) text: Vec<u8>,
     pub(crate) lines: Vec<(Range<usize>, Origin, Stamp)>,
     /// If they are from the state, the place that each had when it first came.
@@ -57,7 +58,7 @@ pub enum Step {
     Chunk,
     /// A commit is whole.
     Commit(Ending),
-    /// Nothing has come since the last commit, and a checkpoint is due.
+    /// Nothing has come since the last commit, but a checkpoint is due, or followers are to be heard.
     Pause,
     End,
 }

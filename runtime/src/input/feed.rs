@@ -44,7 +44,8 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub fn open(run: &Arc<Run>, connectors: Connectors) -> Result<Feed> {
+    /// The `fingerprint` is that of the run's binary, unless it is the interpreter's.
+    pub fn open(run: &Arc<Run>, connectors: Connectors, fingerprint: Option<&str>) -> Result<Feed> {
         let flags = &run.flags.live;
         let capturers = flags.live.then(|| Intake::check(run, connectors.capture)).transpose()?;
         let scratch =
@@ -52,12 +53,12 @@ impl Feed {
         let scratch =
             scratch.transpose().map_err(|cause| Error::io("make a temporary state", &cause))?;
         let folder = flags.state.as_deref().or(scratch.as_ref().map(TempDir::path));
-        let state = folder.map(|folder| State::open(folder, run)).transpose()?;
+        let state = folder.map(|folder| State::open(folder, run, fingerprint)).transpose()?;
         let shared_answers = flags
             .answers
             .as_deref()
             .filter(|_| !run.modules.is_empty())
-            .map(|folder| State::open(folder, run))
+            .map(|folder| State::open(folder, run, None))
             .transpose()?;
         state
             .iter()

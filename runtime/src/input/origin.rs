@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::run::flags::InputFlags;
+use crate::run::flags::{InputFlags, RunFlags};
 use crate::spec::{CollectionId, Pipeline};
 
 /// A line of an input file, or a document of the state or of the captures.
@@ -35,6 +35,20 @@ pub struct Files {
 
 impl Files {
     pub fn new(pipeline: &Pipeline, flags: &InputFlags) -> Result<Self> {
+        let files = Files::named(pipeline, flags)?;
+        for (path, _) in files.given.iter().filter(|(path, _)| !is_stdin(path)) {
+            path.metadata()
+                .map_err(|cause| Error::io(format!("read `{}`", path.display()), &cause))?;
+        }
+        Ok(files)
+    }
+
+    /// A follower only names the files in its messages, so it need not have them.
+    pub(crate) fn of_run(pipeline: &Pipeline, flags: &RunFlags) -> Result<Self> {
+        (if flags.is_follower() { Files::named } else { Files::new })(pipeline, &flags.input)
+    }
+
+    fn named(pipeline: &Pipeline, flags: &InputFlags) -> Result<Self> {
         let mut files = Vec::from_iter(flags.fixture.clone().map(|path| (path, None)));
         for (name, path) in &flags.input {
             let source =
@@ -46,10 +60,6 @@ impl Files {
                     .hint(format!("--input takes one of: {}", names.join(", ")))
             })?;
             files.push((path.clone(), Some(id)));
-        }
-        for (path, _) in files.iter().filter(|(path, _)| !is_stdin(path)) {
-            path.metadata()
-                .map_err(|cause| Error::io(format!("read `{}`", path.display()), &cause))?;
         }
         if files.iter().filter(|(path, _)| is_stdin(path)).count() > 1 {
             return Err(Error::new("only one input can be standard input"));

@@ -17,6 +17,7 @@ use crate::run::{Identity, Run};
 use crate::semantics::change::Refusal;
 
 /// A line that `--rejects` takes.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct Rejected {
     origin: Origin,
     reason: String,

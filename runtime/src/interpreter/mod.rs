@@ -51,7 +51,7 @@ pub fn interpret_as(
 }
 
 pub fn carry_out(run: &Arc<Run>, standard: Stream, connectors: Connectors) -> Result<()> {
-    let mut feed = Feed::open(run, connectors)?;
+    let mut feed = Feed::open(run, connectors, None)?;
     let mut discards = Discards::open(run)?;
     let output = Output::open(run, standard, connectors, (feed.state().as_deref(), None))?;
     let replayed = Interpreter::new(run)

@@ -4,44 +4,33 @@ pub(crate) mod line_file;
 pub mod materialize;
 pub(crate) mod tabulate;
 mod target;
+mod writer;
 
-use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::sync::{Arc, Mutex};
 
 pub use line_file::FileEnd;
 pub use target::Stream;
 use target::{Target, create, file_of};
+pub use writer::{BUFFER_BYTES, Writer};
+pub(crate) use writer::{Outlet, Parcel, Routes};
 
 use crate::error::{Error, Result};
 use crate::input::Discards;
 use crate::input::chunk::Ending;
 use crate::input::feed::Feed;
-use crate::json::{order, text};
-use crate::output::materialize::{Changes, Delivery};
+use crate::output::materialize::Delivery;
 use crate::output::tabulate::tabulate;
 use crate::run::Run;
 use crate::run::connectors::Connectors;
 use crate::run::flags::Format;
 use crate::run::mutex::lock;
 use crate::spec::{CollectionId, Pipeline};
-use crate::state::{CheckpointRecord, PAGE_LINES, SortedLine, Sorter, State};
-
-pub const BUFFER_BYTES: usize = 128 << 10;
-
-/// Where one collection's lines go, and what surrounds each document.
-#[derive(Default)]
-struct Route {
-    target: usize,
-    /// Its place in the order of names.
-    rank: usize,
-    prefix: Vec<u8>,
-    suffix: &'static [u8],
-}
+use crate::state::{CheckpointRecord, Sorter, State};
 
 pub struct Output {
     targets: Vec<Mutex<Target>>,
-    routes: Vec<Route>,
+    routes: Routes,
     /// With `--sorted`, the lines of the commit in hand.
     held: Option<Mutex<Sorter>>,
     marks_commits: bool,
@@ -76,29 +65,13 @@ impl Output {
                         && !run.files.has_pipe(),
             });
         }
-        let collections = &run.pipeline.collections;
-        let mut routes = Vec::new();
-        for (collection, written) in collections.iter().zip(&run.printed) {
-            let rank = collections.iter().filter(|other| other.name < collection.name).count();
-            routes.push(match &flags.out {
-                _ if !written => Route::default(),
-                None if flags.bare => Route { target: 0, rank, prefix: Vec::new(), suffix: b"\n" },
-                None => Route {
-                    target: 0,
-                    rank,
-                    prefix: [b"[", &text::label(&collection.name)[..], b","].concat(),
-                    suffix: b"]\n",
-                },
-                Some(folder) => {
-                    let path = file_of(folder, &collection.name);
-                    run.files.protect(&path)?;
-                    targets.push(create(path, state.filter(|_| flags.changes))?);
-                    Route { target: targets.len() - 1, rank, prefix: Vec::new(), suffix: b"\n" }
-                }
-            });
+        let mut shown = Vec::from_iter((0..run.printed.len()).filter(|id| run.printed[*id]));
+        for (folder, id) in flags.out.iter().flat_map(|out| shown.iter().map(move |id| (out, id))) {
+            let path = file_of(folder, &run.collection(*id).name);
+            run.files.protect(&path)?;
+            targets.push(create(path, state.filter(|_| flags.changes))?);
         }
-        let mut shown: Vec<_> = (0..collections.len()).filter(|id| run.printed[*id]).collect();
-        shown.sort_by_key(|id| routes[*id].rank);
+        shown.sort_by_key(|id| &run.collection(*id).name);
         let output = Output {
             tables: (flags.format == Format::Table).then_some(shown),
             run: run.clone(),
@@ -108,7 +81,7 @@ impl Output {
                 checkpoint.zip(state.map(State::commits)),
             )?,
             targets: targets.into_iter().map(Mutex::new).collect(),
-            routes,
+            routes: Routes::new(run),
             held: flags.is_sorted().then(|| Sorter::new(&run.memory, &run.folder).into()),
             marks_commits: flags.changes && flags.out.is_none(),
         };
@@ -127,13 +100,7 @@ impl Output {
     }
 
     pub fn writer(&self) -> Writer<'_> {
-        Writer {
-            output: self,
-            buffers: vec![Vec::new(); self.targets.len()],
-            held: Vec::new(),
-            changes: BTreeMap::new(),
-            lines: 0,
-        }
+        self.routes.writer(self)
     }
 
     /// Ends a commit, once every writer has finished.
@@ -180,7 +147,7 @@ impl Output {
         lines.drain(|line| {
             writer.append(line.collection, |out| out.extend_from_slice(&line.document))
         })?;
-        writer.write_buffers()
+        writer.finish()
     }
 
     fn write_tables(
@@ -244,122 +211,14 @@ impl Output {
     }
 }
 
-/// One thread's share of the output. It hands over whole lines only.
-pub struct Writer<'o> {
-    output: &'o Output,
-    buffers: Vec<Vec<u8>>,
-    held: Vec<SortedLine>,
-    changes: BTreeMap<CollectionId, Changes>,
-    lines: usize,
-}
-
-impl Writer<'_> {
-    /// How many documents it has been given, if the run is measured.
-    pub fn lines(&self) -> usize {
-        self.lines
-    }
-
-    /// Writes that the document of `key` has changed in the commit that `ending` ends.
-    #[inline]
-    pub fn put_change(
-        &mut self,
-        ending: &Ending,
-        id: CollectionId,
-        key: &[u8],
-        before: Option<&[u8]>,
-        after: Option<&[u8]>,
-    ) -> Result<()> {
-        let run = &*self.output.run;
-        if run.delivered[id] {
-            let changes = self.changes.entry(id).or_default();
-            changes.push(key, before, after);
-            if changes.is_full() {
-                self.output.delivery.add(std::mem::take(&mut self.changes))?;
+impl Outlet for Output {
+    fn take(&self, parcel: Parcel<'_>) -> Result<()> {
+        match parcel {
+            Parcel::Lines(target, lines) => lock(&self.targets[target]).write(lines),
+            Parcel::Sorted(mut lines) => {
+                self.held.iter().try_for_each(|sorter| lock(sorter).add(&mut lines))
             }
+            Parcel::Changes(changes) => self.delivery.add(changes),
         }
-        if !run.flags.output.changes || !run.printed[id] || ending.was_printed {
-            self.lines += 1;
-            return Ok(());
-        }
-        self.put(id, key, |out| run.collection(id).write_change(out, key, before.is_some(), after))
-    }
-
-    /// Writes the document that `render` appends.
-    #[inline]
-    pub fn put(
-        &mut self,
-        collection: CollectionId,
-        key: &[u8],
-        render: impl FnOnce(&mut Vec<u8>),
-    ) -> Result<()> {
-        self.lines += 1;
-        let Some(sorter) = &self.output.held else { return self.append(collection, render) };
-        if !self.output.run.flags.output.wants(key) {
-            return Ok(());
-        }
-        let mut line = SortedLine {
-            rank: self.output.routes[collection].rank,
-            key: Vec::new(),
-            collection,
-            document: Vec::new(),
-        };
-        order::encode(key, &mut line.key);
-        render(&mut line.document);
-        self.held.push(line);
-        if self.held.len() < PAGE_LINES { Ok(()) } else { lock(sorter).add(&mut self.held) }
-    }
-
-    pub fn put_text(
-        &mut self,
-        collection: CollectionId,
-        key: &[u8],
-        document: &[u8],
-    ) -> Result<()> {
-        self.put(collection, key, |out| out.extend_from_slice(document))
-    }
-
-    /// What comes before and after each document of `collection`.
-    pub fn frame(&self, collection: CollectionId) -> (&[u8], &'static [u8]) {
-        let route = &self.output.routes[collection];
-        (&route.prefix, route.suffix)
-    }
-
-    /// Writes whole lines that have their frames, in a run that is not sorted.
-    pub fn put_lines(&mut self, collection: CollectionId, lines: &[u8]) -> Result<()> {
-        if self.output.run.is_measured() {
-            self.lines += memchr::memchr_iter(b'\n', lines).count();
-        }
-        lock(&self.output.targets[self.output.routes[collection].target]).write(lines)
-    }
-
-    #[inline]
-    fn append(
-        &mut self,
-        collection: CollectionId,
-        render: impl FnOnce(&mut Vec<u8>),
-    ) -> Result<()> {
-        let route = &self.output.routes[collection];
-        let buffer = &mut self.buffers[route.target];
-        buffer.extend_from_slice(&route.prefix);
-        render(buffer);
-        buffer.extend_from_slice(route.suffix);
-        if buffer.len() >= BUFFER_BYTES {
-            lock(&self.output.targets[route.target]).write(buffer)?;
-            buffer.clear();
-        }
-        Ok(())
-    }
-
-    pub fn finish(mut self) -> Result<()> {
-        self.output.delivery.add(std::mem::take(&mut self.changes))?;
-        self.output.held.iter().try_for_each(|sorter| lock(sorter).add(&mut self.held))?;
-        self.write_buffers()
-    }
-
-    fn write_buffers(self) -> Result<()> {
-        let buffers = self.buffers.iter().zip(&self.output.targets);
-        buffers
-            .filter(|(buffer, _)| !buffer.is_empty())
-            .try_for_each(|(buffer, target)| lock(target).write(buffer))
     }
 }

@@ -130,6 +130,10 @@ pub struct ClusterFlags {
     /// How long to wait for the others to start [default: 20]
     #[arg(long, value_name = "SECONDS", requires = "hosts")]
     pub hosts_timeout: Option<u32>,
+
+    /// Connect over TLS, and only to processes that have the secret in this file
+    #[arg(long, value_name = "FILE", requires = "hosts")]
+    pub hosts_secret: Option<PathBuf>,
 }
 
 /// What a run keeps, and what it connects to.
@@ -226,17 +230,24 @@ pub struct RunFlags {
 impl RunFlags {
     /// Ends the process with a usage error, unless the flags make sense together.
     pub fn demand_sense(&self) {
-        let live = &self.live;
-        if self.cluster.hosts.is_some()
-            && (live.materializes() || live.state.is_some() || live.to.is_some())
-        {
-            let reason = "--hosts cannot be used with --state, --live, --materialize or --to: \
-                those run as one process, on --workers threads\n";
-            clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, reason).exit();
-        }
-        if !live.live && live.state.is_none() {
+        if !self.live.live && self.live.state.is_none() {
             self.input.demand_data();
         }
+    }
+
+    /// Whether it is one of several processes, of which only the first has the input and the output.
+    pub(crate) fn has_leader(&self) -> bool {
+        let live = &self.live;
+        self.cluster.hosts.is_some()
+            && (live.materializes() || live.state.is_some() || live.to.is_some())
+    }
+
+    pub(crate) fn is_follower(&self) -> bool {
+        self.has_leader() && self.process() > 0
+    }
+
+    pub(crate) fn process(&self) -> usize {
+        self.cluster.process.unwrap_or(0)
     }
 
     /// The command line that gives these flags.
@@ -253,7 +264,7 @@ impl RunFlags {
             memory,
         } = &self.input;
         let OutputFlags { changes, out, sorted, format, bare: _, only_keys } = &self.output;
-        let ClusterFlags { hosts, process, hosts_timeout } = &self.cluster;
+        let ClusterFlags { hosts, process, hosts_timeout, hosts_secret } = &self.cluster;
         let LiveFlags {
             state,
             live,
@@ -280,6 +291,7 @@ impl RunFlags {
             ("rejects", rejects),
             ("out", out),
             ("hosts", hosts),
+            ("hosts-secret", hosts_secret),
             ("state", state),
             ("to", to),
             ("answers", answers),

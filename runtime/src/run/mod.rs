@@ -63,6 +63,7 @@ pub struct Skipped {
 pub struct Run {
     pub pipeline: Arc<Pipeline>,
     pub flags: RunFlags,
+    workers: usize,
     pub selection: Selection,
     /// Of the collections that it writes, those that go to the output, and those that go to a destination.
     pub printed: Vec<bool>,
@@ -86,7 +87,7 @@ pub struct Run {
 
 impl Run {
     pub fn new(pipeline: Pipeline, flags: RunFlags, model: Model) -> Result<Arc<Run>> {
-        let (output, files) = (&flags.output, Files::new(&pipeline, &flags.input)?);
+        let (output, files) = (&flags.output, Files::of_run(&pipeline, &flags)?);
         let destinations = choice::destinations(&pipeline, &flags)?;
         let tables = || destinations.iter().flat_map(|destination| &destination.bindings);
         let delivered: Vec<_> = pipeline
@@ -108,6 +109,7 @@ impl Run {
             || model.previews
             || flags.live.live
             || flags.live.state.is_some()
+            || flags.has_leader()
             || tables().any(|table| table.is_delta || files.has_pipe())
             || !flags.input.waits.is_empty()
             || pipeline.depends_on_commits(&selection);
@@ -117,11 +119,13 @@ impl Run {
         let modules = needed.filter_map(|(id, each)| {
             Some((id, Mutex::new(Module::new(each, each.python()?, sets_failures_aside))))
         });
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
         Ok(Arc::new(Run {
+            workers: flags.input.workers.map_or_else(cores, usize::from),
             modules: modules.collect(),
             pipeline: Arc::new(pipeline),
             progress: Arc::new(Replay::new(&flags)),
-            watch: Watch::start(&flags.live)?,
+            watch: Watch::start(&flags)?,
             memory: match flags.input.memory {
                 None if flags.live.live => Memory::frugal(),
                 limit => Memory::new(limit),
@@ -145,10 +149,19 @@ impl Run {
 
     /// Finds the faults in `flags` that need nothing opened.
     pub fn check(pipeline: &Pipeline, flags: &RunFlags) -> Result<()> {
-        Files::new(pipeline, &flags.input)?;
+        Files::of_run(pipeline, flags)?;
         choice::destinations(pipeline, flags)?;
         let needed = pipeline.select(&flags.input.names)?.needed;
         flags.live.live.then(|| choice::captures(pipeline, &needed)).transpose().map(drop)
+    }
+
+    /// How many workers each process of a compiled run has.
+    pub(crate) fn workers(&self) -> usize {
+        self.workers
+    }
+
+    pub(crate) fn process_name(&self) -> String {
+        format!("process {}", self.flags.process())
     }
 
     /// Whether each commit has something to write for `id`.

@@ -24,7 +24,8 @@ pub struct Replay {
 
 impl Replay {
     pub fn new(flags: &RunFlags) -> Replay {
-        let bar = if flags.quiet { ProgressBar::hidden() } else { spinner("reading") };
+        let is_hidden = flags.quiet || flags.is_follower();
+        let bar = if is_hidden { ProgressBar::hidden() } else { spinner("reading") };
         Replay {
             bar,
             started: Instant::now(),

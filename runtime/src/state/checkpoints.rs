@@ -1,7 +1,7 @@
 //! A state's checkpoints: files that are written in the background, and a note that lists them.
 //!
-//! Invariant: a checkpoint counts once its note is stored. By then its files are on the disk, and
-//! every destination has its commit, so nothing before it need be replayed.
+//! Invariant: a checkpoint counts once its note is stored. By then its files are on the disk of
+//! every process, and every destination has its commit, so nothing before it need be replayed.
 
 use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,6 +15,7 @@ use serde_json::json;
 
 use super::page_file::{Bytes, Folder, Listing, PageFile};
 use super::{Note, State};
+use crate::cluster::Followers;
 use crate::error::Result;
 use crate::input::chunk::Ending;
 use crate::run::Run;
@@ -42,6 +43,9 @@ pub struct Record {
     pub sizes: BTreeMap<String, u64>,
     /// By destination and table, the digest of the rows that the table had.
     pub digests: Digests,
+    /// What each follower has saved, in a folder of its own.
+    #[serde(default)]
+    pub shares: Vec<Record>,
 }
 
 pub type Digests = BTreeMap<String, BTreeMap<String, u64>>;
@@ -61,6 +65,8 @@ pub struct Draft {
     pub files: Vec<Unwritten>,
     pub sizes: BTreeMap<String, u64>,
     pub digests: Digests,
+    /// Those that are writing their shares of it.
+    pub followers: Followers,
 }
 
 /// A checkpoint whose files are all there, and whose manifest is sound.
@@ -82,14 +88,20 @@ pub(super) struct Checkpoints {
     pub due: Option<Instant>,
     pub current: Option<Record>,
     /// The files that the stored note lists, even if the run has set that checkpoint aside.
-    listed: Vec<u64>,
+    pub listed: BTreeSet<u64>,
     /// The last commit of which this run has all the state saved, or is saving it.
     saved_commit: u64,
-    writing: Option<(u64, JoinHandle<io::Result<Written>>)>,
+    writing: Option<(u64, Followers, JoinHandle<Result<Written>>)>,
 }
 
 impl Record {
-    fn numbers(&self) -> impl Iterator<Item = u64> {
+    /// The size of its files, on every process.
+    pub fn bytes(&self) -> u64 {
+        let own = self.files.iter().map(|file| file.length);
+        own.chain(self.shares.iter().map(Record::bytes)).sum()
+    }
+
+    pub(super) fn numbers(&self) -> impl Iterator<Item = u64> {
         self.files.iter().map(|listing| listing.number)
     }
 
@@ -112,8 +124,12 @@ fn lost<T>(_: Box<dyn Any + Send>) -> io::Result<T> {
     Err(io::Error::other("internal error"))
 }
 
-fn write(draft: Draft, folder: &Arc<Folder>, ending: Ending) -> io::Result<Written> {
-    let (started, manifest) = (Instant::now(), PageFile::new(folder));
+fn write_files(
+    draft: Draft,
+    folder: &Arc<Folder>,
+    ending: Ending,
+) -> io::Result<(Record, Vec<Arc<PageFile>>)> {
+    let manifest = PageFile::new(folder);
     let mut files = Vec::from_iter(draft.files.iter().map(|each| each.file.clone()));
     let queue = Mutex::new(draft.files);
     let complete_some = || {
@@ -136,8 +152,22 @@ fn write(draft: Draft, folder: &Arc<Folder>, ending: Ending) -> io::Result<Writt
         files: files.iter().map(|file| file.seal()).collect::<io::Result<_>>()?,
         sizes: draft.sizes,
         digests: draft.digests,
+        shares: Vec::new(),
     };
     folder.sync()?;
+    Ok((record, files))
+}
+
+/// Writes this process's files, and waits until every follower has written its own.
+fn write(draft: Draft, folder: &Arc<Folder>, ending: Ending) -> Result<Written> {
+    let (started, followers) = (Instant::now(), draft.followers.clone());
+    let (mut record, files) =
+        write_files(draft, folder, ending).map_err(|cause| folder.cannot_write(&cause))?;
+    record.shares = followers.hear()?;
+    for (name, size) in record.shares.iter_mut().flat_map(|share| std::mem::take(&mut share.sizes))
+    {
+        *record.sizes.entry(name).or_default() += size;
+    }
     Ok(Written { record, files, time_taken: started.elapsed() })
 }
 
@@ -186,9 +216,9 @@ impl State {
     /// Starts to write the checkpoint of the commit that `ending` has ended.
     pub fn begin_checkpoint(&mut self, run: &Run, draft: Draft, ending: Ending) -> Result<()> {
         self.end_checkpoint(run, true)?;
-        let folder = run.folder.clone();
+        let (folder, followers) = (run.folder.clone(), draft.followers.clone());
         let thread = std::thread::spawn(move || write(draft, &folder, ending));
-        self.checkpoints.writing = Some((ending.number, thread));
+        self.checkpoints.writing = Some((ending.number, followers, thread));
         self.checkpoints.saved_commit = ending.number;
         Ok(())
     }
@@ -197,19 +227,18 @@ impl State {
     /// files, and gives the checkpoint up if a destination still lacks its commit.
     pub(super) fn end_checkpoint(&mut self, run: &Run, must_end: bool) -> Result<()> {
         let delivered = run.watch.tally().delivered();
-        let is_over = |(commit, thread): &mut (u64, JoinHandle<_>)| {
+        let is_over = |(commit, _, thread): &mut (u64, _, JoinHandle<_>)| {
             must_end || thread.is_finished() && *commit <= delivered
         };
-        let Some((commit, thread)) = self.checkpoints.writing.take_if(is_over) else {
+        let Some((commit, followers, thread)) = self.checkpoints.writing.take_if(is_over) else {
             return Ok(());
         };
-        let written = thread.join().unwrap_or_else(lost);
-        let Written { mut record, files, time_taken } =
-            written.map_err(|cause| run.folder.cannot_write(&cause))?;
+        let written = thread.join().or_else(lost).map_err(|cause| run.folder.cannot_write(&cause));
+        let Written { mut record, files, time_taken } = written??;
         let rest = if interval(run).is_zero() { Duration::ZERO } else { REST * time_taken };
         self.checkpoints.due = Some(Instant::now() + interval(run).max(rest));
         if commit > delivered {
-            return Ok(());
+            return followers.tell(Ok(false));
         }
         // Keys that a table could confuse are known only to a run that has seen all its rows.
         for (name, destination) in &run.watch.tally().destinations {
@@ -217,18 +246,27 @@ impl State {
             tables.retain(|table, _| !destination.tables_with_shared_keys.contains(table));
         }
         self.note_progress(run);
-        self.store.begin(true)?;
         // Should storing the note seem to fail, it may still be there.
         files.iter().for_each(|file| file.keep());
+        self.store_checkpoint(run, record)?;
+        followers.tell(Ok(true))
+    }
+
+    /// Writes a follower's share of a checkpoint. Its files stay, since the leader may now list them.
+    pub fn write_share(&mut self, run: &Run, draft: Draft, ending: Ending) -> Result<Record> {
+        let Written { record, files, .. } = write(draft, &run.folder, ending)?;
+        files.iter().for_each(|file| file.keep());
+        self.checkpoints.listed.extend(record.numbers());
+        Ok(record)
+    }
+
+    /// Stores the note of a checkpoint, and removes the files that only earlier ones have.
+    pub fn store_checkpoint(&mut self, run: &Run, record: Record) -> Result<()> {
+        self.store.begin(true)?;
         self.save_notes(vec![(Note::Checkpoint, String::new(), json!(record))])?;
         // The traces hold open any file that they still read.
-        let listed = BTreeSet::from_iter(record.numbers());
-        let earlier =
-            std::mem::replace(&mut self.checkpoints.listed, listed.iter().copied().collect());
-        earlier
-            .into_iter()
-            .filter(|old| !listed.contains(old))
-            .for_each(|old| run.folder.remove(old));
+        let earlier = std::mem::replace(&mut self.checkpoints.listed, record.numbers().collect());
+        earlier.difference(&self.checkpoints.listed).for_each(|old| run.folder.remove(*old));
         self.checkpoints.current = Some(record);
         Ok(())
     }
@@ -237,6 +275,11 @@ impl State {
     pub(super) fn sweep(&self, run: &Run) {
         run.folder.keep_only(&self.checkpoints.current.iter().flat_map(Record::numbers).collect());
     }
+}
+
+/// Removes the files of the checkpoint of the state in `folder`, so that the next run sets it aside.
+pub fn discard_checkpoint(folder: &std::path::Path) {
+    Folder::of_state(folder).keep_only(&BTreeSet::new());
 }
 
 pub fn set_aside(reason: &str) -> String {

@@ -13,6 +13,7 @@ mod prefix;
 mod restore;
 mod results;
 mod rows;
+mod share;
 mod sorter;
 mod store;
 
@@ -25,7 +26,9 @@ use std::thread::JoinHandle;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-pub use checkpoints::{Digests, Draft, Opened, Record as CheckpointRecord, Unwritten, set_aside};
+pub use checkpoints::{
+    Digests, Draft, Opened, Record as CheckpointRecord, Unwritten, discard_checkpoint, set_aside,
+};
 pub use page_file::{Bytes, Folder, Page, PageFile};
 pub use prefix::Prefix;
 pub use restore::Restore;
@@ -63,6 +66,8 @@ pub enum Note {
     Checkpoint,
     /// The pipeline of the last run, for the commands that look into a state.
     Run,
+    /// Which state of a cluster this is a part of.
+    Cluster,
 }
 
 impl Note {
@@ -73,6 +78,7 @@ impl Note {
             Note::File => "file",
             Note::Checkpoint => "checkpoint",
             Note::Run => "run",
+            Note::Cluster => "cluster",
         }
     }
 }
@@ -121,12 +127,13 @@ pub struct State {
 }
 
 impl State {
-    pub fn open(folder: &Path, run: &Run) -> Result<State> {
+    pub fn open(folder: &Path, run: &Run, fingerprint: Option<&str>) -> Result<State> {
         let flags = &run.flags.live;
-        let mut state = match flags.read_only {
+        let state = match flags.read_only {
             true => State::open_to_read(folder)?,
             false => State::of(Store::open(folder)?)?,
         };
+        let mut state = state.demand_whole()?;
         for source in run.pipeline.collections.iter().filter(|each| each.derivation.is_none()) {
             state
                 .head
@@ -139,7 +146,7 @@ impl State {
         state.must_sync = run.must_sync();
         if flags.state.is_some() && !flags.read_only {
             state.sweep(run);
-            state.describe_run(run, None);
+            state.describe_run(run, fingerprint);
             run.watch.publish_status(folder);
         }
         Ok(state)

@@ -20,7 +20,7 @@ type Operators = BTreeMap<(String, usize), ByteBuf>;
 #[derive(Serialize, Deserialize)]
 pub struct Manifest {
     pub(super) collections: BTreeMap<String, Fingerprint>,
-    /// For each worker.
+    /// For each worker of the process.
     pub(super) workers: Vec<Operators>,
 }
 

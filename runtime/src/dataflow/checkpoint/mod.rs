@@ -59,6 +59,7 @@ pub struct KeptState {
 }
 
 impl KeptState {
+    /// Of the process's worker that has this number among them.
     pub fn new(recovery: &Arc<Recovery>, worker: usize) -> KeptState {
         let phase = if recovery.resumes { Phase::CatchingUp } else { Phase::Running };
         let (phase, saved) = (Rc::new(phase.into()), recovery.take_share(worker));

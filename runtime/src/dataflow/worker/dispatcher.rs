@@ -1,6 +1,6 @@
 //! Shares the input among the workers. Each takes the next chunk when it is ready for one.
 //!
-//! Every process of a cluster cuts the same input into the same chunks, and takes them in rotation.
+//! Every process of a plain replay cuts the same input into the same chunks, and takes them in rotation.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -39,6 +39,7 @@ pub struct InputProgress {
     pub ended_by: Step,
 }
 
+#[derive(Serialize, Deserialize)]
 pub enum Assignment {
     /// The chunk has been filled, and has this number.
     Chunk(u64),

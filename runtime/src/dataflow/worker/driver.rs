@@ -2,8 +2,7 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use timely::container::CapacityContainerBuilder;
 use timely::dataflow::operators::vec::Map;
@@ -12,8 +11,9 @@ use timely::worker::Worker;
 
 use super::Compiled;
 use super::all_gather::AllGather;
-use super::dispatcher::{Assignment, Dispatcher, InputProgress};
+use super::dispatcher::{Assignment, InputProgress};
 use super::faults::{FaultCounts, Faults, Stage};
+use super::role::{Role, Unused};
 use crate::dataflow::checkpoint::{KeptState, Phase, Recovery};
 use crate::dataflow::sink::Sink;
 use crate::dataflow::source::{ParsedChunk, Reader};
@@ -21,13 +21,7 @@ use crate::dataflow::storage::Cache;
 use crate::dataflow::{Flow, Time};
 use crate::error::{Error, Result};
 use crate::input::chunk::{Chunk, Ending, Step};
-use crate::input::feed::Feed;
-use crate::input::origin::Origin;
-use crate::input::{Discards, Rejected};
-use crate::output::Output;
 use crate::run::Run;
-use crate::run::mutex::lock;
-use crate::state::Draft;
 
 /// How many chunks for each worker may be read ahead of the slowest. This bounds the memory in transit.
 const LEAD: u64 = 8;
@@ -35,14 +29,8 @@ const LEAD: u64 = 8;
 /// What the workers of one process share.
 pub struct Shared {
     pub run: Arc<Run>,
-    pub workers: usize,
-    pub dispatcher: Dispatcher,
-    pub output: Output,
+    pub role: Arc<dyn Role>,
     pub recovery: Arc<Recovery>,
-    /// Whether the workers are to save their state, as the first of them has last decided.
-    pub is_checkpoint_due: AtomicBool,
-    pub discards: Mutex<Discards>,
-    pub rejected: Mutex<Vec<(Origin, Rejected)>>,
 }
 
 pub struct Driver<'w> {
@@ -58,7 +46,8 @@ pub struct Driver<'w> {
     ending: Rc<Cell<Ending>>,
     sinks: Vec<Sink>,
     kept: KeptState,
-    on_faults: AllGather<FaultCounts>,
+    /// Each worker also says whether a checkpoint is due, which only the leader knows.
+    on_faults: AllGather<(FaultCounts, bool)>,
     on_input: AllGather<InputProgress>,
 }
 
@@ -67,8 +56,8 @@ impl<'w> Driver<'w> {
         let run = &shared.run;
         let (mut input, applied) = (InputHandle::new(), Rc::<Cell<u64>>::default());
         let cache =
-            Cache::new(run.memory.clone(), run.folder.clone(), run.watch.clone(), shared.workers);
-        let kept = KeptState::new(&shared.recovery, worker.index());
+            Cache::new(run.memory.clone(), run.folder.clone(), run.watch.clone(), run.workers());
+        let kept = KeptState::new(&shared.recovery, worker.index() % run.workers());
         let (probe, faults, ending, sinks, kept) = worker.dataflow(|scope| {
             let mut flow = Flow::new(scope, run.clone(), cache, kept);
             // An input alone would leave chunks in the exchange's buffers until the commit ends.
@@ -95,34 +84,31 @@ impl<'w> Driver<'w> {
         }
     }
 
-    pub fn leads_process(&self) -> bool {
-        self.worker.index().is_multiple_of(self.shared.workers)
+    pub fn is_first_of_process(&self) -> bool {
+        self.worker.index().is_multiple_of(self.shared.run.workers())
     }
 
     /// Every worker takes the same path through this, since all see the same faults.
     pub fn replay(&mut self) -> Result<()> {
-        let run = &self.shared.run;
         loop {
             match self.read_commit() {
                 Step::Commit(ending) => self.commit(ending)?,
                 Step::Pause => {
                     self.settle();
                     self.agree()?;
-                    self.once_per_process(|shared| shared.decide_on_checkpoint(false))?;
+                    self.save_if_due(false)?;
                 }
                 Step::Chunk | Step::End => break,
             }
-            self.save_if_due()?;
         }
         self.agree()?;
-        self.once_per_process(|shared| shared.decide_on_checkpoint(true))?;
-        self.save_if_due()?;
+        self.save_if_due(true)?;
         self.once_per_process(|shared| shared.run.write_measurements())?;
-        if run.flags.output.changes {
+        if self.shared.run.flags.output.changes {
             return Ok(());
         }
         self.write(None)?;
-        self.once_per_process(|shared| shared.output.flush())
+        self.once_per_process(|shared| shared.role.publish(None))
     }
 
     /// Runs the dataflow until it has taken in all that has been read.
@@ -142,45 +128,47 @@ impl<'w> Driver<'w> {
         } else {
             self.settle();
         }
-        self.pool_discards();
+        let (rejected, unknown) = (&mut self.reader.rejected, &mut self.reader.unknown);
+        let unused =
+            Unused { rejected: std::mem::take(rejected), unknown: std::mem::take(unknown) };
+        self.note(self.shared.role.discard(unused));
         self.agree()?;
-        self.once_per_process(Shared::accept)?;
+        self.once_per_process(|shared| shared.role.accept())?;
         if self.shared.run.writes_commits() {
             self.write(Some(&ending))?;
         }
-        self.once_per_process(|shared| {
-            shared.output.end_commit(&ending)?;
-            shared.dispatcher.with_feed(Feed::published)?;
-            shared.decide_on_checkpoint(false)
-        })?;
+        if self.is_first_of_process() {
+            self.note(self.shared.role.publish(Some(&ending)));
+        }
         if !ending.last {
             self.sinks.iter_mut().filter(|sink| !sink.of_changes).for_each(Sink::compact);
         }
-        Ok(())
+        self.save_if_due(false)
     }
 
-    /// Takes what the operators hold between two commits. The files are written in the background.
-    fn save_if_due(&mut self) -> Result<()> {
-        if !self.shared.is_checkpoint_due.load(Relaxed) {
+    /// Takes what the operators hold between two commits, if the leader says so. The files are
+    /// written in the background.
+    fn save_if_due(&mut self, is_last: bool) -> Result<()> {
+        let is_due = self.is_first_of_process() && self.shared.role.is_checkpoint_due(is_last);
+        if !self.vote(is_due)? {
             return Ok(());
         }
         self.kept.save(&self.shared.recovery.saver, self.worker.index());
         self.agree()?;
-        self.once_per_process(Shared::begin_checkpoint)
+        let ending = self.ending.get();
+        self.once_per_process(|Shared { run, role, recovery }| {
+            role.begin_checkpoint(recovery.saver.draft(run), ending)
+        })
     }
 
     fn read_commit(&mut self) -> Step {
         loop {
-            match self.shared.dispatcher.take(
-                *self.input.time(),
-                self.shared.workers,
-                &mut self.chunk,
-            ) {
+            match self.shared.role.take(*self.input.time(), &mut self.chunk) {
                 Assignment::Chunk(sequence) => {
                     self.wait_for_room(sequence);
                     if let Err((origin, error)) = self.reader.read(&self.chunk) {
                         self.faults.add(Stage::Line(origin), error, 1);
-                        self.shared.dispatcher.stop_after(sequence + 1);
+                        self.shared.role.stop_after(sequence + 1);
                     }
                     self.input.send_batch(&mut self.reader.parts(sequence));
                     self.worker.step();
@@ -198,7 +186,7 @@ impl<'w> Driver<'w> {
             // A process whose commit has ended before this chunk has a fault, or other input.
             let ended = self.on_input.so_far().iter().map(|progress| progress.chunks).min();
             if ended.is_some_and(|chunks| chunks <= sequence) {
-                return self.shared.dispatcher.stop_after(sequence + 1);
+                return self.shared.role.stop_after(sequence + 1);
             }
             if sequence <= self.applied.get() + LEAD * self.worker.peers() as u64 {
                 return;
@@ -209,7 +197,7 @@ impl<'w> Driver<'w> {
 
     /// What ends the commit, which is a fault unless every process has read the same.
     fn compare_input(&mut self, own: InputProgress) -> Step {
-        if self.worker.peers() == self.shared.workers {
+        if self.worker.peers() == self.shared.run.workers() || self.shared.run.flags.has_leader() {
             return own.ended_by;
         }
         // Only a file can be known to have ended at its last commit, so a pipe may differ in that.
@@ -230,19 +218,24 @@ impl<'w> Driver<'w> {
         Step::abandoned()
     }
 
-    fn pool_discards(&mut self) {
-        lock(&self.shared.rejected).append(&mut self.reader.rejected);
-        for (collection, documents) in std::mem::take(&mut self.reader.unknown) {
-            lock(&self.shared.discards).skip(collection, documents);
-        }
+    /// Makes a failure to write known to all, when they next agree.
+    fn note(&self, outcome: Result<()>) {
+        outcome.unwrap_or_else(|error| self.faults.add(Stage::Writing, error, 1));
     }
 
     /// Waits for the other workers, and fails if any of them has a fault.
     fn agree(&mut self) -> Result<()> {
-        let errors = FaultCounts::errors(self.on_faults.poll(self.worker, self.faults.take()));
-        let Some(first) = errors.first() else { return Ok(()) };
+        self.vote(false).map(drop)
+    }
+
+    /// The same, and says whether any of them `is_in_favour`.
+    fn vote(&mut self, is_in_favour: bool) -> Result<bool> {
+        let all = self.on_faults.poll(self.worker, (self.faults.take(), is_in_favour));
+        let (faults, votes): (Vec<_>, Vec<_>) = all.into_iter().unzip();
+        let errors = FaultCounts::errors(faults);
+        let Some(first) = errors.first() else { return Ok(votes.contains(&true)) };
         if let Some(path) =
-            self.shared.run.flags.live.faults.as_ref().filter(|_| self.leads_process())
+            self.shared.run.flags.live.faults.as_ref().filter(|_| self.is_first_of_process())
         {
             std::fs::write(path, serde_json::json!(errors).to_string())
                 .map_err(|cause| Error::io("list the faults", &cause))?;
@@ -252,46 +245,18 @@ impl<'w> Driver<'w> {
 
     /// The other workers wait for it, so none is reading the input meanwhile.
     fn once_per_process(&mut self, task: impl FnOnce(&Shared) -> Result<()>) -> Result<()> {
-        if self.leads_process()
-            && let Err(error) = task(self.shared)
-        {
-            self.faults.add(Stage::Writing, error, 1);
+        if self.is_first_of_process() {
+            self.note(task(self.shared));
         }
         self.agree()
     }
 
     /// Writes the changes of the commit that `ending` ends, or without one the final state.
     fn write(&mut self, ending: Option<&Ending>) -> Result<()> {
-        let mut writer = self.shared.output.writer();
+        let mut writer = self.shared.role.writer();
         let mut sinks = self.sinks.iter_mut().filter(|sink| sink.of_changes == ending.is_some());
         let written = sinks.try_for_each(|sink| sink.write(&self.shared.run, ending, &mut writer));
-        if let Err(error) = written.and_then(|()| writer.finish()) {
-            self.faults.add(Stage::Writing, error, 1);
-        }
+        self.note(written.and_then(|()| writer.finish()));
         self.agree()
-    }
-}
-
-impl Shared {
-    fn decide_on_checkpoint(&self, is_last: bool) -> Result<()> {
-        let is_due = self.dispatcher.with_feed(|feed| feed.is_checkpoint_due(is_last));
-        self.is_checkpoint_due.store(is_due, Relaxed);
-        Ok(())
-    }
-
-    fn begin_checkpoint(&self) -> Result<()> {
-        let draft = Draft {
-            digests: self.output.delivery.digests(),
-            ..self.recovery.saver.draft(&self.run)
-        };
-        self.dispatcher.with_feed(|feed| feed.begin_checkpoint(draft))
-    }
-
-    fn accept(&self) -> Result<()> {
-        let (mut rejected, mut discards) =
-            (std::mem::take(&mut *lock(&self.rejected)), lock(&self.discards));
-        rejected.sort_by_key(|(origin, _)| *origin);
-        discards.reject(&self.run, rejected.into_iter().map(|(_, line)| line))?;
-        self.dispatcher.with_feed(|feed| feed.accept(&mut discards))
     }
 }

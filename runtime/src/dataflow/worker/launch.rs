@@ -2,28 +2,24 @@
 
 use std::any::Any;
 use std::ffi::OsString;
-use std::net::TcpStream;
 use std::process::ExitCode;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, mpsc};
 
 use clap::Parser;
 use timely::communication::allocator::zero_copy::initialize::initialize_networking_from_sockets;
 use timely::communication::allocator::{AllocatorBuilder, ProcessBuilder};
 use timely::{CommunicationConfig, WorkerConfig};
 
-use super::cluster::{Cluster, claim_outputs};
-use super::dispatcher::Dispatcher;
 use super::driver::{Driver, Shared};
-use crate::dataflow::checkpoint::{Manifest, Recovery};
+use super::follower::Follower;
+use super::leader::Leader;
+use super::role::Role;
+use crate::cluster::{Cluster, Connections, Socket};
 use crate::dataflow::{Flow, Source};
 use crate::error::{Error, Result};
-use crate::input::Discards;
-use crate::input::feed::Feed;
 use crate::input::origin::is_pipe;
-use crate::output::Output;
 use crate::run::connectors::Connectors;
 use crate::run::flags::RunFlags;
-use crate::run::mutex::lock;
 use crate::run::{Model, Run};
 
 /// All that the compiler generates for a catalog.
@@ -81,6 +77,12 @@ pub fn main(
 
 /// Puts a run that ignores the checkpoint in this one's place. It returns only if that cannot be done.
 fn start_again(flags: &RunFlags, reason: &str) -> Error {
+    let unfit = Error::new(Error::UnfitCheckpoint(reason.into()).to_string());
+    // One process cannot start the others again.
+    if let Some(folder) = flags.live.state.as_ref().filter(|_| flags.has_leader()) {
+        crate::state::discard_checkpoint(folder);
+        return unfit.hint("all that was committed is intact; start all the processes again, and they make another");
+    }
     let mut inputs =
         flags.input.fixture.iter().chain(flags.input.input.iter().map(|(_, path)| path));
     let can_read_again = !flags.live.no_resume && !inputs.any(|path| is_pipe(path));
@@ -95,63 +97,28 @@ fn start_again(flags: &RunFlags, reason: &str) -> Error {
         process.args(std::env::args_os().skip(1)).arg("--recompute");
         drop(std::os::unix::process::CommandExt::exec(&mut process));
     }
-    Error::new(Error::UnfitCheckpoint(reason.into()).to_string())
-        .hint("all that was committed is intact; run again with --recompute")
-}
-
-/// Opens the input and the output, and decides how they go on from the state's checkpoint.
-fn open(
-    run: &Arc<Run>,
-    (compiled, connectors): (&Compiled, Connectors),
-    workers: usize,
-) -> Result<(Feed, Discards, Output, Recovery)> {
-    let (mut feed, discards) = (Feed::open(run, connectors)?, Discards::open(run)?);
-    let checkpoint = feed.state().and_then(|state| {
-        state.describe_run(run, Some((compiled.fingerprint, workers)));
-        state.open_checkpoint(run, |found| Manifest::read(found, compiled.build_id(), workers))
-    });
-    let record = checkpoint.as_ref().map(|(opened, _)| &opened.record);
-    let output = Output::open(
-        run,
-        Box::new(std::io::stdout()),
-        connectors,
-        (feed.state().as_deref(), record),
-    )?;
-    let checkpoint = checkpoint.map(|(opened, manifest)| (manifest, opened.files));
-    let recovery = Recovery::new(run, compiled, checkpoint, output.needs_all_rows());
-    feed.resume(&recovery.is_computed);
-    output.delivery.resume(&recovery.is_written);
-    Ok((feed, discards, output, recovery))
+    unfit.hint("all that was committed is intact; run again with --recompute")
 }
 
 /// Returns once the output is complete. One process does not wait for its workers to free their state.
 fn execute(compiled: Compiled, connectors: Connectors, flags: RunFlags) -> Result<()> {
     let pipeline = serde_json::from_str(compiled.spec).map_err(internal)?;
-    let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-    let workers = flags.input.workers.map_or_else(cores, usize::from);
     let run = Run::new(pipeline, flags, Model::default())?;
-    let cluster = Cluster::new(&run.flags.cluster)?;
-    let sockets = match &cluster {
-        Some(cluster) => cluster.connect(compiled.fingerprint, &run.flags, workers)?,
-        None => vec![None],
+    let cluster = Cluster::new(&run.flags)?;
+    let Connections { dataflow: sockets, mut links } = match &cluster {
+        Some(cluster) => cluster.connect(compiled.fingerprint, &run)?,
+        None => Connections::none(),
     };
-    let (process, processes) = (cluster.as_ref().map_or(0, |own| own.process), sockets.len());
-    let (feed, discards, output, recovery) = open(&run, (&compiled, connectors), workers)?;
-    let shared = Arc::new(Shared {
-        dispatcher: Dispatcher::new(feed, process, processes),
-        discards: Mutex::new(discards),
-        output,
-        recovery: Arc::new(recovery),
-        is_checkpoint_due: false.into(),
-        rejected: Mutex::default(),
-        workers,
-        run,
-    });
-
-    let _claims = match processes {
-        1 => Vec::new(),
-        _ => claim_outputs(&shared.run.flags).inspect_err(|_| shared.output.abandon())?,
+    let (process, processes, workers) = (run.flags.process(), sockets.len(), run.workers());
+    let (role, recovery): (Arc<dyn Role>, _) = if run.flags.is_follower() {
+        let (follower, recovery) = Follower::start(&run, &compiled, links.remove(0))?;
+        (follower, recovery)
+    } else {
+        let readers = processes - links.len();
+        let (leader, recovery) = Leader::start(&run, (&compiled, connectors), links, readers)?;
+        (leader, recovery)
     };
+    let shared = Arc::new(Shared { run, role, recovery: Arc::new(recovery) });
 
     let (report, reports) = mpsc::channel();
     shared.run.watch.alarm.get_or_init(|| report.clone());
@@ -161,7 +128,7 @@ fn execute(compiled: Compiled, connectors: Connectors, flags: RunFlags) -> Resul
         timely::execute::execute_from(allocators, network, WorkerConfig::default(), move |worker| {
             let mut driver = Driver::new(worker, compiled, &for_workers);
             let outcome = driver.replay();
-            if driver.leads_process() {
+            if driver.is_first_of_process() {
                 drop(finished.send(outcome));
             }
         })
@@ -174,13 +141,8 @@ fn execute(compiled: Compiled, connectors: Connectors, flags: RunFlags) -> Resul
     });
 
     let outcome = reports.recv().unwrap_or_else(|error| Err(internal(error)));
-    let outcome = outcome.and_then(|()| {
-        shared.dispatcher.with_feed(|feed| shared.output.finish(feed, &lock(&shared.discards)))
-    });
-    if outcome.is_err() {
-        shared.output.abandon();
-        shared.dispatcher.abandon();
-    }
+    let outcome =
+        outcome.and_then(|()| shared.role.finish()).inspect_err(|_| shared.role.abandon());
     if processes > 1 {
         // Leaving before the peers have heard the last word would look to them like dying.
         drop(reports.recv_timeout(std::time::Duration::from_secs(if outcome.is_ok() {
@@ -193,7 +155,7 @@ fn execute(compiled: Compiled, connectors: Connectors, flags: RunFlags) -> Resul
 }
 
 fn allocators(
-    sockets: Vec<Option<TcpStream>>,
+    sockets: Vec<Option<Socket>>,
     process: usize,
     workers: usize,
 ) -> Result<(Vec<AllocatorBuilder>, Box<dyn Any + Send>), String> {

@@ -55,6 +55,8 @@ pub struct Intake {
     /// The checkpoints that it brings, by capture.
     checkpoints: BTreeMap<usize, Value>,
     last_tick: Option<Instant>,
+    /// A follower that has been told to stop can say so only after a commit or a pause.
+    last_pause: Instant,
 }
 
 impl Intake {
@@ -130,6 +132,7 @@ impl Intake {
             documents: 0,
             checkpoints: BTreeMap::new(),
             last_tick: None,
+            last_pause: Instant::now(),
         }
     }
 
@@ -183,8 +186,10 @@ impl Intake {
         match self.receiver.recv_timeout(POLL) {
             Ok(message) => self.take(message, state)?,
             Err(mpsc::RecvTimeoutError::Timeout)
-                if state.is_checkpoint_due(state.commits(), false) =>
+                if state.is_checkpoint_due(state.commits(), false)
+                    || self.run.flags.has_leader() && self.last_pause.elapsed() > TICK =>
             {
+                self.last_pause = Instant::now();
                 return Ok(Some(Step::Pause));
             }
             Err(mpsc::RecvTimeoutError::Timeout) => state.tidy(&self.run)?,

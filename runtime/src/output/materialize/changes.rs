@@ -24,9 +24,10 @@ pub struct Change<'c> {
 }
 
 /// Some changes to one collection, with at most one for each key.
-#[derive(Default)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct Changes {
     /// For each: whether it had a document, the lengths of its key and its new document, and those.
+    #[serde(with = "serde_bytes")]
     packed: Vec<u8>,
     /// What they add to the sum of the hashes of the collection's documents.
     digest: u64,

@@ -18,7 +18,7 @@ pub use retry::{Attempt, Failure};
 
 use crate::error::{Error, Result};
 use crate::output::FileEnd;
-use crate::run::flags::LiveFlags;
+use crate::run::flags::RunFlags;
 use crate::run::mutex::lock;
 use crate::semantics::clock::{self, Clock, TICKS_PER_SECOND};
 
@@ -116,7 +116,8 @@ impl Tally {
 
 impl Watch {
     /// Also starts what the flags ask for: the metrics, the status line and a clean stop.
-    pub(crate) fn start(flags: &LiveFlags) -> Result<Arc<Watch>> {
+    pub(crate) fn start(run: &RunFlags) -> Result<Arc<Watch>> {
+        let flags = &run.live;
         let watch = Arc::new(Watch {
             is_endless: flags.live && !flags.once,
             stop: Arc::default(),
@@ -135,7 +136,9 @@ impl Watch {
                     .and_then(|_| signal_hook::flag::register(signal, watch.stop.clone()))
                     .map_err(|cause| Error::io("handle signals", &cause))?;
             }
-            metrics::show_status(watch.clone());
+            if !run.is_follower() {
+                metrics::show_status(watch.clone());
+            }
         }
         Ok(watch)
     }

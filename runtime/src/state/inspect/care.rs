@@ -14,7 +14,7 @@ use crate::state::{Folder, Opened, State};
 const ATTEMPTS: usize = 3;
 
 fn damaged_checkpoint(reason: String) -> Error {
-    Error::new(format!("the checkpoint cannot be used, since {reason}")).hint(
+    Error::new(Error::UnfitCheckpoint(reason).to_string()).hint(
         "no input is lost by that; the next run makes another, at once if it is given --recompute",
     )
 }
@@ -94,7 +94,7 @@ pub fn retire(
     connectors: Connectors,
     mut say: impl FnMut(String) -> Result<()>,
 ) -> Result<()> {
-    Store::open_to_read(folder)?;
+    State::open_to_read(folder)?.demand_whole()?;
     let state = State::of(Store::open(folder)?)?;
     if state.captures().next().is_none() {
         return say("the state has no slots".into());

@@ -33,11 +33,11 @@ struct LastRun {
 
 impl State {
     /// Has the next write say what `run` is.
-    pub fn describe_run(&mut self, run: &Run, compiled: Option<(&str, usize)>) {
+    pub(super) fn describe_run(&mut self, run: &Run, fingerprint: Option<&str>) {
         let catalog = run.flags.live.catalog.as_ref().and_then(|path| path.canonicalize().ok());
         self.last_run = Some(json!(LastRun {
             pipeline: json!(*run.pipeline).to_string(),
-            compiled: compiled.map(|(fingerprint, workers)| (fingerprint.into(), workers)),
+            compiled: fingerprint.map(|fingerprint| (fingerprint.into(), run.workers())),
             has_rejects: run.flags.input.rejects.is_some(),
             destinations: run.destinations.iter().map(|task| task.name.clone()).collect(),
             catalog: catalog.filter(|path| path.to_str().is_some()),
@@ -51,7 +51,7 @@ impl State {
     }
 
     /// Each capture's name, with where it goes on from.
-    fn captures(&self) -> impl Iterator<Item = (&String, &serde_json::Value)> {
+    pub(super) fn captures(&self) -> impl Iterator<Item = (&String, &serde_json::Value)> {
         let own = self.notes.iter().filter(|((kind, _), _)| kind == Note::Capture.name());
         own.map(|((_, name), checkpoint)| (name, checkpoint))
     }

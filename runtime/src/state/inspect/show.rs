@@ -124,7 +124,7 @@ pub fn show(
     (name, key): (&str, &[String]),
     format: Format,
 ) -> Result<Shown> {
-    let state = State::open_to_read(folder)?;
+    let state = State::open_to_read(folder)?.demand_whole()?;
     let last = state.last_run();
     let compiled = last.compiled.filter(|_| catalog.is_none());
     let pipeline = catalog.map_or_else(|| state.last_pipeline(), Ok)?;

@@ -69,7 +69,7 @@ impl Peer {
 }
 
 pub fn status(folder: &Path) -> Result<Status> {
-    let (state, running) = (State::open_to_read(folder)?, is_in_use(folder));
+    let (state, running) = (State::open_to_read(folder)?.demand_whole()?, is_in_use(folder));
     let (mut pulse, head) =
         (running.then(|| Pulse::read(folder)).flatten().unwrap_or_default(), &state.head);
     for (name, _) in state.captures().filter(|_| !running) {
@@ -108,7 +108,7 @@ pub fn status(folder: &Path) -> Result<Status> {
         checkpoint: record.map(|record| Checkpoint {
             commit: record.commit,
             time: to_second(record.time),
-            bytes: record.files.iter().map(|file| file.length).sum(),
+            bytes: record.bytes(),
         }),
         collections: Vec::from_iter(
             record
