@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, System};
+use sysinfo::{MemoryRefreshKind, Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
 /// How much may be taken between two looks at the size of the process, as a part of the limit.
 const LOOKS: usize = 64;
@@ -24,19 +24,26 @@ pub struct Memory {
     charged: AtomicUsize,
 }
 
-/// Seven eighths of what the machine or its cgroup has.
+/// Asks `question` of the machine and of this process.
+fn look<T>(question: impl FnOnce(&mut System, Pid) -> Option<T>) -> Option<T> {
+    let (mut system, own) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
+    let wanted = ProcessRefreshKind::nothing().without_tasks().with_memory();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, wanted);
+    question(&mut system, own)
+}
+
+/// Seven eighths of what the machine or the process's cgroup has.
 fn default_limit() -> u64 {
-    let mut system = System::new();
-    system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
-    let all = system.cgroup_limits().map_or(system.total_memory(), |cgroup| cgroup.total_memory);
-    if all == 0 { u64::MAX } else { all / 8 * 7 }
+    let all = look(|system, own| {
+        system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+        let cgroup = system.process(own)?.cgroup_limits();
+        Some(cgroup.map_or(system.total_memory(), |cgroup| cgroup.total_memory))
+    });
+    all.filter(|&all| all > 0).map_or(u64::MAX, |all| all / 8 * 7)
 }
 
 fn resident_bytes() -> Option<u64> {
-    let (mut system, own) = (System::new(), sysinfo::get_current_pid().ok()?);
-    let wanted = ProcessRefreshKind::nothing().without_tasks().with_memory();
-    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, wanted);
-    system.process(own).map(sysinfo::Process::memory)
+    look(|system, own| system.process(own).map(sysinfo::Process::memory))
 }
 
 impl Memory {

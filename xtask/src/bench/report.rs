@@ -42,7 +42,9 @@ pub fn runs(rounds: u32) -> String {
 
 pub fn machine() -> String {
     let wanted = RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing());
-    let system = System::new_with_specifics(wanted.with_memory(MemoryRefreshKind::everything()));
+    let Ok(system) = System::new_with_specifics(wanted.with_memory(MemoryRefreshKind::everything())) else {
+        return "an unknown machine".to_string();
+    };
     let brand = system.cpus().first().map_or("an unknown processor", |cpu| cpu.brand().trim());
     let gibibytes = system.total_memory() as f64 / f64::from(1 << 30);
     format!("{} cores of {brand}, with {gibibytes:.0} GiB", system.cpus().len())
