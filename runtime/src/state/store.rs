@@ -24,8 +24,7 @@ const SCHEMA: &str = "
     PRAGMA auto_vacuum = FULL;
     CREATE TABLE blocks (commit_number INTEGER, part INTEGER, data BLOB NOT NULL, PRIMARY KEY (commit_number, part));
     CREATE TABLE notes (kind TEXT, name TEXT, value TEXT NOT NULL, checksum INTEGER NOT NULL, PRIMARY KEY (kind, name));
-    CREATE TABLE results (scope TEXT, key BLOB, value BLOB NOT NULL, PRIMARY KEY (scope, key));
-    PRAGMA journal_mode = WAL;";
+    CREATE TABLE results (scope TEXT, key BLOB, value BLOB NOT NULL, PRIMARY KEY (scope, key));";
 
 /// The last commit that a block has lines of, and its place among that commit's blocks.
 pub type BlockId = (u64, u32);
@@ -100,7 +99,11 @@ fn result_checksum(key: &Question, answer: &[u8]) -> [u8; 8] {
 fn create(folder: &Path) -> Result<()> {
     let setup =
         format!("{SCHEMA} PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT};");
-    put_in_place(folder, |connection| connection.execute_batch(&setup))
+    put_in_place(folder, |connection| {
+        connection.execute_batch(&setup)?;
+        // This comes last: closing does not report a failure to move the log into the file.
+        connection.query_row("PRAGMA journal_mode = WAL", [], |_| Ok(()))
+    })
 }
 
 /// The file appears only once it is whole, so an empty one is known to be damaged.
