@@ -11,7 +11,7 @@ use flowc_runtime::run::flags::InputFlags;
 use crate::restarts::edited;
 use crate::shapes::{Expectation, Sample, random_catalog};
 use crate::stream::{odd_stream, random_stream};
-use crate::{Suite, catalogs, on_workers};
+use crate::{Suite, on_workers, with_catalog};
 
 /// The most runs, in a hundred, that both engines may stop. Such a run is compared only that far.
 const MAX_STOPPED_PERCENT: usize = 10;
@@ -86,22 +86,13 @@ impl fmt::Display for Tally {
     }
 }
 
-/// The sample, and if it is `to_edit` its edited form.
-fn compile(sample: &Sample, to_edit: bool) -> (Compilation, Option<Compilation>) {
-    let folder = tempfile::tempdir().expect("a temporary folder");
-    let sources =
-        std::fs::read_to_string(catalogs().join("sources.flow.yaml")).expect("the test sources");
-    for (name, text) in [
-        ("sources.flow.yaml", &sources),
-        ("flow.yaml", &sample.catalog),
-        ("flowc.toml", &sample.settings),
-    ] {
-        std::fs::write(folder.path().join(name), text).expect("a temporary file");
-    }
-    let path = folder.path().join("flow.yaml");
-    let compilation =
-        Compilation::new(&path, false).unwrap_or_else(|diagnostics| panic!("{diagnostics}"));
-    (compilation, to_edit.then(|| edited(&path, &path.with_file_name("sources.flow.yaml"))))
+/// A catalog, and if it is `to_edit` its edited form.
+pub fn compile(catalog: &str, settings: &str, to_edit: bool) -> (Compilation, Option<Compilation>) {
+    with_catalog(catalog, settings, |path| {
+        let compilation =
+            Compilation::new(path, false).unwrap_or_else(|diagnostics| panic!("{diagnostics}"));
+        (compilation, to_edit.then(|| edited(path, &path.with_file_name("sources.flow.yaml"))))
+    })
 }
 
 impl Tally {
@@ -129,8 +120,10 @@ pub fn run(seeds: Range<u64>, tally: &mut Tally) {
     let samples: Vec<_> = seeds.clone().map(random_catalog).collect();
     let (mut compilations, mut pipelines) = (Vec::new(), Vec::new());
     for (seed, sample) in seeds.clone().zip(&samples) {
-        let ((compilation, edited), first) =
-            (compile(sample, seed % EDIT_EVERY == 0), compilations.len());
+        let ((compilation, edited), first) = (
+            compile(&sample.catalog, &sample.settings, seed % EDIT_EVERY == 0),
+            compilations.len(),
+        );
         tally.add_plan(seed, sample, &compilation);
         let both = [compilation].into_iter().chain(edited);
         compilations.extend(both.map(|each| if sample.rejects { each.rejecting() } else { each }));

@@ -2,9 +2,12 @@
 
 pub mod conformance;
 pub mod expressions;
+pub mod queries;
 pub mod restarts;
 pub mod shapes;
+pub mod sqllogictest;
 pub mod stream;
+pub mod views;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -48,6 +51,19 @@ impl Suite {
             InputFlags { fixture: Some(file.path().to_owned()), ..flags },
         )
     }
+}
+
+/// Saves a catalog and its flowc.toml beside the test sources, for as long as `then` has its path.
+pub fn with_catalog<T>(catalog: &str, settings: &str, then: impl FnOnce(&Path) -> T) -> T {
+    let folder = tempfile::tempdir().expect("a temporary folder");
+    let sources =
+        std::fs::read_to_string(catalogs().join("sources.flow.yaml")).expect("the test sources");
+    for (name, text) in
+        [("sources.flow.yaml", &sources[..]), ("flow.yaml", catalog), ("flowc.toml", settings)]
+    {
+        std::fs::write(folder.path().join(name), text).expect("a temporary file");
+    }
+    then(&folder.path().join("flow.yaml"))
 }
 
 pub fn on_workers(workers: u16) -> InputFlags {

@@ -1,6 +1,7 @@
 //! A short run of random catalogs. `cargo xtask conformance` makes a long one.
 
 use codegen_tests::conformance::{Tally, run, shrink};
+use codegen_tests::views;
 
 #[test]
 fn random_catalogs_agree_with_the_interpreter_and_most_are_lowered() {
@@ -16,4 +17,11 @@ fn shrinking_keeps_only_the_lines_that_matter() {
         shrink(&stream.join("\n"), |rest| rest.contains("<7>") && rest.contains("<31>")),
         "<7>\n<31>"
     );
+}
+
+#[test]
+fn random_views_agree_with_the_interpreter_and_nearly_all_are_lowered() {
+    let mut tally = views::Tally::default();
+    views::run(0..160, &mut tally);
+    assert!(tally.is_good(), "{tally}");
 }

@@ -1,7 +1,8 @@
 //! The `flowc` compiler.
 //!
 //! Data moves one way through its stages: `catalog`, `sql`, `bind` (to `ir`), `simplify`, `lower`
-//! (to `rel`), `optimize`, `plan`, `emit`, `build`. Its interface is the command line, and it has no
+//! (to `rel`), `optimize`, `plan`, `emit`, `build`. Only a view's schema goes back: `infer` works it
+//! out from the bound query, for the catalog. Its interface is the command line, and it has no
 //! Rust one.
 
 mod bind;
@@ -15,6 +16,7 @@ mod discover;
 mod drift;
 mod emit;
 mod explain;
+mod infer;
 mod ir;
 mod lint;
 mod lower;

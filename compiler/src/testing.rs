@@ -13,7 +13,7 @@ use crate::build::Crate;
 use crate::catalog::{self, Catalog, Options};
 use crate::diagnostic::Report;
 use crate::plan::{self, Plan};
-use crate::rel::OnFailure;
+use crate::rel::{Members, OnFailure};
 pub use crate::verify::Verdict;
 use crate::{compare, emit, explain, verify};
 
@@ -71,6 +71,13 @@ impl Compilation {
                 )
             })
             .collect()
+    }
+
+    /// The derivations that a comparison has to skip altogether.
+    pub fn uncompared(&self) -> Vec<&str> {
+        let unstable =
+            self.plan.derivations.iter().filter(|each| each.findings.unstable == Members::All);
+        unstable.map(|each| self.catalog.pipeline.collections[each.id].name.as_str()).collect()
     }
 
     /// Compares the interpreter with the pipeline that `binary` starts.

@@ -188,10 +188,14 @@ pub fn caveats(pipeline: &Pipeline, plan: &Plan) -> Vec<String> {
                 .python()
                 .map(|_| format!("`{name}` had the same answers from its module on both sides")),
         );
+        let cause = match derivation.findings.has_open_order {
+            true => "an order that SQL leaves open",
+            false => "random() or the current time",
+        };
         lines.extend(
-            list(&derivation.findings.unstable).iter().map(|what| {
-                format!("skipped {what}, which depends on random() or the current time")
-            }),
+            list(&derivation.findings.unstable)
+                .iter()
+                .map(|what| format!("skipped {what}, which depends on {cause}")),
         );
         let rounded =
             Some(list(&derivation.findings.rounded).join(", ")).filter(|list| !list.is_empty());

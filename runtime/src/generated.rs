@@ -5,8 +5,9 @@ pub use std::cmp::Ordering;
 pub use mimalloc::MiMalloc as Allocator;
 
 pub use crate::dataflow::{
-    Blame, Captured, Compiled, DocumentReducer, Emitter, Field, Flow, Gather, Keep, Lines, Merge,
-    Partitioning, Reduce, Reducer, Row, Source, Total, Use, View, main, unpack,
+    Blame, Bound, Branch, Captured, Compiled, Cut, DocumentReducer, Emitter, Field, Flow, Framed,
+    Gather, Hop, Keep, Lines, Merge, Partitioning, Reduce, Reducer, Row, Source, Total, Use, View,
+    WindowCall, list_of, main, unpack, window_over,
 };
 pub use crate::json::{Format, Pointer, Scanner, Types};
 pub use crate::run::connectors::Connectors;

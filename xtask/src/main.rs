@@ -44,9 +44,17 @@ enum Task {
     Conformance {
         #[arg(long, default_value_t = 1200)]
         catalogs: u64,
-        /// The seed of the first catalog
+        /// Compare so many random views instead
+        #[arg(long, conflicts_with = "catalogs")]
+        views: Option<u64>,
+        /// The seed of the first catalog or view
         #[arg(long, default_value_t = 1000)]
         seed: u64,
+    },
+    /// Run the queries of sqllogictest files as views, and compare each with SQLite at every commit
+    Sqllogictest {
+        /// A folder of files that end in .test, or one such file
+        dir: PathBuf,
     },
     /// Capture many random PostgreSQL tables while they change, and compare each copy with its source
     Scenarios {
@@ -75,9 +83,11 @@ fn main() -> Result<()> {
         Task::Demo { seconds, .. } => live_demo::run(seconds),
         Task::Test { all_servers } => test(all_servers),
         Task::Build { arguments } => run(flowc().arg("build").args(arguments)),
-        Task::Conformance { catalogs, seed } => run(cargo("run")
-            .args(["--release", "--package", "codegen-tests", "--"])
-            .args([seed, catalogs].map(|number| number.to_string()))),
+        Task::Conformance { catalogs, views, seed } => {
+            run(long_run(if views.is_some() { "views" } else { "catalogs" })
+                .args([seed, views.unwrap_or(catalogs)].map(|number| number.to_string())))
+        }
+        Task::Sqllogictest { dir } => run(long_run("sqllogictest").arg(dir)),
         Task::Scenarios { scenarios, seed } => run(cargo("test")
             .args([
                 "--package",
@@ -118,6 +128,12 @@ fn test(needs_all_servers: bool) -> Result<()> {
     let outcome = run(&mut tests);
     eprint!("{notice}");
     outcome
+}
+
+fn long_run(name: &str) -> Command {
+    let mut command = cargo("run");
+    command.args(["--release", "--package", "codegen-tests", "--", name]);
+    command
 }
 
 fn copy_example(name: &str, folder: &Path) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Binds function calls.
 
-use flowc_runtime::sql::{Aggregate, Collation};
+use flowc_runtime::sql::{Aggregate, Collation, decimal};
 use sqlparser::ast::{
     self, DuplicateTreatment, Expr, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
     FunctionArguments,
@@ -11,7 +11,8 @@ use super::{Binder, Subtype, Typed, name_of};
 use crate::ir::{AggregateCall, Function, Lowered, Scalar, Unsupported, unsupported};
 
 /// Functions whose value depends on their arguments alone, besides those with a form of their own.
-const PURE: &str = "abs char concat concat_ws format glob hex instr length like lower ltrim octet_length printf quote \
+const PURE: &str = "abs char concat concat_ws decimal_add decimal_cmp decimal_mul decimal_sub \
+    format glob hex instr length like lower ltrim octet_length printf quote \
     replace round rtrim sign soundex sqlite_source_id sqlite_version substr substring trim typeof unhex unicode unistr \
     unistr_quote upper zeroblob ->> json_array_length json_error_position json_pretty json_type json_valid";
 
@@ -40,15 +41,20 @@ pub(super) fn plain_arguments(arguments: &[FunctionArg]) -> Lowered<Vec<&Expr>> 
     plain.collect()
 }
 
-fn check_subtypes(embedded: &[Typed]) -> Lowered<()> {
-    if embedded.iter().any(|argument| argument.subtype == Subtype::Unknown) {
-        return Err(Unsupported::new(
-            "whether a `value` of `json_each` is still JSON after a subquery or GROUP BY depends \
-             on SQLite's plan",
-        )
-        .rewrite("write `json(value)` to embed it, or `value || ''` to quote it"));
-    }
-    Ok(())
+pub(super) fn aggregate_named(name: &str, arguments: &[Typed]) -> Option<Aggregate> {
+    Some(match (name, arguments.len()) {
+        ("count", _) => Aggregate::Count,
+        ("sum", _) => Aggregate::Sum,
+        ("total", _) => Aggregate::Total,
+        ("avg", _) => Aggregate::Average,
+        (decimal::SUM, _) => Aggregate::DecimalSum,
+        ("min", 1) => Aggregate::Min(collation_of(arguments)),
+        ("max", 1) => Aggregate::Max(collation_of(arguments)),
+        ("group_concat" | "string_agg", _) => Aggregate::GroupConcat,
+        ("json_group_array", _) => Aggregate::JsonArray,
+        ("json_group_object", _) => Aggregate::JsonObject,
+        _ => return None,
+    })
 }
 
 /// The collation of the first argument that has one.
@@ -62,26 +68,33 @@ fn collation_of(arguments: &[Typed]) -> Collation {
 impl Binder<'_> {
     pub(super) fn function(&mut self, function: &ast::Function) -> Lowered<Typed> {
         let name = name_of(&function.name)?;
-        if function.over.is_some() {
-            return unsupported(format!("it uses the window function `{name}`"));
-        }
         let FunctionArguments::List(list) = &function.args else {
             return unsupported(format!("it calls `{name}` without a list of arguments"));
         };
         let arguments = self.expressions(plain_arguments(&list.args)?)?;
-        let aggregate = match (name.as_str(), arguments.len()) {
-            ("count", _) => Aggregate::Count,
-            ("sum", _) => Aggregate::Sum,
-            ("total", _) => Aggregate::Total,
-            ("avg", _) => Aggregate::Average,
-            ("min", 1) => Aggregate::Min(collation_of(&arguments)),
-            ("max", 1) => Aggregate::Max(collation_of(&arguments)),
-            ("group_concat" | "string_agg", _) => Aggregate::GroupConcat,
-            ("json_group_array", _) => Aggregate::JsonArray,
-            ("json_group_object", _) => Aggregate::JsonObject,
-            _ => return self.scalar_function(&name, arguments),
+        let filter =
+            function.filter.as_ref().map_or(Ok(Scalar::TRUE), |filter| self.scalar(filter))?;
+        match (&function.over, aggregate_named(&name, &arguments)) {
+            (Some(window), _) => self.window_function(&name, &arguments, filter, window),
+            (None, Some(aggregate)) => self.aggregate(&name, aggregate, &arguments, list, filter),
+            (None, None) => self.scalar_function(&name, arguments),
+        }
+    }
+
+    pub(super) fn check_subtypes(&mut self, embedded: &[Typed]) -> Lowered<()> {
+        if embedded.iter().any(|argument| argument.subtype == Subtype::Unknown) {
+            return Err(Unsupported::new(
+                "whether a `value` of `json_each` is still JSON after a subquery or GROUP BY depends \
+                 on SQLite's plan",
+            )
+            .rewrite("write `json(value)` to embed it, or `value || ''` to quote it"));
+        }
+        let is_passed = |argument: &&Typed| {
+            argument.subtype != Subtype::Never
+                && !matches!(argument.scalar, Scalar::Call(Function::Sql(_), _))
         };
-        self.aggregate(&name, aggregate, &arguments, list, function.filter.as_deref())
+        self.embeddings += embedded.iter().filter(is_passed).count();
+        Ok(())
     }
 
     pub(super) fn scalar_function(
@@ -115,7 +128,7 @@ impl Binder<'_> {
             _ if let Some((_, embedded)) =
                 JSON.iter().find(|(known, _)| *known == name.replacen("jsonb", "json", 1)) =>
             {
-                check_subtypes(arguments.get(*embedded..).unwrap_or_default())?;
+                self.check_subtypes(arguments.get(*embedded..).unwrap_or_default())?;
                 let subtype =
                     if name.starts_with("jsonb") { Subtype::Never } else { Subtype::FromFunction };
                 Typed { subtype, ..call(Function::Sql(name.into()), &arguments) }
@@ -131,9 +144,8 @@ impl Binder<'_> {
         function: Aggregate,
         arguments: &[Typed],
         list: &ast::FunctionArgumentList,
-        filter: Option<&Expr>,
+        filter: Scalar,
     ) -> Lowered<Typed> {
-        let filter = filter.map_or(Ok(Scalar::TRUE), |filter| self.scalar(filter))?;
         let order = match &list.clauses[..] {
             [] => Vec::new(),
             [FunctionArgumentClause::OrderBy(terms)] => self.order_terms(terms, &[])?,
@@ -156,7 +168,7 @@ impl Binder<'_> {
         }
         let subtype = match function {
             Aggregate::JsonArray | Aggregate::JsonObject => {
-                check_subtypes(arguments).map(|()| Subtype::FromFunction)?
+                self.check_subtypes(arguments).map(|()| Subtype::FromFunction)?
             }
             Aggregate::Min(_) | Aggregate::Max(_) => arguments[0].subtype,
             _ => Subtype::Never,

@@ -146,11 +146,7 @@ impl Binder<'_> {
                 if !relation.outputs.is_empty() {
                     return unsupported("it uses a subquery as a row value");
                 }
-                if relation.is_compound
-                    && output.affinity.is_some_and(|affinity| affinity != Affinity::Blob)
-                {
-                    return unsupported("the affinity of a compound subquery is not defined");
-                }
+                let output = self.of_subquery(output, relation.mixes_affinities)?;
                 let output = output.leave_query();
                 let scalar = Scalar::Subquery(Box::new(Query {
                     steps: relation.steps,
@@ -160,6 +156,20 @@ impl Binder<'_> {
             }
             _ => return unsupported(format!("`{expr}` is not a plain value")),
         })
+    }
+
+    /// A column of a subquery that is used as a value.
+    fn of_subquery(&self, output: Typed, mixes_affinities: bool) -> Lowered<Typed> {
+        if mixes_affinities && output.affinity.is_some_and(|affinity| affinity != Affinity::Blob) {
+            return self.mixed(output, "the affinity of a compound subquery is not defined");
+        }
+        Ok(output)
+    }
+
+    /// Marks a value whose affinity depends on SQLite's plan. A lambda is refused for `why`.
+    pub(super) fn mixed(&self, typed: Typed, why: &str) -> Lowered<Typed> {
+        let marked = typed.scalar.apply(Function::Mixed(typed.affinity.unwrap_or(Affinity::Blob)));
+        if self.is_view { Ok(Typed { scalar: marked, ..typed }) } else { unsupported(why) }
     }
 
     fn literal(&self, value: &ast::Value) -> Lowered<Scalar> {
@@ -344,15 +354,13 @@ impl Binder<'_> {
                 }))
             }
             InTarget::Subquery(query) => {
-                let relation = self.query(query)?;
-                if left.iter().any(|part| part.scalar.is_volatile())
-                    || relation.is_compound
-                        && relation
-                            .outputs
-                            .iter()
-                            .any(|o| o.typed.affinity.is_some_and(|a| a != Affinity::Blob))
-                {
+                let mut relation = self.query(query)?;
+                if left.iter().any(|part| part.scalar.is_volatile()) {
                     return unsupported("the operands of its IN depend on SQLite's plan");
+                }
+                for output in &mut relation.outputs {
+                    output.typed =
+                        self.of_subquery(output.typed.clone(), relation.mixes_affinities)?;
                 }
                 let equal =
                     Scalar::all(left.iter().zip(&relation.outputs).map(|(left, right)| {

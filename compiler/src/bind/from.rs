@@ -1,94 +1,44 @@
-//! Binds FROM: subqueries, common table expressions, `json_each`, tables and their joins.
+//! Binds the items of a FROM: tables, subqueries and `json_each`.
 
 use flowc_runtime::json::Types;
 use flowc_runtime::spec::Coercion;
 use flowc_runtime::sql::{Affinity, Collation};
-use sqlparser::ast::{self, Expr, JoinConstraint, JoinOperator, TableFactor};
+use sqlparser::ast::{self, Expr, TableFactor};
 
 use super::call::plain_arguments;
-use super::expression::compare;
 use super::query::Relation;
-use super::scope::{Item, Named, Scope};
+use super::scope::{Item, Named};
 use super::{Binder, Subtype, Typed, name_of};
-use crate::ir::{
-    Binding, Column, Comparison, Facts, Function, Lowered, Scalar, Step, defined, unsupported,
-};
+use crate::ir::{Binding, Column, Facts, Function, Lowered, Scalar, Step, unsupported};
 
 const JSON_COLUMNS: [&str; 8] = ["key", "value", "type", "atom", "id", "parent", "fullkey", "path"];
 pub(super) const ROWID: &[&str] = &["rowid", "oid", "_rowid_"];
 
-/// An item whose arguments and join condition are bound once every item's names are known.
-struct Pending<'q> {
-    steps: Vec<Step>,
-    arguments: Vec<&'q Expr>,
-    constraint: &'q JoinConstraint,
-    left: bool,
+/// An item of a FROM, or some that are joined within parentheses.
+pub(super) struct Factor<'q> {
+    pub items: Vec<Item>,
+    pub steps: Vec<Step>,
+    /// Those of a table-valued function, which are bound once every item's names are known.
+    pub arguments: Vec<&'q Expr>,
 }
 
 impl Binder<'_> {
-    /// Opens a scope that holds the items, and gives the steps that join them.
-    /// `keeps_order` says whether a subquery's ORDER BY can decide the order of the rows.
-    pub(super) fn open_from(
+    pub(super) fn bind_arguments(
         &mut self,
-        from: &[ast::TableWithJoins],
-        keeps_order: bool,
-    ) -> Lowered<Vec<Step>> {
-        let mut joined = Vec::new();
-        for first in from {
-            joined.push((&first.relation, &JoinConstraint::None, false));
-            for join in &first.joins {
-                joined.push(match &join.join_operator {
-                    JoinOperator::Join(on)
-                    | JoinOperator::Inner(on)
-                    | JoinOperator::CrossJoin(on) => (&join.relation, on, false),
-                    JoinOperator::Left(on) | JoinOperator::LeftOuter(on) => {
-                        (&join.relation, on, true)
-                    }
-                    _ => return unsupported("it has a right or a full join"),
-                });
-            }
-        }
-        let keeps_order = keeps_order && joined.len() == 1;
-        let (mut scope, mut pending) = (Scope::default(), Vec::new());
-        for (factor, constraint, left) in joined {
-            let (item, steps, arguments) = self.item(factor, keeps_order)?;
-            scope.local.extend(defined(&steps));
-            scope.items.push(item);
-            pending.push(Pending { steps, arguments, constraint, left });
-        }
-        self.scopes.push(scope);
-
-        let (mut steps, mut conditions) = (Vec::new(), Vec::new());
-        for (index, Pending { steps: mut own, arguments, constraint, left }) in
-            pending.into_iter().enumerate()
+        steps: &mut Vec<Step>,
+        arguments: Vec<&Expr>,
+    ) -> Lowered<()> {
+        if let [Step::Each { arguments: bound, .. }] = &mut steps[..]
+            && !arguments.is_empty()
         {
-            if let [Step::Each { arguments: bound, .. }] = &mut own[..]
-                && !arguments.is_empty()
-            {
-                *bound = arguments
-                    .into_iter()
-                    .map(|argument| self.scalar(argument))
-                    .collect::<Lowered<_>>()?;
-                let value = self.value_from_item(&mut own[0]);
-                own.extend(value);
-            }
-            let condition = self.join_condition(index, constraint)?;
-            if left {
-                own = vec![Step::Optional([own, condition].concat())];
-            } else {
-                conditions.extend(condition);
-            }
-            for step in own {
-                let later = &self.scope().local - &defined(&steps);
-                let uses_later = |argument: &Scalar| !argument.free().is_disjoint(&later);
-                let uses_itself = matches!(&step, Step::Each { arguments, .. } if arguments.iter().any(uses_later));
-                if uses_itself || !step.free().is_disjoint(&later) {
-                    return unsupported("an item of its FROM uses a later one");
-                }
-                steps.push(step);
-            }
+            *bound = arguments
+                .into_iter()
+                .map(|argument| self.scalar(argument))
+                .collect::<Lowered<_>>()?;
+            let value = self.value_from_item(&mut steps[0]);
+            steps.extend(value);
         }
-        Ok([steps, conditions].concat())
+        Ok(())
     }
 
     /// Over a document's array of strings, the `value` of `json_each` is just the item, bound. The
@@ -112,41 +62,18 @@ impl Binder<'_> {
         })
     }
 
-    fn join_condition(&mut self, index: usize, constraint: &JoinConstraint) -> Lowered<Vec<Step>> {
-        let shared = match constraint {
-            JoinConstraint::None => return Ok(Vec::new()),
-            JoinConstraint::On(condition) => {
-                return Ok(vec![Step::Filter(self.scalar(condition)?)]);
-            }
-            JoinConstraint::Using(names) => {
-                Some(names.iter().map(name_of).collect::<Lowered<Vec<_>>>()?)
-            }
-            JoinConstraint::Natural => None,
-            JoinConstraint::UsingAlias(..) => return unsupported("it names a USING clause"),
-        };
-        let (earlier, own) = self.scope().items.split_at_mut(index);
-        let mut conditions = Vec::new();
-        for column in &mut own[0].columns {
-            let Some(name) = &column.name else {
-                return unsupported("it joins by name with a column that has none");
-            };
-            let partner = earlier
-                .iter()
-                .flat_map(|item| &item.columns)
-                .find(|other| other.name == column.name);
-            if let Some(partner) =
-                partner.filter(|_| shared.as_ref().is_none_or(|shared| shared.contains(name)))
-            {
-                conditions.push(Step::Filter(
-                    compare(Comparison::Equal, &partner.typed, &column.typed).scalar,
-                ));
-                column.merged = true;
-            }
+    pub(super) fn factor<'q>(
+        &mut self,
+        factor: &'q TableFactor,
+        keeps_order: bool,
+    ) -> Lowered<Factor<'q>> {
+        if let TableFactor::NestedJoin { table_with_joins, alias: None } = factor {
+            let steps = self.open_from(std::slice::from_ref(table_with_joins), false)?;
+            let items = self.scopes.pop().unwrap_or_default().items;
+            return Ok(Factor { items, steps, arguments: Vec::new() });
         }
-        if shared.is_some_and(|shared| shared.len() != conditions.len()) {
-            return unsupported("its USING names a hidden or a repeated column");
-        }
-        Ok(conditions)
+        let (item, steps, arguments) = self.item(factor, keeps_order)?;
+        Ok(Factor { items: vec![item], steps, arguments })
     }
 
     fn item<'q>(
@@ -215,35 +142,8 @@ impl Binder<'_> {
                     arguments,
                 ))
             }
-            _ => unsupported("its FROM has joins in parentheses"),
+            _ => unsupported("its FROM gives a name to joins in parentheses"),
         }
-    }
-
-    /// Binds a common table expression afresh for each use.
-    fn common_table(&mut self, name: &str) -> Lowered<Option<Relation>> {
-        let position = |tables: &Vec<(ast::Cte, bool)>| {
-            tables.iter().position(|(table, _)| table.alias.name.value.eq_ignore_ascii_case(name))
-        };
-        let found = self
-            .common_tables
-            .iter()
-            .enumerate()
-            .rev()
-            .find_map(|(level, tables)| Some((level, position(tables)?)));
-        let Some((level, index)) = found else { return Ok(None) };
-        let (table, open) = &mut self.common_tables[level][index];
-        if std::mem::replace(open, true) {
-            return unsupported(format!("`{name}` is recursive"));
-        }
-        let table = table.clone();
-        let inner = self.common_tables.split_off(level + 1);
-        let mut relation = self.query(&table.query)?;
-        self.common_tables.extend(inner);
-        self.common_tables[level][index].1 = false;
-        for (output, column) in relation.outputs.iter_mut().zip(&table.alias.columns) {
-            output.name = Some(column.name.value.to_ascii_lowercase());
-        }
-        Ok(Some(relation))
     }
 
     fn subquery_item(
@@ -252,8 +152,11 @@ impl Binder<'_> {
         keeps_order: bool,
     ) -> Lowered<(Vec<Named>, Vec<Step>)> {
         let Relation { mut steps, outputs, .. } = relation;
-        if !keeps_order && matches!(steps[..], [Step::Sort { .. }]) {
-            return unsupported("SQLite may ignore the ORDER BY of one of its subqueries");
+        if !keeps_order && let [Step::Sort { input, .. }] = &mut steps[..] {
+            if !self.is_view || !input.iter().any(Step::scans) {
+                return unsupported("SQLite may ignore the ORDER BY of one of its subqueries");
+            }
+            steps = std::mem::take(input);
         }
         let mut columns = Vec::new();
         for Named { name, typed, .. } in outputs {
@@ -270,11 +173,7 @@ impl Binder<'_> {
                 (typed.leave_query(), self.columns.add(name.as_deref().unwrap_or("column")));
             let collation = Some((typed.collation(), false));
             steps.push(Step::Let { column, value: typed.scalar, eager: false });
-            columns.push(Named {
-                name,
-                typed: Typed { scalar: column.into(), collation, ..typed },
-                merged: false,
-            });
+            columns.push(Named::maybe(name, Typed { scalar: column.into(), collation, ..typed }));
         }
         Ok((columns, steps))
     }

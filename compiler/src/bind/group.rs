@@ -4,10 +4,19 @@ use std::collections::BTreeMap;
 
 use flowc_runtime::sql::{Aggregate, SortKey};
 
-use super::order::{Order, sorted};
+use super::order::sorted;
 use super::scope::Scope;
 use super::{Binder, Typed};
-use crate::ir::{AggregateCall, Lowered, Scalar, Step, Unsupported, unsupported};
+use crate::ir::{AggregateCall, Lowered, Order, Scalar, Step, Unsupported, unsupported};
+
+/// The order that puts first the row whose value a `min` or a `max` gives.
+fn extreme_first(call: &AggregateCall) -> Option<(Scalar, SortKey)> {
+    let (Aggregate::Min(collation) | Aggregate::Max(collation)) = call.function else {
+        return None;
+    };
+    let descending = call.function == Aggregate::Max(collation);
+    Some((call.term(), SortKey { collation, descending, nulls_first: false }))
+}
 
 impl Binder<'_> {
     /// Aggregates `input`, and rewrites `results` to use the columns of the groups.
@@ -43,17 +52,11 @@ impl Binder<'_> {
 
         let (mut calls, orders): (Vec<AggregateCall>, Vec<Order>) =
             scope.aggregates.into_iter().unzip();
-        let is_extreme =
-            |call: &AggregateCall| matches!(call.function, Aggregate::Min(_) | Aggregate::Max(_));
-        let has_extreme = calls.iter().any(is_extreme);
-        let order = orders.iter().find(|order| !order.is_empty()).cloned().unwrap_or_default();
-        let ordered = calls.iter().zip(&orders).filter(|(call, _)| {
-            matches!(
-                call.function,
-                Aggregate::GroupConcat | Aggregate::JsonArray | Aggregate::JsonObject
-            )
-        });
-        if ordered.into_iter().any(|(_, own)| *own != order) {
+        let mut extremes: Order = calls.iter().filter_map(extreme_first).collect();
+        extremes.dedup();
+        let mut order = orders.iter().find(|order| !order.is_empty()).cloned().unwrap_or_default();
+        let has_list = calls.iter().any(AggregateCall::lists_rows);
+        if calls.iter().zip(&orders).any(|(call, own)| call.lists_rows() && *own != order) {
             return unsupported("its aggregates are in different orders");
         }
         let mut bare = BTreeMap::new();
@@ -62,7 +65,9 @@ impl Binder<'_> {
             .flat_map(|result| result.free())
             .filter(|column| scope.local.contains(column))
         {
-            if has_extreme || !order.is_empty() {
+            if !self.is_view && !(extremes.is_empty() && order.is_empty())
+                || has_list && !extremes.is_empty()
+            {
                 return Err(Unsupported::new(
                     "a column beside `min`, `max` or an ordered aggregate is neither grouped nor \
                      aggregated",
@@ -72,15 +77,13 @@ impl Binder<'_> {
             bare.entry(column).or_insert_with(|| {
                 let name = self.columns[column].name.clone();
                 let first = self.columns.add(&name);
-                calls.push(AggregateCall {
-                    column: first,
-                    function: Aggregate::First,
-                    arguments: vec![column.into()],
-                    distinct: None,
-                    filter: Scalar::TRUE,
-                });
+                calls.push(AggregateCall::new(first, Aggregate::First, vec![column.into()]));
                 Scalar::Column(first)
             });
+        }
+        // Beside one `min` or `max`, a bare column is that of the row which has the extreme.
+        if !bare.is_empty() && extremes.len() == 1 {
+            order = extremes;
         }
         results.into_iter().for_each(|result| result.rewrite(&mut crate::ir::substitute(&bare)));
         Ok(Step::Aggregate { input: sorted(input, order), keys, calls })

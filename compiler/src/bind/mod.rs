@@ -4,12 +4,16 @@
 //! is not known to mean exactly what it means to SQLite is [`Unsupported`].
 
 mod call;
+mod common_table;
+mod compound;
 mod expression;
 mod from;
 mod group;
+mod join;
 mod order;
 mod query;
 mod scope;
+mod window;
 mod write;
 
 use std::collections::BTreeMap;
@@ -19,8 +23,9 @@ use sqlparser::ast::{self, SetExpr};
 
 use crate::catalog::Table;
 use crate::ir::{Columns, Lowered, Query, Scalar, Unsupported, Write, unsupported};
+use common_table::CommonTable;
 use scope::Scope;
-pub use write::stored;
+pub use write::{converted, stored};
 
 /// A bound statement.
 pub struct Bound {
@@ -72,8 +77,12 @@ pub struct Binder<'a> {
     volatile: bool,
     /// Innermost last.
     scopes: Vec<Scope>,
-    /// The tables of each enclosing WITH, and whether each is being bound.
-    common_tables: Vec<Vec<(ast::Cte, bool)>>,
+    /// The tables of each enclosing WITH.
+    common_tables: Vec<Vec<CommonTable>>,
+    /// A view may choose among the orders that SQL leaves open. A lambda may not.
+    is_view: bool,
+    /// How often a JSON function has been given a value that may have the JSON subtype.
+    embeddings: usize,
     /// How many queries, and how many expressions, enclose what is being bound.
     depth: usize,
     nesting: usize,
@@ -96,6 +105,8 @@ impl<'a> Binder<'a> {
             volatile,
             scopes: Vec::new(),
             common_tables: Vec::new(),
+            is_view: false,
+            embeddings: 0,
             depth: 0,
             nesting: 0,
             queries: 0,
@@ -103,9 +114,7 @@ impl<'a> Binder<'a> {
     }
 
     pub fn bind(mut self, sql: &str) -> Lowered<Bound> {
-        let statement = crate::sql::parse(sql)
-            .map_err(|cause| Unsupported::new(format!("only SQLite can parse it ({cause})")))?;
-        match &statement {
+        match &parse(sql)? {
             ast::Statement::Query(query)
                 if let SetExpr::Insert(write) | SetExpr::Update(write) | SetExpr::Delete(write) =
                     &*query.body =>
@@ -119,6 +128,21 @@ impl<'a> Binder<'a> {
             write => self.write(write),
         }
     }
+
+    pub fn bind_view(mut self, sql: &str) -> Lowered<Query> {
+        let ast::Statement::Query(query) = parse(sql)? else {
+            return unsupported("it is not a plain query");
+        };
+        self.is_view = true;
+        let mut query = self.query(&query)?.into_query();
+        query.separate_subqueries(self.columns);
+        Ok(query)
+    }
+}
+
+fn parse(sql: &str) -> Lowered<ast::Statement> {
+    crate::sql::parse(sql)
+        .map_err(|cause| Unsupported::new(format!("only SQLite can parse it ({cause})")))
 }
 
 /// Names in SQL ignore the case of ASCII letters.

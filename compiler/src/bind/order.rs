@@ -5,9 +5,7 @@ use sqlparser::ast::{self, Expr, OrderByExpr};
 
 use super::scope::Named;
 use super::{Binder, Typed, name_of};
-use crate::ir::{Lowered, Scalar, Step, Unsupported, unsupported};
-
-pub(super) type Order = Vec<(Scalar, SortKey)>;
+use crate::ir::{Lowered, Order, Step, Unsupported, unsupported};
 
 pub(super) fn sorted(input: Vec<Step>, keys: Order) -> Vec<Step> {
     if keys.is_empty() { input } else { vec![Step::Sort { input, keys }] }

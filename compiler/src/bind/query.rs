@@ -1,20 +1,23 @@
 //! Binds SELECT and VALUES.
 
-use flowc_runtime::sql::{Affinity, SortKey};
+use flowc_runtime::sql::SortKey;
 use sqlparser::ast::{self, Expr, GroupByExpr, LimitClause, OrderByExpr, SelectItem, SetExpr};
 
-use super::order::{Order, bare, sorted};
+use super::order::{bare, sorted};
 use super::scope::{Named, Scope};
-use super::{Binder, Subtype, Typed, name_of};
-use crate::ir::{Lowered, Query, Scalar, Step, Unsupported, unsupported};
+use super::window::Windowed;
+use super::{Binder, Subtype, name_of};
+use crate::ir::{Lowered, Order, Query, Scalar, Step, defined, unsupported};
 
 /// Each use of a common table expression copies it, so a chain of them can grow without bound.
 const MAX_QUERIES: usize = 500;
 
+#[derive(Clone)]
 pub(super) struct Relation {
     pub steps: Vec<Step>,
     pub outputs: Vec<Named>,
-    pub is_compound: bool,
+    /// It is a compound, and which branch gives a column its affinity would matter.
+    pub mixes_affinities: bool,
 }
 
 impl Relation {
@@ -28,6 +31,18 @@ impl Relation {
 
 impl Binder<'_> {
     pub(super) fn query(&mut self, query: &ast::Query) -> Lowered<Relation> {
+        self.query_with(query, |binder, order| match &*query.body {
+            SetExpr::Select(select) => binder.select(select, order),
+            compound => binder.compound(compound, order),
+        })
+    }
+
+    /// Binds the WITH and the LIMIT of `query`. `body` binds the rest, given the ORDER BY.
+    pub(super) fn query_with(
+        &mut self,
+        query: &ast::Query,
+        body: impl FnOnce(&mut Self, &[OrderByExpr]) -> Lowered<Relation>,
+    ) -> Lowered<Relation> {
         self.queries += 1;
         if self.queries > MAX_QUERIES {
             return unsupported(format!("it expands to more than {MAX_QUERIES} subqueries"));
@@ -39,10 +54,7 @@ impl Binder<'_> {
             Some(ast::OrderByKind::Expressions(terms)) => terms,
             Some(ast::OrderByKind::All(_)) => return unsupported("it orders by ALL"),
         };
-        let mut relation = match &*query.body {
-            SetExpr::Select(select) => self.select(select, order)?,
-            compound => self.compound(compound, order)?,
-        };
+        let mut relation = body(self, order)?;
         let limit = match &query.limit_clause {
             Some(LimitClause::LimitOffset { limit, offset, .. }) => {
                 limit.as_ref().map(|limit| (limit, offset.as_ref().map(|offset| &offset.value)))
@@ -65,102 +77,6 @@ impl Binder<'_> {
         Ok(relation)
     }
 
-    pub(super) fn open_with(&mut self, with: Option<&ast::With>) {
-        self.common_tables.push(
-            with.iter()
-                .flat_map(|with| &with.cte_tables)
-                .map(|table| (table.clone(), false))
-                .collect(),
-        );
-    }
-
-    fn branches(&mut self, body: &SetExpr) -> Lowered<Vec<Relation>> {
-        match body {
-            SetExpr::Select(select) => Ok(vec![self.select(select, &[])?]),
-            SetExpr::Values(values) => values.rows.iter().map(|row| self.values_row(row)).collect(),
-            SetExpr::SetOperation {
-                left,
-                op: ast::SetOperator::Union,
-                set_quantifier: ast::SetQuantifier::All,
-                right,
-            } => {
-                let mut branches = self.branches(left)?;
-                branches.extend(self.branches(right)?);
-                Ok(branches)
-            }
-            SetExpr::SetOperation { op, .. } => Err(Unsupported::new(format!(
-                "the order of the rows of {op} depends on SQLite's plan"
-            ))
-            .rewrite("use UNION ALL, DISTINCT or EXISTS")),
-            _ => unsupported("it is not a plain query"),
-        }
-    }
-
-    fn values_row(&mut self, row: &[Expr]) -> Lowered<Relation> {
-        self.scopes.push(Scope::default());
-        let values = self.expressions(row)?;
-        if self.scopes.pop().is_some_and(|scope| !scope.aggregates.is_empty()) {
-            return unsupported("it has an aggregate in VALUES");
-        }
-        let outputs = (1..)
-            .zip(values)
-            .map(|(number, typed)| Named::new(&format!("column{number}"), typed))
-            .collect();
-        Ok(Relation { steps: Vec::new(), outputs, is_compound: false })
-    }
-
-    fn compound(&mut self, body: &SetExpr, order: &[OrderByExpr]) -> Lowered<Relation> {
-        let mut branches = self.branches(body)?;
-        if branches.len() == 1 && order.is_empty() {
-            return Ok(branches.remove(0));
-        }
-        let mut outputs = Vec::new();
-        for (index, first) in branches[0].outputs.iter().enumerate() {
-            let all = || branches.iter().map(|branch| &branch.outputs[index].typed);
-            let class = |typed: &Typed| {
-                (typed.affinity.filter(|affinity| *affinity != Affinity::Blob), typed.collation())
-            };
-            let compared = self.depth > 1 || !order.is_empty();
-            if compared && all().any(|typed| class(typed) != class(&first.typed)) {
-                return unsupported(
-                    "the branches of its UNION ALL differ in affinity or collation",
-                );
-            }
-            let subtype = if all().any(|typed| typed.subtype > Subtype::FromFunction) {
-                Subtype::Unknown
-            } else {
-                Subtype::Never
-            };
-            let scalar = self.columns.add(first.name.as_deref().unwrap_or("column")).into();
-            let typed = Typed {
-                scalar,
-                affinity: all().find_map(|typed| typed.affinity),
-                collation: first.typed.collation,
-                subtype,
-            };
-            outputs.push(Named { typed, ..first.clone() });
-        }
-        let columns = outputs.iter().filter_map(|output| output.typed.scalar.column()).collect();
-        let branches = branches.into_iter().map(|Relation { steps, outputs, .. }| Query {
-            steps,
-            outputs: outputs.into_iter().map(|output| output.typed.leave_query().scalar).collect(),
-        });
-        let steps = vec![Step::Union { branches: branches.collect(), columns }];
-
-        let aliases = outputs
-            .iter()
-            .filter_map(|output| Some((output.name.clone()?, output.typed.clone())))
-            .collect();
-        let outer =
-            std::mem::replace(&mut self.scopes, vec![Scope { aliases, ..Scope::default() }]);
-        let keys = self.order_terms(order, &outputs)?;
-        self.scopes = outer;
-        if keys.iter().any(|(key, _)| key.column().is_none()) {
-            return unsupported("it orders a UNION ALL by an expression");
-        }
-        Ok(Relation { steps: sorted(steps, keys), outputs, is_compound: true })
-    }
-
     /// Binds result columns, and makes their aliases known.
     pub(super) fn projection(&mut self, items: &[SelectItem]) -> Lowered<Vec<Named>> {
         let (mut outputs, mut aliases) = (Vec::new(), Vec::new());
@@ -172,7 +88,7 @@ impl Binder<'_> {
                     } else {
                         None
                     };
-                    outputs.push(Named { name, typed: self.expression(expr)?, merged: false });
+                    outputs.push(Named::maybe(name, self.expression(expr)?));
                 }
                 SelectItem::ExprWithAlias { expr, alias } => {
                     let typed = self.expression(expr)?;
@@ -196,11 +112,11 @@ impl Binder<'_> {
                         .filter(|item| table.is_none() || item.name == table);
                     for column in items
                         .flat_map(|item| &item.columns)
-                        .filter(|column| table.is_some() || !column.merged)
+                        .filter(|column| !column.is_hidden && (table.is_some() || !column.merged))
                     {
-                        aliases
-                            .extend(column.name.clone().map(|name| (name, column.typed.clone())));
-                        outputs.push(Named { merged: false, ..column.clone() });
+                        let typed = column.unqualified();
+                        aliases.extend(column.name.clone().map(|name| (name, typed.clone())));
+                        outputs.push(Named::maybe(column.name.clone(), typed.clone()));
                     }
                 }
                 SelectItem::ExprWithAliases { .. } => {
@@ -212,7 +128,11 @@ impl Binder<'_> {
         Ok(outputs)
     }
 
-    fn select(&mut self, select: &ast::Select, order: &[OrderByExpr]) -> Lowered<Relation> {
+    pub(super) fn select(
+        &mut self,
+        select: &ast::Select,
+        order: &[OrderByExpr],
+    ) -> Lowered<Relation> {
         let GroupByExpr::Expressions(groups, _) = &select.group_by else {
             return unsupported("it groups by ALL");
         };
@@ -224,10 +144,17 @@ impl Binder<'_> {
             Subtype::FromColumn,
             if groups.is_empty() { Subtype::FromColumn } else { Subtype::Unknown },
         );
+        self.scope().named_windows.clone_from(&select.named_window);
+        let embeddings = self.embeddings;
         let mut outputs = self.projection(&select.projection)?;
         let mut having =
             Vec::from_iter(select.having.as_ref().map(|having| self.scalar(having)).transpose()?);
         let mut order = self.order_terms(order, &outputs)?;
+        if self.embeddings > embeddings && !self.scope().windows.is_empty() {
+            return unsupported(
+                "whether a value is still JSON beside a window function depends on SQLite's plan",
+            );
+        }
         subtypes.into_iter().for_each(|(item, column)| {
             self.scope().items[item].columns[column].typed.subtype = Subtype::FromColumn
         });
@@ -242,7 +169,8 @@ impl Binder<'_> {
         let groups: Vec<_> =
             groups.iter().map(|group| self.term(group, &outputs, false)).collect::<Lowered<_>>()?;
 
-        let scope = self.scopes.pop().unwrap_or_default();
+        let mut scope = self.scopes.pop().unwrap_or_default();
+        let mut windows = std::mem::take(&mut scope.windows);
         if !groups.is_empty() || !scope.aggregates.is_empty() {
             // SQLite groups in the directions of an ORDER BY of the same length, to save a sort.
             let descending: Vec<_> = order
@@ -253,11 +181,21 @@ impl Binder<'_> {
                 .iter_mut()
                 .map(|output| &mut output.typed.scalar)
                 .chain(&mut having)
+                .chain(windows.iter_mut().flat_map(Windowed::scalars_mut))
                 .chain(order.iter_mut().map(|(key, _)| key));
             steps = vec![self.group(steps, scope, groups, &descending, results.collect())?];
         }
         steps.extend(having.into_iter().map(Step::Filter));
-        if distinct {
+        steps = windows.into_iter().rev().fold(steps, |input, window| vec![window.over(input)]);
+        let scans = steps.iter().any(Step::scans)
+            || outputs.iter().any(|output| output.typed.scalar.scans());
+        if distinct && self.is_view && scans {
+            let scope = Scope { local: defined(&steps), ..Scope::default() };
+            let groups = outputs.iter().map(|output| output.typed.clone()).collect();
+            let results = outputs.iter_mut().map(|output| &mut output.typed.scalar);
+            let results = results.chain(order.iter_mut().map(|(key, _)| key));
+            steps = vec![self.group(steps, scope, groups, &[], results.collect())?];
+        } else if distinct {
             let values: Order = outputs
                 .iter()
                 .map(|output| {
@@ -271,7 +209,7 @@ impl Binder<'_> {
             }
             steps = vec![Step::Distinct { input: steps, values }];
         }
-        Ok(Relation { steps: sorted(steps, order), outputs, is_compound: false })
+        Ok(Relation { steps: sorted(steps, order), outputs, mixes_affinities: false })
     }
 
     /// Changes the subtype of the scope's columns, and gives the places of those changed.

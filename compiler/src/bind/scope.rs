@@ -1,10 +1,11 @@
 //! Resolves names.
 
-use flowc_runtime::sql::{SortKey, Value};
-use sqlparser::ast::Ident;
+use flowc_runtime::sql::Value;
+use sqlparser::ast::{Ident, NamedWindowDefinition};
 
+use super::window::Windowed;
 use super::{Binder, Typed};
-use crate::ir::{AggregateCall, ColumnSet, Function, Lowered, Scalar, unsupported};
+use crate::ir::{AggregateCall, ColumnSet, Function, Lowered, Order, Scalar, unsupported};
 
 /// What one SELECT can see.
 #[derive(Default)]
@@ -15,7 +16,10 @@ pub struct Scope {
     /// The columns that its FROM defines.
     pub local: ColumnSet,
     /// Each aggregate call so far, with its ORDER BY.
-    pub aggregates: Vec<(AggregateCall, Vec<(Scalar, SortKey)>)>,
+    pub aggregates: Vec<(AggregateCall, Order)>,
+    /// Its WINDOW clause, and the calls of window functions so far.
+    pub named_windows: Vec<NamedWindowDefinition>,
+    pub windows: Vec<Windowed>,
 }
 
 /// A table or a subquery of a FROM.
@@ -33,11 +37,23 @@ pub struct Named {
     pub typed: Typed,
     /// USING has merged it into an earlier item's column.
     pub merged: bool,
+    /// What its name alone stands for, once a right or a full join has merged a later column into it.
+    pub shared: Option<Typed>,
+    /// `*` and NATURAL pass over it.
+    pub is_hidden: bool,
 }
 
 impl Named {
     pub fn new(name: &str, typed: Typed) -> Named {
-        Named { name: Some(name.to_ascii_lowercase()), typed, merged: false }
+        Named::maybe(Some(name.to_ascii_lowercase()), typed)
+    }
+
+    pub fn maybe(name: Option<String>, typed: Typed) -> Named {
+        Named { name, typed, merged: false, shared: None, is_hidden: false }
+    }
+
+    pub fn unqualified(&self) -> &Typed {
+        self.shared.as_ref().unwrap_or(&self.typed)
     }
 }
 
@@ -55,7 +71,9 @@ impl Binder<'_> {
                 .flat_map(|item| &item.columns)
                 .filter(|column| table.is_some() || !column.merged);
             if let Some(column) = columns.find(|column| column.name.as_deref() == Some(name)) {
-                return Ok(Some(column.typed.clone()));
+                return Ok(Some(
+                    if table.is_some() { &column.typed } else { column.unqualified() }.clone(),
+                ));
             }
             if items().any(|item| item.opaque.contains(&name)) {
                 return unsupported(format!("it uses the hidden column `{name}`"));

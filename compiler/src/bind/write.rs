@@ -22,6 +22,11 @@ pub fn stored(value: Scalar, affinity: Affinity) -> Scalar {
     }))
 }
 
+/// A value as a comparison under `affinity` takes it.
+pub fn converted(value: &Scalar, affinity: Affinity) -> Scalar {
+    if affinity == Affinity::Blob { value.clone() } else { stored(value.clone(), affinity) }
+}
+
 fn typed(column: &TableColumn, scalar: Scalar, subtype: Subtype) -> Typed {
     Typed {
         scalar,
@@ -50,8 +55,9 @@ impl Binder<'_> {
         let table = &self.tables[table];
         let ids: Vec<_> =
             table.columns.iter().map(|column| self.columns.add(&column.name)).collect();
-        let columns = table.columns.iter().zip(&ids).map(|(column, id)| {
-            Named::new(&column.name, typed(column, (*id).into(), Subtype::Never))
+        let columns = table.columns.iter().zip(&ids).map(|(column, id)| Named {
+            is_hidden: column.is_hidden,
+            ..Named::new(&column.name, typed(column, (*id).into(), Subtype::Never))
         });
         (
             Item {

@@ -105,8 +105,8 @@ impl Catalog {
         report: &mut Report,
     ) -> spec::Derivation {
         self.check_shuffles(derive, report);
-        let transforms =
-            derive.transforms.iter().zip(reads_rows).filter_map(|(transform, &reads_rows)| {
+        let transforms = derive.transforms.iter().zip(reads_rows).enumerate().filter_map(
+            |(index, (transform, &reads_rows))| {
                 let source = self.find(&transform.source)?;
                 self.collections[source]
                     .definition
@@ -116,13 +116,19 @@ impl Catalog {
                     .statements
                     .iter()
                     .map(|s| self.resolve_statement(source, reads_rows, s, report))
+                    .chain(
+                        derive.view.as_ref().map(|view| view.insert(index, &derive.tables[index])),
+                    )
                     .collect();
                 Some(spec::Transform {
                     name: transform.name.clone(),
                     source,
                     reads_rows,
                     priority: transform.priority,
-                    loader: reads_rows && derive.python.is_none() && is_loader(transform, derive),
+                    loader: reads_rows
+                        && derive.python.is_none()
+                        && derive.view.is_none()
+                        && is_loader(transform, derive),
                     delay: transform.delay,
                     selector: Selector {
                         not_before: transform.not_before,
@@ -135,7 +141,8 @@ impl Catalog {
                     },
                     statements,
                 })
-            });
+            },
+        );
         let has =
             |schema: &Schema, test: fn(&Keyword) -> bool| schema.any_keyword(Schema::ROOT, test);
         let reduces = |schema| has(schema, |keyword| matches!(keyword, Keyword::Reduce(_)));
@@ -152,6 +159,7 @@ impl Catalog {
                 .collect(),
             transforms: transforms.collect(),
             python: self.python(definition, derive, settings, report),
+            view: derive.view.as_ref().map(|view| view.query.clone()),
         }
     }
 

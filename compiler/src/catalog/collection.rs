@@ -20,6 +20,7 @@ pub struct Definition {
     pub span: Span,
     /// The catalog reads it, but does not define it.
     pub remote: bool,
+    pub is_view: bool,
     pub read: BuiltSchema,
     pub write: Option<BuiltSchema>,
     pub key: Vec<KeyField>,
@@ -165,7 +166,12 @@ impl Definition {
         self.read.shape = Shape::infer(&self.read.schema);
     }
 
-    fn new(name: &str, span: Span, read: BuiltSchema, write: Option<BuiltSchema>) -> Definition {
+    pub fn new(
+        name: &str,
+        span: Span,
+        read: BuiltSchema,
+        write: Option<BuiltSchema>,
+    ) -> Definition {
         let mut projections = BTreeMap::from([
             ("flow_document".to_owned(), Pointer::default()),
             ("flow_published_at".to_owned(), Pointer::of(PUBLISHED_AT)),
@@ -176,6 +182,7 @@ impl Definition {
             name: name.to_owned(),
             span,
             remote: false,
+            is_view: false,
             read,
             write,
             key: Vec::new(),

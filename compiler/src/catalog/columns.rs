@@ -206,7 +206,10 @@ fn column(
         _ if pointer.is(PUBLISHED_AT) => (Content::PublishedAt, ColumnKind::DateTime),
         kind => (Content::Field(definition.field(pointer.clone())), kind),
     };
-    let is_cast = choice.required.get(name) == Some(&true);
+    // A view's computed text is JSON only where it happens to look like it.
+    let is_text = definition.is_view
+        && shape.types - Types::NULL == Types::STRING | Types::ARRAY | Types::OBJECT;
+    let is_cast = is_text || choice.required.get(name) == Some(&true);
     Column {
         name: name.into(),
         content,

@@ -10,15 +10,19 @@ use super::lambda::{Database, Lambda};
 use super::load::{check_name, is_token};
 use super::module::Module;
 use super::tables::Table;
+use super::view::View;
 use super::yaml::Node;
 use crate::diagnostic::{Diagnostic, Report, Span, Text};
 
+#[derive(Default)]
 pub struct Derive {
     /// Why this derivation cannot be run, if it cannot.
     pub unsupported: Option<Diagnostic>,
     /// Where it says that its shards are disabled, so that it does not run in tests.
     pub disabled_at: Option<Span>,
     pub python: Option<Module>,
+    /// A view has a table and a transform for each collection that it reads, and no lambdas.
+    pub view: Option<View>,
     pub migrations: Vec<Text>,
     pub tables: Vec<Table>,
     /// What the migrations have changed, besides tables.
@@ -73,19 +77,13 @@ impl Derive {
             }))
         });
         let mut derive = Derive {
-            unsupported: None,
             disabled_at: node
                 .get("shards")
                 .and_then(|shards| shards.get("disable"))
                 .filter(|disable| disable.value() == true)
                 .map(|disable| disable.key_span()),
-            python: None,
-            migrations: Vec::new(),
-            tables: Vec::new(),
-            setting: None,
             redact_salt: redact_salt.unwrap_or_default(),
-            transforms: Vec::new(),
-            disabled: Vec::new(),
+            ..Derive::default()
         };
 
         let (mut database, earlier) = (None, report.diagnostics.len());
@@ -169,6 +167,24 @@ impl Derive {
 }
 
 impl TransformDefinition {
+    /// One that reads all of `source`, and has no lambda.
+    pub fn of_view(source: &str, span: &Span) -> Self {
+        TransformDefinition {
+            name: source.rsplit('/').next().unwrap_or(source).to_owned(),
+            span: span.clone(),
+            source: source.to_owned(),
+            source_span: span.clone(),
+            partitions: None,
+            not_before: None,
+            not_after: None,
+            shuffle: Vec::new(),
+            any_shuffle: None,
+            priority: 0,
+            delay: 0,
+            lambda: Lambda::default(),
+        }
+    }
+
     fn parse(
         node: &Node,
         database: Option<&mut Database>,

@@ -105,14 +105,26 @@ impl Files {
             .map_err(|fault| if fault.span.is_none() { fault.at(&node.span()) } else { fault })
     }
 
-    /// Text that is written in place if it has any white space, and is otherwise the name of a file.
     pub fn text(&self, node: &Node, report: &mut Report) -> Result<Text, Diagnostic> {
-        let content: String = node.parse()?;
-        if content.contains(char::is_whitespace) {
-            return Ok(Text::new(content, node.span()));
+        self.text_beside(self.url(node.file()), Text::new(node.parse()?, node.span()), report)
+    }
+
+    /// Text that is written in place if it has any white space, and is otherwise the name of a file.
+    pub fn text_beside(
+        &self,
+        base: &Url,
+        written: Text,
+        report: &mut Report,
+    ) -> Result<Text, Diagnostic> {
+        if written.content.contains(char::is_whitespace) {
+            return Ok(written);
         }
-        let file = self.read(&self.resolve(node)?, report).map_err(|cause| {
-            node.error(cause).help("a value without white space names a file; SQL written in place needs a space in it")
+        let url = base
+            .join(&written.content)
+            .map_err(|cause| format!("`{}` is not a path or URL: {cause}", written.content));
+        let file = url.and_then(|url| self.read(&url, report)).map_err(|cause| {
+            let help = "a value without white space names a file; SQL written in place needs a space in it";
+            Diagnostic::error(cause).at(&written.span).help(help)
         })?;
         let content = report.sources.text(file).to_owned();
         let span = Span { file, range: 0..content.len() };

@@ -1,5 +1,7 @@
 //! Decides which collections are tables and which are logs, and what each transform reads.
 
+use std::collections::BTreeSet;
+
 use flowc_runtime::json::Pointer;
 use flowc_runtime::spec::{CollectionId, Kind};
 
@@ -34,6 +36,44 @@ impl Catalog {
             None if as_written => decide(Kind::Log, "--as-written reads every source as one"),
             None => self.source_kind(id, settings, report),
             Some(_) => self.derived_kind(id, settings, report),
+        }
+    }
+
+    /// Whether collection `id` will be a table, for those who have to know before it is decided.
+    pub(super) fn will_be_table(&self, id: CollectionId, settings: &Settings) -> bool {
+        let (mut pending, mut met) = (vec![id], BTreeSet::from([id]));
+        while let Some(id) = pending.pop() {
+            let is_table = match &self.collections[id].derive {
+                None => self.source_kind(id, settings, &mut Report::default()).kind == Kind::Table,
+                Some(derive) => derive.view.is_some(),
+            };
+            let name = &self.collections[id].definition.name;
+            for transform in self.transforms(id).iter().filter(|each| {
+                self.reads_only_history(id).is_none() && !settings.wants_history(name, &each.name)
+            }) {
+                if settings.views.contains_key(transform.source.as_str()) {
+                    return true;
+                }
+                pending.extend(self.find(&transform.source).filter(|source| met.insert(*source)));
+            }
+            if is_table {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Why none of a derivation's transforms can read live rows, if that is so.
+    fn reads_only_history(&self, id: CollectionId) -> Option<&'static str> {
+        if self
+            .transforms(id)
+            .iter()
+            .any(|transform| transform.source == self.collections[id].definition.name)
+        {
+            Some("it reads itself")
+        } else {
+            (self.view(id).is_none() && self.is_keyed_by_change(id))
+                .then_some("its key lies under `/_meta`")
         }
     }
 
@@ -89,18 +129,14 @@ impl Catalog {
     fn derived_kind(&self, id: CollectionId, settings: &Settings, report: &mut Report) -> Decision {
         let name = &self.collections[id].definition.name;
         let transforms = self.transforms(id);
-        let all_history = if transforms.iter().any(|transform| transform.source == *name) {
-            Some("it reads itself")
-        } else {
-            self.is_keyed_by_change(id).then_some("its key lies under `/_meta`")
-        };
+        let (all_history, is_view) = (self.reads_only_history(id), self.view(id).is_some());
         let mut reads_rows = Vec::new();
         for transform in transforms {
             let source = self
                 .find(&transform.source)
                 .and_then(|source| self.pipeline.collections.get(source));
             let wants_rows = source.is_some_and(|source| source.kind == Kind::Table)
-                && !settings.wants_history(name, &transform.name);
+                && (is_view || !settings.wants_history(name, &transform.name));
             if let (true, Some(why)) = (wants_rows, all_history) {
                 report.add(
                     Diagnostic::warning(format!(
@@ -118,6 +154,7 @@ impl Catalog {
             reads_rows.push(wants_rows && all_history.is_none());
         }
         let decision = match transforms.iter().zip(&reads_rows).find(|(_, rows)| **rows) {
+            _ if is_view => decide(Kind::Table, "it is a view"),
             Some((transform, _)) => {
                 decide(Kind::Table, format!("`{}` reads a table's live rows", transform.name))
             }

@@ -28,6 +28,8 @@ pub struct Statement {
     pub parameters: Vec<(String, Span)>,
     /// Parameters that are compared with a number.
     pub compared: Vec<(String, Span)>,
+    /// Parameters that are only ever given to decimal functions.
+    pub decimals: BTreeSet<String>,
     pub columns: Vec<String>,
     pub access: Access,
     /// It changes the database.
@@ -44,6 +46,8 @@ pub struct Access {
     /// The first thing that it does which can change what other statements give.
     pub setting: Option<String>,
 }
+
+pub const VOLATILE: &str = "this gives a different value each time it runs";
 
 /// Pragmas that change how rows are kept, or only what a table that is never lowered does.
 const HARMLESS_PRAGMAS: [&str; 13] = [
@@ -234,22 +238,40 @@ impl Database {
         let volatile = volatile_token(sql, &tokens)
             .map(locate)
             .or_else(|| (self.volatile && touches_tables).then(|| span.clone()));
+        let is_decimal =
+            |[name, next]: &&[Token; 2]| sql::is_decimal_function(sql, name) && next.is(sql, "(");
+        let decimal_call =
+            tokens.array_windows().find(is_decimal).map(|[name, _]| (spelling(name), locate(name)));
         if let Some(span) = &volatile {
+            let help = "a row keeps its value until it changes, but a replay will differ, and `verify` cannot compare it";
+            report.add(Diagnostic::warning(VOLATILE).at(span).help(help));
+        }
+        if let Some((name, span)) = decimal_call {
+            let warning = Diagnostic::warning(format!("Estuary's SQLite may not have `{name}`"));
             report.add(
-                Diagnostic::warning("this gives a different value each time it runs")
-                    .at(span)
-                    .help(
-                        "a row keeps its value until it changes, but a replay will differ, and \
-                         `verify` cannot compare it",
-                    ),
+                warning
+                    .at(&span)
+                    .help("flowc has it; to keep flow.yaml portable, call it from a view"),
             );
         }
+        let uses = || {
+            tokens
+                .iter()
+                .zip(sql::decimal_arguments(sql, &tokens))
+                .filter(|(token, _)| token.kind == TokenKind::Parameter)
+        };
+        let others: BTreeSet<_> = uses()
+            .filter(|(_, is_decimal)| !is_decimal)
+            .map(|(token, _)| spelling(token))
+            .collect();
+        let decimals = met.difference(&others).map(|name| (*name).to_owned()).collect();
         let columns = prepared.column_names().map(str::to_owned).collect();
         Ok(Statement {
             sql: sql.to_owned(),
             span,
             parameters,
             compared,
+            decimals,
             columns,
             writes: !prepared.readonly() || !access.writes.is_empty() || access.setting.is_some(),
             access,
@@ -292,7 +314,7 @@ fn record(action: &AuthAction, access: &mut Access) {
 }
 
 /// The first sign that `sql` uses `random()` or the current time.
-fn volatile_token<'t>(sql: &str, tokens: &'t [Token]) -> Option<&'t Token> {
+pub fn volatile_token<'t>(sql: &str, tokens: &'t [Token]) -> Option<&'t Token> {
     let text = |index: usize| tokens.get(index).map_or("", |token| &sql[token.range.clone()]);
     let mut open_calls = Vec::new();
     (0..tokens.len()).find_map(|at| {

@@ -26,6 +26,7 @@ mod sql_faults;
 mod tables;
 mod task;
 mod test;
+mod view;
 mod yaml;
 
 use std::collections::BTreeMap;
@@ -41,9 +42,10 @@ pub use python::stub;
 pub use schemas::BuiltSchema;
 pub use tables::{Rowid, Table, TableColumn, quoted};
 pub use test::{Step, Test, inlet_of, observer_of};
+pub use view::View;
 pub use yaml::Node;
 
-use crate::diagnostic::{Diagnostic, Report};
+use crate::diagnostic::{Diagnostic, Report, Span};
 use files::Files;
 use settings::Settings;
 
@@ -68,6 +70,8 @@ pub struct Collection {
 pub struct Options {
     /// Read every source as a log.
     pub as_written: bool,
+    /// Leave out the views, which Estuary knows nothing of. Reading as written does so too.
+    pub without_views: bool,
     /// Only these derivations are wanted, unless there are none.
     pub names: Vec<String>,
     /// Prepare for running the tests, with all that can be run.
@@ -84,7 +88,8 @@ pub fn load(path: &Path, options: &Options, report: &mut Report) -> Option<Catal
 /// Gives as much of the catalog as could be read, so that more faults can be looked for.
 pub fn load_for_review(path: &Path, options: &Options, report: &mut Report) -> Option<Catalog> {
     let (mut files, url) = report.ok(Files::new(path))?;
-    let settings = Settings::load(&files, &url, report);
+    let mut settings = Settings::load(&files, &url, report);
+    settings.views.retain(|_, _| !options.as_written && !options.without_views);
     let load::Gathered { collections, tasks, tests } = load::gather(&mut files, &url, report);
     let parse = |(name, node): (String, Node)| {
         let derive =
@@ -99,6 +104,7 @@ pub fn load_for_review(path: &Path, options: &Options, report: &mut Report) -> O
         (collections.into_iter().map(parse).collect(), Pipeline::default());
     let mut catalog = Catalog { pipeline, collections, tasks, tests, blocked: BTreeMap::new() };
     catalog.add_remote_sources(&settings, report);
+    catalog.define_views(&settings, &url, &mut files, report);
     catalog.excuse_disabled(report);
     catalog.check_settings(&settings, report);
     if options.for_tests {
@@ -161,6 +167,10 @@ impl Catalog {
         self.collections[id].derive.as_ref().map_or(&[], |derive| &derive.transforms)
     }
 
+    pub fn view(&self, id: CollectionId) -> Option<&View> {
+        self.collections[id].derive.as_ref()?.view.as_ref()
+    }
+
     /// A statement of derivation `id`, by the number of its transform and its own.
     pub fn statement(
         &self,
@@ -220,7 +230,7 @@ impl Catalog {
         let defined: Vec<_> =
             self.collections.iter().map(|collection| collection.definition.name.clone()).collect();
         for (name, span) in &read {
-            if self.find(name).is_some() {
+            if self.find(name).is_some() || settings.views.contains_key(name.as_str()) {
                 continue;
             }
             let configured = settings.sources.get(name.as_str());
@@ -234,14 +244,23 @@ impl Catalog {
             if configured.is_none() && misspelt.help.is_some() {
                 report.add(misspelt);
             }
-            let mut definition = Definition::remote(name, span);
-            for part in configured.iter().flat_map(|source| &source.key) {
-                report
-                    .ok(collection::parse_pointer(part.get_ref(), &settings.span(part)))
-                    .into_iter()
-                    .for_each(|pointer| definition.add_key(pointer));
-            }
-            self.collections.push(Collection::new(definition, None));
+            self.add_remote_source(name, span, settings, report);
         }
+    }
+
+    fn add_remote_source(
+        &mut self,
+        name: &str,
+        span: &Span,
+        settings: &Settings,
+        report: &mut Report,
+    ) {
+        let mut definition = Definition::remote(name, span);
+        for part in settings.sources.get(name).iter().flat_map(|source| &source.key) {
+            let pointer =
+                report.ok(collection::parse_pointer(part.get_ref(), &settings.span(part)));
+            pointer.into_iter().for_each(|pointer| definition.add_key(pointer));
+        }
+        self.collections.push(Collection::new(definition, None));
     }
 }

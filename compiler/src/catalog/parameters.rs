@@ -18,6 +18,19 @@ fn spelled_field(spelling: &str) -> (String, bool) {
     }
 }
 
+/// Whether a result with these columns is the document itself.
+pub fn is_document(columns: &[String]) -> bool {
+    matches!(columns, [only] if only.to_lowercase().starts_with("json"))
+}
+
+/// For a field that only decimal functions are given: a decimal string keeps its digits.
+pub fn as_text(parameter: Parameter) -> Parameter {
+    match parameter {
+        Parameter::Field(field, Coercion::Real) => Parameter::Field(field, Coercion::None),
+        other => other,
+    }
+}
+
 impl Definition {
     /// The field name and the location that a parameter stands for.
     pub fn resolve_parameter(&self, spelling: &str) -> Option<(String, Pointer)> {
@@ -85,6 +98,29 @@ impl Catalog {
         formats.first().copied().filter(|first| formats.iter().all(|format| format == first))
     }
 
+    /// How the field at `pointer` is bound.
+    pub(super) fn parameter(
+        &self,
+        source: CollectionId,
+        reads_rows: bool,
+        pointer: Pointer,
+    ) -> Parameter {
+        let definition = &self.collections[source].definition;
+        let base64 = definition.read.shape.locate(&pointer).is_some_and(|(shape, _)| shape.base64);
+        let coercion = match self.format_of(source, &pointer).flatten() {
+            Some(Format::Integer) => Coercion::Integer,
+            Some(Format::Number) => Coercion::Real,
+            _ if base64 => Coercion::Base64,
+            _ => Coercion::None,
+        };
+        match pointer {
+            _ if pointer.is(OP) && reads_rows => Parameter::Constant("c".into()),
+            _ if pointer.is(TRUNCATED) => Parameter::Constant(false.into()),
+            _ if pointer.is(PUBLISHED_AT) => Parameter::PublishedAt,
+            _ => Parameter::Field(definition.field(pointer), coercion),
+        }
+    }
+
     pub(super) fn resolve_statement(
         &self,
         source: CollectionId,
@@ -117,24 +153,17 @@ impl Catalog {
                     )),
                 );
             }
-            let base64 =
-                definition.read.shape.locate(&pointer).is_some_and(|(shape, _)| shape.base64);
-            let coercion = match format.flatten() {
-                Some(Format::Integer) => Coercion::Integer,
-                Some(Format::Number) => Coercion::Real,
-                _ if base64 => Coercion::Base64,
-                _ => Coercion::None,
-            };
-            parameters.push(match pointer {
-                _ if pointer.is(OP) && reads_rows => Parameter::Constant("c".into()),
-                _ if pointer.is(TRUNCATED) => Parameter::Constant(false.into()),
-                _ if pointer.is(PUBLISHED_AT) => Parameter::PublishedAt,
-                _ => Parameter::Field(definition.field(pointer), coercion),
+            let parameter = self.parameter(source, reads_rows, pointer);
+            parameters.push(if statement.decimals.contains(spelling) {
+                as_text(parameter)
+            } else {
+                parameter
             });
         }
-        let shape = match &statement.columns[..] {
-            [only] if only.to_lowercase().starts_with("json") => RowShape::Document,
-            _ => RowShape::Properties(columns),
+        let shape = if is_document(&statement.columns) {
+            RowShape::Document
+        } else {
+            RowShape::Properties(columns)
         };
         spec::Statement { sql: statement.sql.clone(), parameters, shape }
     }

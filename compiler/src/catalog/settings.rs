@@ -20,6 +20,7 @@ pub struct Settings {
     file: usize,
     pub sources: BTreeMap<Spanned<String>, SourceSettings>,
     pub derivations: BTreeMap<Spanned<String>, DerivationSettings>,
+    pub views: BTreeMap<Spanned<String>, ViewSettings>,
     pub captures: BTreeMap<Spanned<String>, CaptureSettings>,
     pub materializations: BTreeMap<Spanned<String>, MaterializationSettings>,
 }
@@ -45,6 +46,14 @@ pub struct DerivationSettings {
     pub history: Vec<Spanned<String>>,
     /// In seconds, for one document in Python.
     pub timeout: Option<std::num::NonZeroU32>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ViewSettings {
+    /// The query, or the name of its file.
+    pub sql: Spanned<String>,
+    pub key: Option<Vec<Spanned<String>>>,
 }
 
 #[derive(Deserialize)]

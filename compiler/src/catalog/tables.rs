@@ -36,6 +36,8 @@ pub struct TableColumn {
     pub collation: Collation,
     pub not_null: bool,
     pub default: Option<String>,
+    /// `*` leaves it out.
+    pub is_hidden: bool,
 }
 
 pub fn quoted(name: &str) -> String {
@@ -66,16 +68,7 @@ pub fn tables(connection: &Connection) -> rusqlite::Result<Vec<Table>> {
     let describe =
         |(name, ordinary, without_rowid, strict, create): (String, bool, bool, bool, String)| {
             let obstacle = Some("is a view, or a virtual or a temporary table");
-            let mut table = Table {
-                name: name.to_ascii_lowercase(),
-                columns: Vec::new(),
-                keys: Vec::new(),
-                indexes: Vec::new(),
-                rowid: Rowid::None,
-                seeded: false,
-                obstacle,
-                entangled: true,
-            };
+            let mut table = Table { obstacle, entangled: true, ..Table::plain(&name, Vec::new()) };
             if !ordinary {
                 return Ok(table);
             }
@@ -121,6 +114,21 @@ pub fn tables(connection: &Connection) -> rusqlite::Result<Vec<Table>> {
 }
 
 impl Table {
+    /// One without constraints.
+    pub fn plain(name: &str, columns: Vec<TableColumn>) -> Table {
+        let (name, keys, indexes) = (name.to_ascii_lowercase(), Vec::new(), Vec::new());
+        Table {
+            name,
+            columns,
+            keys,
+            indexes,
+            rowid: Rowid::None,
+            seeded: false,
+            obstacle: None,
+            entangled: false,
+        }
+    }
+
     /// Gives whether any column is generated, and the columns of the primary key.
     fn read_columns(
         &mut self,
@@ -145,6 +153,7 @@ impl Table {
                     .unwrap_or_default(),
                 not_null: *not_null,
                 default: default.clone(),
+                is_hidden: false,
             });
         }
         Ok((

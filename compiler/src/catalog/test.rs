@@ -10,7 +10,7 @@ use url::Url;
 use super::files::Files;
 use super::yaml::Node;
 use super::{Catalog, Collection, Definition, Derive};
-use crate::diagnostic::{Report, Span};
+use crate::diagnostic::{Diagnostic, Report, Span};
 
 pub struct Test {
     pub name: String,
@@ -98,7 +98,17 @@ impl Catalog {
         let (mut ingested, mut observed) = (BTreeSet::new(), BTreeSet::new());
         for step in self.tests.iter().flat_map(|test| &test.steps) {
             let Some(id) = self.find(&step.collection) else { continue };
-            if step.is_ingest {
+            if step.is_ingest && self.view(id).is_some() {
+                let refusal = Diagnostic::error(format!(
+                    "`{}` is a view, so a test cannot ingest into it",
+                    step.collection
+                ));
+                report.add(
+                    refusal
+                        .at(&step.collection_span)
+                        .help("ingest into the collections that its query reads"),
+                );
+            } else if step.is_ingest {
                 ingested.insert(id);
             } else if step.partitions.is_some() || !self.collections[id].shows_all_it_holds() {
                 observed.insert(id);

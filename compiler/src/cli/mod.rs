@@ -260,11 +260,21 @@ impl Session {
 
     fn drift(&mut self, mut flags: CatalogFlags, input: InputFlags) -> Result<()> {
         flags.as_written = false;
-        let right = self.load_for(&flags, &input)?;
+        self.load_for(&flags, &input)?;
         // Its warnings have just been shown.
-        let options =
-            Options { as_written: true, names: input.names.clone(), ..Options::default() };
-        let as_written = catalog::load(flags.path(), &options, &mut Report::default());
+        let [right, as_written] = [false, true].map(|as_written| {
+            let options = Options {
+                as_written,
+                without_views: true,
+                names: input.names.clone(),
+                ..Options::default()
+            };
+            catalog::load(flags.path(), &options, &mut Report::default())
+        });
+        let right = right.ok_or_else(|| {
+            Error::new("Estuary does not run views, so there is nothing to compare them with")
+                .hint("use --name to choose derivations that read none")
+        })?;
         print(&drift::drift(&right.pipeline, &self.settle(as_written)?.pipeline, input)?)
     }
 

@@ -7,6 +7,7 @@ mod names;
 mod program;
 mod reader;
 mod scalar;
+mod steps;
 mod wiring;
 
 use std::collections::BTreeMap;
@@ -17,7 +18,7 @@ use proc_macro2::{Ident, Literal, TokenStream};
 use quote::{format_ident, quote};
 use sha2::{Digest, Sha256};
 
-use crate::plan::{DerivationPlan, Plan, outline};
+use crate::plan::{DerivationPlan, Plan, Sharing, outline};
 use names::Names;
 
 /// Files, by their paths within a crate or a module's folder.
@@ -137,6 +138,7 @@ pub fn emit(pipeline: &Pipeline, plan: &Plan) -> Files {
         }),
     );
 
+    let sharing = Sharing::of(plan);
     let (mut names, mut modules, mut outlines) = (Names::default(), Vec::new(), Vec::new());
     for derivation in &plan.derivations {
         let collection = &pipeline.collections[derivation.id];
@@ -146,7 +148,7 @@ pub fn emit(pipeline: &Pipeline, plan: &Plan) -> Files {
         // A checkpoint goes by the code without the numbers that edits elsewhere move.
         let outlined = Module::new(plan, |_| number(0)).derivation(pipeline, derivation);
         outlines.push(outline(
-            plan,
+            &sharing,
             derivation,
             collection,
             hex::encode(Sha256::digest(outlined.to_string())),

@@ -16,6 +16,7 @@ const RESERVED: &[&str] = &[
     "functions",
     "gen",
     "line",
+    "list_of",
     "members",
     "object",
     "other",
@@ -28,6 +29,7 @@ const RESERVED: &[&str] = &[
     "start",
     "std",
     "unpack",
+    "window_over",
 ];
 
 #[derive(Clone, Default)]

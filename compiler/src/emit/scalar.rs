@@ -178,7 +178,7 @@ impl Body<'_> {
             }
             Function::And | Function::Or | Function::Not => quote!(sql::#name(cx, #(#arguments),*)),
             Function::Between => quote!(sql::and(cx, #(#arguments),*)),
-            Function::Within(_) => quote!(#first),
+            Function::Within(_) | Function::Mixed(_) => quote!(#first),
             Function::IsNull => quote!(Value::from(#first.is_null())),
             Function::Is(true) => quote!(Value::from(sql::is_true(cx, #first))),
             Function::Is(false) => quote!(Value::from(sql::is_false(cx, #first))),
@@ -211,9 +211,12 @@ impl Body<'_> {
                 quote!(sql::match_key(cx, &[#(#collations),*], &[#(#arguments),*]))
             }
             Function::SortKey(keys) => {
-                let keys = keys.iter().copied().map(super::program::sort_key);
+                let keys = keys.iter().copied().map(super::steps::sort_key);
                 quote!(Value::Blob(SortKey::encode(cx, &[#(#keys),*], &[#(#arguments),*])))
             }
+            Function::List => quote!(list_of(cx, &[#(#arguments),*])),
+            Function::Summand => quote!(sql::summand(cx, #first)),
+            Function::Summed => quote!(sql::summed(#first)?),
             Function::Fail(message) => quote!(sql::fail(#message)?),
             Function::Child(token) => quote!(document::child(#first, #token)),
             Function::Decode(coercion) => {
@@ -232,7 +235,7 @@ impl Body<'_> {
             Function::PublishedAt | Function::Rounded | Function::RowArrival => {
                 quote!(document::#name(cx, #(#arguments),*))
             }
-            Function::Publish | Function::PublishDocument | Function::Embed => {
+            Function::Publish | Function::PublishDocument | Function::Embed | Function::OnlyRow => {
                 quote!(document::#name(cx, #first)?)
             }
             Function::UnlessNull => quote!(document::unless_null(#first)),

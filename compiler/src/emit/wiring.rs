@@ -1,13 +1,13 @@
 //! A derivation's operators as calls on the runtime's `Flow`.
 
-use flowc_runtime::dataflow::{Blame, Partitioning, Reduce, Reducer, Total};
+use flowc_runtime::dataflow::{Blame, Cut, Partitioning, Reduce, Reducer, Total};
 use flowc_runtime::spec::Transform;
 use proc_macro2::{Ident, Literal, TokenStream};
 use quote::{format_ident, quote};
 
 use super::names::Names;
-use super::program::aggregate;
 use super::scalar::collation;
+use super::steps::{aggregate, window_calls};
 use super::{Module, comment, number, variant};
 use crate::plan::{DerivationPlan, Gather, Node, Op};
 
@@ -31,6 +31,10 @@ fn reducer(how: &Reducer) -> TokenStream {
         Reducer::Least(order) | Reducer::Greatest(order) => {
             let order = collation(*order);
             quote!(Reducer::#kind(#order))
+        }
+        Reducer::Total(function) => {
+            let function = aggregate(*function);
+            quote!(Reducer::#kind(#function))
         }
         Reducer::Merge(named, others) => {
             let (named, others) = (named_reducers(named), reducer(others));
@@ -150,7 +154,27 @@ fn operator(
         }
         Op::Concat | Op::PythonTable | Op::LambdaLog => quote!(&[#(&#inputs),*]),
         Op::Exchange | Op::Arrange | Op::History => quote!(&#input),
-        Op::Join(_) => quote!([#(&#inputs),*], #program),
+        Op::Join(_) | Op::LeftJoin(_) | Op::RangeJoin(_) => quote!([#(&#inputs),*], #program),
+        Op::TopK(cut @ (Cut::Take(count) | Cut::Skip(count))) => {
+            let (cut, count) = (variant(cut), Literal::i64_unsuffixed(*count));
+            quote!(&#input, Cut::#cut(#count))
+        }
+        Op::Window { calls, .. } => {
+            let calls = window_calls(calls);
+            quote!(&#input, #calls, #program)
+        }
+        Op::Iterate { branches, is_distinct, .. } => {
+            let (mut others, mut functions) = (others.iter(), functions.iter());
+            let branches = branches.iter().map(|joins| {
+                let first = functions.next();
+                let hops = joins.iter().map(|is_left_join| {
+                    let (other, program) = (others.next(), functions.next());
+                    quote!(Hop { other: &#other, is_left_join: #is_left_join, program: #program })
+                });
+                quote!(Branch { first: #first, hops: &[#(#hops),*] })
+            });
+            quote!(&#input, &[#(#branches),*], #is_distinct)
+        }
         Op::AsOf { gather: how, .. } => {
             let how = gather(how);
             quote!([#(&#inputs),*], #how, #program)
@@ -175,7 +199,7 @@ fn operator(
             let how = partitioning(how);
             quote!(&[#(&#inputs),*], #how)
         }
-        Op::Attempt => quote!(),
+        Op::Attempt | Op::Unit => quote!(),
         Op::FaultsOf => quote!(#input, &[#(&#others),*]),
         Op::Valve { opens_on_faults } => quote!([#(&#inputs),*], #opens_on_faults),
         Op::Export(view) => {

@@ -1,6 +1,6 @@
 //! Each operator in words.
 
-use flowc_runtime::dataflow::{DocumentReducer, Merge, Reduce, View};
+use flowc_runtime::dataflow::{Cut, DocumentReducer, Merge, Reduce, View};
 use flowc_runtime::spec::Kind;
 
 use super::Operator;
@@ -18,9 +18,15 @@ fn underlying(op: &Op) -> Option<&'static str> {
         Op::Exchange => "exchange",
         Op::Arrange => "arrange",
         Op::Join(_) => "join",
-        Op::Reduce(_) | Op::AsOf { .. } | Op::Versions { .. } | Op::SqliteTable(_) => {
-            "operator over traces"
-        }
+        Op::Iterate { .. } => "iterate",
+        Op::Reduce(_)
+        | Op::LeftJoin(_)
+        | Op::RangeJoin(_)
+        | Op::TopK(_)
+        | Op::Window { .. }
+        | Op::AsOf { .. }
+        | Op::Versions { .. }
+        | Op::SqliteTable(_) => "operator over traces",
         Op::Write { .. } => "sink",
         _ => "operator",
     })
@@ -107,6 +113,8 @@ pub fn describe(
                 "reduce",
                 Some(if cost::keeps_only_totals(reduce) || spec.kind == Kind::Log {
                     "one entry for each key"
+                } else if spec.view().is_some() {
+                    "the values of each key, so that one can fall back"
                 } else {
                     "one entry for each published row, so that a value can fall back"
                 }),
@@ -122,6 +130,23 @@ pub fn describe(
         }
         Op::Arrange => ("arrange", Some("its input, by key")),
         Op::Join(_) => ("join", None),
+        Op::LeftJoin(_) => ("left join", Some("both inputs, by key")),
+        Op::RangeJoin(_) => ("join by range", Some("both inputs, in order")),
+        Op::TopK(cut) => {
+            details.push(match cut {
+                Cut::Take(count) => format!("the first {count} of each key"),
+                Cut::Skip(count) => format!("all but the first {count} of each key"),
+            });
+            ("top k", Some("its input, in order"))
+        }
+        Op::Window { shown, .. } => {
+            details.splice(0..0, shown.iter().cloned());
+            ("window", Some("its input, in order, with each row's results"))
+        }
+        Op::Iterate { .. } => {
+            ("recurse", Some("its inputs and its rows, in memory and in no checkpoint"))
+        }
+        Op::Unit => ("start from one row", None),
         Op::AsOf { table, gather, .. } => {
             details.insert(
                 0,

@@ -31,6 +31,12 @@ fn show_bound(catalog: &Catalog) -> String {
         for (number, table) in derive.tables.iter().enumerate() {
             _ = writeln!(text, "  table {number} is `{}`", table.name.escape_debug());
         }
+        if let Some((query, columns)) = lower::bind_view(catalog, id) {
+            columns
+                .show_queries(&[query])
+                .iter()
+                .for_each(|line| _ = writeln!(text, "       {line}"));
+        }
         for (transform, statements) in collection.transforms().iter().zip(all) {
             for (number, bound) in (1..).zip(statements) {
                 let Some(Bound { write, query }) = bound else {

@@ -1,10 +1,11 @@
 //! The IR as text, for `explain`.
 
-use flowc_runtime::dataflow::Reducer;
+use flowc_runtime::dataflow::{Bound, Framed, Reducer};
 use flowc_runtime::sql::{Affinity, Aggregate, Collation, SortKey};
 
 use super::{
     AggregateCall, ColumnId, Columns, Comparison, Function, Literal, Operator, Query, Scalar, Step,
+    WindowCalls,
 };
 
 fn infix(function: &Function) -> Option<&'static str> {
@@ -62,6 +63,7 @@ pub fn show_reducer(how: &Reducer) -> String {
                 key.iter().map(|part| part.to_string().escape_debug().to_string()).collect();
             format!("{extreme} by {} then {}", key.join(" and "), show_reducer(ties))
         }
+        Reducer::Total(function) => name_of(function),
         simple => format!("{simple:?}").to_lowercase(),
     }
 }
@@ -135,6 +137,8 @@ impl Columns {
             (
                 Function::Plain
                 | Function::Within(_)
+                | Function::Summand
+                | Function::Summed
                 | Function::Publish
                 | Function::PublishDocument
                 | Function::Embed
@@ -196,6 +200,39 @@ impl Columns {
         format!("{}({})", name_of(&function), self.list(arguments))
     }
 
+    /// A line for each call.
+    pub fn show_window_calls(&self, calls: &WindowCalls) -> Vec<String> {
+        let bound = |bound: &Bound<Scalar>, unbounded: &str| match bound {
+            Bound::Unbounded => unbounded.to_owned(),
+            Bound::Rows(distance) => format!("row {distance:+}"),
+            Bound::Groups(distance) => format!("group {distance:+}"),
+            Bound::Preceding(_) => "an earlier value".to_owned(),
+            Bound::Following(_) => "a later value".to_owned(),
+        };
+        let lines = calls.0.iter().map(|(column, call)| {
+            let (name, value) = (self.show(&Scalar::Column(*column)), self.show(&call.value));
+            let function = match call.function {
+                Framed::RowNumber | Framed::Rank | Framed::DenseRank => {
+                    return format!("{name} = {}()", name_of(&call.function));
+                }
+                Framed::Total(function) => name_of(&function),
+                Framed::Nth(number) => format!("value {number} of "),
+                other => name_of(&other),
+            };
+            format!(
+                "{name} = {function}({value}) from {} to {}",
+                bound(&call.start, "the first row"),
+                bound(&call.end, "the last")
+            )
+        });
+        lines.collect()
+    }
+
+    fn show_branches(&self, branches: &[Query]) -> String {
+        Vec::from_iter(branches.iter().map(|branch| format!("[{}]", self.show_query(branch))))
+            .join(" then ")
+    }
+
     pub fn show_step(&self, step: &Step) -> String {
         let within = |input: &[Step]| {
             input.iter().map(|step| self.show_step(step)).collect::<Vec<_>>().join("; ")
@@ -214,12 +251,22 @@ impl Columns {
             Step::Unpack { list, .. } => format!("for each of {}", self.show(list)),
             Step::Optional(input) => format!("left join [{}]", within(input)),
             Step::Union { branches, columns } => {
-                let branches: Vec<_> = branches
-                    .iter()
-                    .map(|branch| format!("[{}]", self.show_query(branch)))
-                    .collect();
-                format!("for {} in {}", self.names(columns), branches.join(" then "))
+                format!("for {} in {}", self.names(columns), self.show_branches(branches))
             }
+            Step::Recursive { initial, branches, columns, distinct } => format!(
+                "for {}{} in {} then, of each so far, {}",
+                if distinct.is_some() { "distinct " } else { "" },
+                self.names(columns),
+                self.show_branches(initial),
+                self.show_branches(branches)
+            ),
+            Step::Window { input, partition, order, calls } => format!(
+                "window {} for each ({}) in order of ({}) over [{}]",
+                self.show_window_calls(calls).join(", "),
+                self.show_keys(partition.iter().map(|key| (&key.0, &key.1))),
+                self.show_keys(order.iter().map(|key| (&key.0, &key.1))),
+                within(input)
+            ),
             Step::Aggregate { input, keys, calls } => {
                 let call = |call: &AggregateCall| {
                     format!(

@@ -6,7 +6,7 @@ use flowc_runtime::json::{Format, Types};
 use flowc_runtime::spec::Coercion;
 use flowc_runtime::sql::{Affinity, Collation};
 
-use super::{Binding, ColumnId, Facts, Function, Literal, Operator, Query, Scalar, Step};
+use super::{Binding, ColumnId, Facts, Function, Literal, Operator, Query, Scalar, Step, defined};
 
 /// A set of SQLite's storage classes, with reals told apart by what they can be equal to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -125,7 +125,9 @@ impl Scalar {
             Scalar::Literal(Literal::Json(_)) => return Classes::JSON,
             Scalar::Literal(Literal::Blob(_)) => return Classes::BLOB,
             Scalar::Column(column) => return of_column(*column),
-            Scalar::Subquery(_) => return Classes::ANY,
+            Scalar::Subquery(query) => {
+                return query.outputs[0].classes_given(of_column) | Classes::NULL;
+            }
             Scalar::Call(function, arguments) => (function, arguments),
         };
         let each: Vec<Classes> =
@@ -165,18 +167,26 @@ impl Scalar {
             Function::Store(_) => (plain - Classes::NUMBER) | Classes::INTEGER | Classes::FRACTION,
             Function::Fail(_) => Classes::NONE,
             Function::Within(classes) => *classes,
-            Function::Position(_) | Function::SortKey(_) => Classes::BLOB,
+            Function::Position(_) | Function::SortKey(_) | Function::List => Classes::BLOB,
+            Function::Summand | Function::Summed if all.within(Classes::NUMBER) => all,
+            Function::Summand | Function::Summed => Classes::NUMBER | Classes::NULL,
+            Function::Least(_) | Function::Greatest(_) => all,
             Function::MatchKey(_) => Classes::BLOB | null,
             Function::Publish | Function::PublishDocument | Function::Embed | Function::Key => {
                 Classes::JSON
             }
-            Function::Rounded => all,
+            Function::Rounded | Function::Mixed(_) => all,
             Function::Sql(name) if name == "json" => Classes::JSON | null,
             Function::Sql(name) if matches!(name.as_str(), "json_array" | "json_object") => {
                 Classes::JSON
             }
             Function::Sql(name) if matches!(name.as_str(), "lower" | "upper") => {
                 Classes::TEXT | null
+            }
+            Function::Sql(name)
+                if matches!(name.as_str(), "date" | "datetime" | "strftime" | "time") =>
+            {
+                Classes::TEXT | Classes::NULL
             }
             Function::Sql(name) if name == "round" => Classes::REAL | null,
             _ => Classes::ANY,
@@ -242,6 +252,8 @@ impl Scalar {
             Scalar::Call(function, _) => matches!(
                 function,
                 Function::Fail(_)
+                    | Function::Summed
+                    | Function::OnlyRow
                     | Function::Bindable(_)
                     | Function::Accept(_)
                     | Function::CheckReduced(_)
@@ -258,7 +270,10 @@ impl Step {
     pub fn multiplies(&self) -> bool {
         match self {
             Step::Filter(_) | Step::Let { .. } => false,
-            Step::Each { .. } | Step::Scan { .. } | Step::Unpack { .. } => true,
+            Step::Each { .. }
+            | Step::Scan { .. }
+            | Step::Unpack { .. }
+            | Step::Recursive { .. } => true,
             Step::Union { branches, .. } => {
                 branches.len() > 1 || branches.iter().any(Query::multiplies)
             }
@@ -267,6 +282,29 @@ impl Step {
             _ => self.parts().1.into_iter().flatten().any(Step::multiplies),
         }
     }
+}
+
+/// Whether the rows come in the order in which generated code makes them.
+pub fn is_ordered(steps: &[Step]) -> bool {
+    let loops: Vec<_> = steps.iter().enumerate().filter(|(_, step)| step.multiplies()).collect();
+    // A loop cannot be moved outside one whose rows it is made from, nor can a left join.
+    let nested = loops.array_windows().all(|[(_, outer), (at, inner)]| {
+        let own = defined(std::slice::from_ref(inner));
+        let stays_left = matches!(inner, Step::Optional(_))
+            && steps[at + 1..]
+                .iter()
+                .all(|later| !matches!(later, Step::Filter(_)) || later.free().is_disjoint(&own));
+        stays_left
+            || matches!(inner, Step::Each { .. })
+                && outer.defines().iter().any(|column| inner.free().contains(column))
+    });
+    nested
+        && loops.iter().all(|(_, step)| match step {
+            Step::Each { .. } | Step::Aggregate { .. } => true,
+            Step::Scan { .. } | Step::Window { .. } => false,
+            Step::Unpack { ordered, .. } => *ordered,
+            _ => step.parts().1.into_iter().all(|input| is_ordered(input)),
+        })
 }
 
 impl Query {

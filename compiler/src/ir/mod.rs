@@ -5,10 +5,12 @@
 //! a column from outside.
 
 mod check;
+mod definitions;
 mod display;
 mod facts;
 mod unsupported;
 mod visit;
+mod window;
 mod write;
 
 use flowc_runtime::dataflow::Header;
@@ -17,11 +19,16 @@ use flowc_runtime::spec::{Coercion, CollectionId};
 use flowc_runtime::sql::{Affinity, Aggregate, Collation, Rules, SortKey, Value};
 
 pub use check::{Check, asserts};
+pub use definitions::{ColumnClasses, Definitions};
 pub use display::show_reducer;
-pub use facts::Classes;
+pub use facts::{Classes, is_ordered};
 pub use unsupported::{Lowered, Unsupported, unsupported};
 pub use visit::{ColumnSet, defined, substitute};
+pub use window::WindowCalls;
 pub use write::{Present, Write};
+
+/// The terms of an ORDER BY.
+pub type Order = Vec<(Scalar, SortKey)>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ColumnId(usize);
@@ -234,6 +241,12 @@ impl Scalar {
         Scalar::Call(Function::Case, vec![condition, then, otherwise])
     }
 
+    /// Bytes that sort as rows do by `order`.
+    pub fn sort_key(order: impl IntoIterator<Item = (Scalar, SortKey)>) -> Scalar {
+        let (values, keys) = order.into_iter().unzip();
+        Scalar::Call(Function::SortKey(keys), values)
+    }
+
     pub fn exists(steps: Vec<Step>) -> Scalar {
         Scalar::Subquery(Box::new(Query { steps, outputs: vec![Scalar::TRUE] }))
             .with(Function::Coalesce, Scalar::FALSE)
@@ -326,12 +339,23 @@ pub enum Function {
 
     /// Its argument, which is known to have one of these classes.
     Within(Classes),
+    /// Its argument, which has this affinity in some of SQLite's plans and none in others. A view that
+    /// could show the difference is not lowered.
+    Mixed(Affinity),
     /// True, once its argument has been evaluated.
     Evaluate,
     /// Bytes that are equal exactly when the arguments are, or NULL if any is.
     MatchKey(Vec<Collation>),
     /// Bytes that sort as the arguments do.
     SortKey(Vec<SortKey>),
+    /// A list of one row, for a [`Step::Unpack`]. Two are equal only if their values are the very same.
+    List,
+    /// The number that a sum adds for a value.
+    Summand,
+    /// An operator's `sum`, which fails here if it has overflowed.
+    Summed,
+    /// True, unless a view's key has more rows than one.
+    OnlyRow,
 
     // The rest deal in fields: JSON values as canonical text, or NULL where there is none.
     /// A member or an item of a field.
@@ -373,6 +397,13 @@ pub enum Function {
 pub struct Query {
     pub steps: Vec<Step>,
     pub outputs: Vec<Scalar>,
+}
+
+impl Step {
+    /// Adds a column whose failure counts only if it is used.
+    pub fn lazy(column: ColumnId, value: Scalar) -> Step {
+        Step::Let { column, value, eager: false }
+    }
 }
 
 /// None of these keeps state from one document to the next.
@@ -433,6 +464,21 @@ pub enum Step {
         count: Scalar,
         offset: Scalar,
     },
+    /// Adds the results of window functions. It leaves the rows in no order that SQL promises.
+    Window {
+        input: Vec<Step>,
+        partition: Order,
+        order: Order,
+        calls: WindowCalls,
+    },
+    /// The rows of `initial`, and those that `branches` make of each row so far, which they see as
+    /// `columns`. Under UNION a row counts once, and is compared by these `distinct` keys.
+    Recursive {
+        initial: Vec<Query>,
+        branches: Vec<Query>,
+        columns: Vec<ColumnId>,
+        distinct: Option<Vec<SortKey>>,
+    },
     /// Adds each row's place, from zero.
     Number {
         input: Vec<Step>,
@@ -447,4 +493,37 @@ pub struct AggregateCall {
     pub arguments: Vec<Scalar>,
     pub distinct: Option<Collation>,
     pub filter: Scalar,
+}
+
+impl AggregateCall {
+    /// A call on every row.
+    pub fn new(column: ColumnId, function: Aggregate, arguments: Vec<Scalar>) -> AggregateCall {
+        AggregateCall { column, function, arguments, distinct: None, filter: Scalar::TRUE }
+    }
+
+    /// Whether its result has the rows in the order in which they come.
+    pub fn lists_rows(&self) -> bool {
+        matches!(
+            self.function,
+            Aggregate::GroupConcat | Aggregate::JsonArray | Aggregate::JsonObject
+        )
+    }
+
+    /// What a row gives an operator that keeps the result up to date, and passes over NULL.
+    pub fn term(&self) -> Scalar {
+        let value = self.arguments.first().cloned().unwrap_or(Scalar::TRUE);
+        let term = match self.function {
+            Aggregate::Sum | Aggregate::Total | Aggregate::Average => {
+                value.apply(Function::Summand)
+            }
+            Aggregate::DecimalSum => value.with(Function::Coalesce, Scalar::integer(0)),
+            _ if self.lists_rows() => Scalar::Call(Function::List, self.arguments.clone()),
+            _ => value,
+        };
+        if self.filter == Scalar::TRUE {
+            term
+        } else {
+            Scalar::choose(self.filter.clone(), term, Scalar::NULL)
+        }
+    }
 }

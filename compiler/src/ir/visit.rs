@@ -21,6 +21,16 @@ macro_rules! parts {
                     branches.$iter().map(|Query { steps, outputs }| (outputs, steps)).unzip();
                 (outputs.into_iter().flatten().collect(), steps)
             }
+            Step::Recursive { initial, branches, .. } => {
+                let all = initial.$iter().chain(branches);
+                let (outputs, steps): (Vec<_>, _) =
+                    all.map(|Query { steps, outputs }| (outputs, steps)).unzip();
+                (outputs.into_iter().flatten().collect(), steps)
+            }
+            Step::Window { input, partition, order, calls } => {
+                let keys = partition.$iter().chain(order).map(|(key, _)| key);
+                (keys.chain(calls.$iter()).collect(), vec![input])
+            }
             Step::Aggregate { input, keys, calls } => {
                 let calls =
                     calls.$iter().flat_map(|super::AggregateCall { arguments, filter, .. }| {
@@ -53,7 +63,11 @@ impl Step {
             Step::Each { columns, item, .. } => columns.iter().chain(item).copied().collect(),
             Step::Scan { columns, .. }
             | Step::Unpack { columns, .. }
+            | Step::Recursive { columns, .. }
             | Step::Union { columns, .. } => columns.clone(),
+            Step::Window { input, calls, .. } => {
+                input.iter().flat_map(Step::defines).chain(calls.columns()).collect()
+            }
             Step::Aggregate { keys, calls, .. } => {
                 keys.iter().map(|key| key.0).chain(calls.iter().map(|call| call.column)).collect()
             }
@@ -74,7 +88,9 @@ impl Step {
             Step::Each { columns, item, .. } => columns.iter_mut().chain(item).collect(),
             Step::Scan { columns, .. }
             | Step::Unpack { columns, .. }
+            | Step::Recursive { columns, .. }
             | Step::Union { columns, .. } => columns.iter_mut().collect(),
+            Step::Window { calls, .. } => calls.0.iter_mut().map(|(column, _)| column).collect(),
             Step::Aggregate { keys, calls, .. } => keys
                 .iter_mut()
                 .map(|key| &mut key.0)
@@ -120,6 +136,10 @@ impl Step {
         let mut found = false;
         self.walk(&mut |_| (), &mut |scalar| found |= test(scalar));
         found
+    }
+
+    pub fn scans(&self) -> bool {
+        !self.tables().is_empty()
     }
 
     /// The tables that it scans, once for each scan.
@@ -187,6 +207,13 @@ impl Scalar {
         self.has(|part| matches!(part, Scalar::Subquery(_)))
     }
 
+    /// Whether a subquery of its scans a table.
+    pub fn scans(&self) -> bool {
+        let mut found = false;
+        self.walk(&mut |step| found |= matches!(step, Step::Scan { .. }), &mut |_| ());
+        found
+    }
+
     pub fn size(&self) -> usize {
         let mut size = 0;
         self.walk(&mut |_| (), &mut |_| size += 1);
@@ -227,17 +254,23 @@ impl Query {
     /// which is sound only for as long as the two are rewritten alike.
     pub fn separate_subqueries(&mut self, columns: &mut Columns) {
         self.rewrite(&mut |scalar| {
-            let Scalar::Subquery(inner) = scalar else { return };
-            let own: ColumnSet = inner.all_defines().into_iter().collect();
-            let fresh: BTreeMap<_, _> = own
-                .into_iter()
-                .map(|column| (column, columns.add(&columns[column].name.clone())))
-                .collect();
-            inner.steps.iter_mut().for_each(|step| step.rename(&fresh));
-            inner.rewrite(&mut substitute(
-                &fresh.iter().map(|(old, new)| (*old, Scalar::Column(*new))).collect(),
-            ));
+            if let Scalar::Subquery(inner) = scalar {
+                inner.refresh(columns);
+            }
         });
+    }
+
+    /// Gives new ids to the columns that its steps add, so that it can stand beside a copy of itself.
+    pub fn refresh(&mut self, columns: &mut Columns) {
+        let own: ColumnSet = self.all_defines().into_iter().collect();
+        let fresh: BTreeMap<_, _> = own
+            .into_iter()
+            .map(|column| (column, columns.add(&columns[column].name.clone())))
+            .collect();
+        self.steps.iter_mut().for_each(|step| step.rename(&fresh));
+        self.rewrite(&mut substitute(
+            &fresh.iter().map(|(old, new)| (*old, Scalar::Column(*new))).collect(),
+        ));
     }
 
     /// The columns that its steps add, subqueries aside.

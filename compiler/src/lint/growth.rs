@@ -22,6 +22,9 @@ pub fn find(catalog: &Catalog, derivation: &DerivationPlan) -> Option<Diagnostic
         (Op::Reduce(_), _) => "a row that changes has its key's documents reduced again; \
             sum, minimize, maximize and merge of named columns do not need that"
             .into(),
+        (_, Some(why)) if collection.view().is_some() => {
+            format!("SQLite runs the whole query again, because {}", why.reason)
+        }
         (_, Some(why)) => format!("SQLite replays those rows, because {}", why.reason),
         _ => "the module keeps state; `history` in flowc.toml has it read changes instead".into(),
     };

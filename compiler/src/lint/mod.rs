@@ -87,7 +87,9 @@ fn uses_of(catalog: &Catalog, id: CollectionId) -> Vec<Use<'_>> {
 /// The catalog may have errors.
 pub fn find(catalog: &Catalog, report: &mut Report) {
     for (id, collection) in catalog.collections.iter().enumerate() {
-        let Some(derive) = &collection.derive else { continue };
+        let Some(derive) = collection.derive.as_ref().filter(|own| own.view.is_none()) else {
+            continue;
+        };
         let uses = uses_of(catalog, id);
         let (definition, fields) = (&collection.definition, Fields::of(&uses));
         let warnings = [
@@ -103,6 +105,17 @@ pub fn find(catalog: &Catalog, report: &mut Report) {
 pub fn find_in_plan(catalog: &Catalog, plan: &Plan, report: &mut Report) {
     for derivation in &plan.derivations {
         growth::find(catalog, derivation).into_iter().for_each(|warning| report.add(warning));
+        if let Some(view) =
+            catalog.view(derivation.id).filter(|_| derivation.findings.has_cross_product)
+        {
+            let name = &catalog.pipeline.collections[derivation.id].name;
+            let warning = Diagnostic::warning(format!(
+                "`{name}` pairs every row of one table with every row of another"
+            ));
+            report.add(warning.at(&view.span).help(
+                "a change costs all the rows of the other table; join them by `=`, or by a range",
+            ));
+        }
         for (transform, statement) in &derivation.findings.early {
             let lambda = &catalog.transforms(derivation.id)[*transform].lambda;
             report.add(

@@ -59,6 +59,18 @@ impl Origins {
                     self.define(*column, branches.iter().map(|branch| &branch.outputs[at]));
                 }
             }
+            Step::Recursive { initial, branches, columns, .. } => {
+                for (at, column) in columns.iter().enumerate() {
+                    self.define(
+                        *column,
+                        initial.iter().chain(branches).map(|branch| &branch.outputs[at]),
+                    );
+                }
+            }
+            Step::Window { calls, .. } => {
+                calls.0.iter().for_each(|(column, call)| self.define(*column, [&call.value]));
+                self.sums.extend(calls.sums());
+            }
             Step::Aggregate { input, keys, calls } => {
                 keys.iter().for_each(|(column, key, _)| self.define(*column, [key]));
                 calls.iter().for_each(|call| self.define(call.column, &call.arguments));
@@ -183,22 +195,23 @@ pub fn spread(graph: &Graph, derivations: &mut [Derivation], origins: &[Option<O
         let relations = Vec::from_iter(
             graph.order(reader.roots.iter().copied()).into_iter().map(|id| &graph[id]),
         );
-        let has_unstable_rows = |rel: &&Rel| {
-            let Rel::Get { collection, .. } = rel else { return false };
-            earlier
+        let is_read = |source: &&Derivation| {
+            relations
                 .iter()
-                .any(|source| source.id == *collection && source.findings.unstable == Members::All)
+                .any(|rel| matches!(rel, Rel::Get { collection, .. } if *collection == source.id))
         };
-        if relations.iter().any(has_unstable_rows)
+        let sources = Vec::from_iter(earlier.iter().filter(is_read).map(|source| &source.findings));
+        reader.findings.has_open_order |= sources.iter().any(|source| source.has_open_order);
+        if sources.iter().any(|source| source.unstable == Members::All)
             || !read_of(&relations, earlier, |source| &source.unstable).is_empty()
         {
             reader.findings.unstable = Members::All;
         }
         let read = read_of(&relations, earlier, |source| &source.rounded);
-        reader.findings.rounded = match origins {
+        reader.findings.rounded.add(match origins {
             Some(origins) => origins.rounded(&read),
             None if read.is_empty() => Members::NONE,
             None => Members::All,
-        };
+        });
     }
 }

@@ -1,4 +1,4 @@
-//! Lowers each derivation's lambdas to relations, or else to the SQLite operator.
+//! Lowers each derivation's lambdas, or each view's query, to relations, or else to the SQLite operator.
 //!
 //! Derivations are lowered from last to first, so that each knows what its readers may ask of it.
 
@@ -20,27 +20,23 @@ mod statement;
 mod strategy;
 mod stream;
 mod template;
+mod view;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use flowc_runtime::spec::{CollectionId, Kind, Pipeline};
-use flowc_runtime::sql::Context;
+use flowc_runtime::spec::{CollectionId, Kind};
 
 pub use strategy::merge_of;
 
 use crate::bind::Bound;
 use crate::catalog::Catalog;
-use crate::ir::{Columns, Lowered, Present, unsupported};
+use crate::ir::{Columns, Lowered, Present, Query, unsupported};
 use crate::rel::{self, Findings, Graph, Logical, OnFailure, Rel, RelId};
+use crate::simplify::constants;
 use derivation::{Derivation, Readers};
 use inexact::Origins;
 use scope::Scope;
 use statement::Statement;
-
-fn constants() -> Context {
-    Context::new(Arc::new(Pipeline::default()))
-}
 
 /// Each transform's statements, as far as they can be bound, and their columns. The catalog may
 /// have errors.
@@ -59,6 +55,14 @@ pub fn bind_each(catalog: &Catalog, id: CollectionId) -> (Vec<Vec<Option<Bound>>
         all.push(bound.collect());
     }
     (all, graph.columns)
+}
+
+/// A view's query, if it can be bound, and its columns.
+pub fn bind_view(catalog: &Catalog, id: CollectionId) -> Option<(Query, Columns)> {
+    let (mut graph, constants, readers) = (Graph::default(), &constants(), &Readers::default());
+    let derivation = Derivation { catalog, id, constants, readers, on_failure: OnFailure::Stop };
+    let query = view::bind(&mut Scope::new(derivation, &mut graph), catalog.view(id)?).ok()?;
+    Some((query, graph.columns))
 }
 
 pub fn lower(catalog: &Catalog, on_failure: OnFailure) -> Logical {
@@ -90,12 +94,17 @@ fn lower_derivation(
     derivation: Derivation,
     graph: &mut Graph,
 ) -> (Vec<RelId>, Findings, Option<Origins>) {
-    let mut scope = Scope::new(derivation, graph);
     if derivation.collection().python().is_some() {
+        let mut scope = Scope::new(derivation, graph);
         let roots = opaque::python(&mut scope);
         let (roots, findings) = scope.finish(roots);
         return (roots, findings, None);
     }
+    if let Some(view) = derivation.catalog.view(derivation.id) {
+        let (roots, findings) = view::lower(derivation, view, graph);
+        return (roots, findings, None);
+    }
+    let mut scope = Scope::new(derivation, graph);
     match as_relations(&mut scope) {
         Ok((roots, origins)) => {
             let (roots, findings) = scope.finish(roots);

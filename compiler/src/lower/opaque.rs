@@ -21,7 +21,7 @@ pub struct Opaque {
     pub document: ColumnId,
 }
 
-fn add(scope: &mut Scope, engine: Engine) -> Opaque {
+pub fn add(scope: &mut Scope, engine: Engine) -> Opaque {
     let (publication, document) =
         (Publication::from_fn(|name| scope.new_column(name)), scope.new_document());
     let rows = scope.graph.add("published", None, Rel::Opaque { engine, publication, document });
@@ -105,7 +105,7 @@ fn inputs(
 
 /// A document with only the members that a transform's lambda binds, so that an update to any other
 /// changes nothing. A module, and the report of a rejected read, need all of it.
-fn document_as_read(scope: &mut Scope, transform: usize) -> Scalar {
+pub fn document_as_read(scope: &mut Scope, transform: usize) -> Scalar {
     let statements = &scope.transform(transform).statements;
     let parameters = statements.iter().flat_map(|statement| &statement.parameters);
     let names = parameters.filter_map(|parameter| match parameter {

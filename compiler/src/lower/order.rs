@@ -1,56 +1,12 @@
 //! Finds where SQL leaves the order of rows to SQLite's planner, and a result would show it.
 
-use std::collections::BTreeMap;
-
+use flowc_runtime::dataflow::Framed;
 use flowc_runtime::sql::{Aggregate, Collation};
 
 use super::scope::Scope;
 use crate::ir::{
-    AggregateCall, Classes, ColumnId, Lowered, Query, Scalar, Step, Unsupported, defined,
+    ColumnClasses, ColumnId, Lowered, Query, Scalar, Step, Unsupported, defined, is_ordered,
 };
-
-/// The classes of some columns. Any other may have any.
-#[derive(Clone, Default)]
-pub struct ColumnClasses(pub BTreeMap<ColumnId, Classes>);
-
-impl ColumnClasses {
-    pub fn of(&self, value: &Scalar) -> Classes {
-        value.classes_given(&|column| self.0.get(&column).copied().unwrap_or(Classes::ANY))
-    }
-
-    /// Whether the result of `call` depends on which of several equal values comes first.
-    pub fn shows_ties(&self, call: &AggregateCall) -> bool {
-        let collation = match (call.function, call.distinct) {
-            (Aggregate::Min(collation) | Aggregate::Max(collation), _) => collation,
-            (Aggregate::Count, _) | (_, None) => return false,
-            (_, Some(collation)) => collation,
-        };
-        self.of(&call.arguments[0]).has_ties(collation)
-    }
-}
-
-/// Whether the rows come in the order in which generated code makes them.
-pub fn is_ordered(steps: &[Step]) -> bool {
-    let loops: Vec<_> = steps.iter().enumerate().filter(|(_, step)| step.multiplies()).collect();
-    // A loop cannot be moved outside one whose rows it is made from, nor can a left join.
-    let nested = loops.array_windows().all(|[(_, outer), (at, inner)]| {
-        let own = defined(std::slice::from_ref(inner));
-        let stays_left = matches!(inner, Step::Optional(_))
-            && steps[at + 1..]
-                .iter()
-                .all(|later| !matches!(later, Step::Filter(_)) || later.free().is_disjoint(&own));
-        stays_left
-            || matches!(inner, Step::Each { .. })
-                && outer.defines().iter().any(|column| inner.free().contains(column))
-    });
-    nested
-        && loops.iter().all(|(_, step)| match step {
-            Step::Each { .. } | Step::Aggregate { .. } => true,
-            Step::Scan { .. } => false,
-            Step::Unpack { ordered, .. } => *ordered,
-            _ => step.parts().1.into_iter().all(|input| is_ordered(input)),
-        })
-}
 
 /// Whether an aggregate meets the rows in SQLite's order. A Sort may be there for another aggregate.
 pub fn is_aggregated_in_order(input: &[Step]) -> bool {
@@ -59,31 +15,7 @@ pub fn is_aggregated_in_order(input: &[Step]) -> bool {
 
 /// What is known of the columns of tables, and of those that `query` makes of them.
 pub fn column_classes(scope: &Scope, query: &Query) -> ColumnClasses {
-    let mut values = BTreeMap::new();
-    let mut on_step = |step: &Step| match step {
-        Step::Let { column, value, .. } => drop(values.insert(*column, value.clone())),
-        Step::Aggregate { keys, calls, .. } => {
-            values.extend(keys.iter().map(|(column, key, _)| (*column, key.clone())));
-            values.extend(calls.iter().filter_map(|call| match call.function {
-                Aggregate::Count => Some((call.column, Scalar::TRUE)),
-                Aggregate::Min(_) | Aggregate::Max(_) | Aggregate::First => {
-                    Some((call.column, call.arguments[0].clone()))
-                }
-                _ => None,
-            }));
-        }
-        _ => {}
-    };
-    query.walk(&mut on_step, &mut |_| ());
-    let mut classes = ColumnClasses::default();
-    let mut declare = |part: &Scalar| {
-        classes.0.extend(part.column().map(|column| (column, scope.graph.columns[column].classes)))
-    };
-    query.walk(&mut |_| (), &mut declare);
-    for (column, value) in values {
-        classes.0.insert(column, classes.of(&value) | Classes::NULL);
-    }
-    classes
+    ColumnClasses::of_query(query, |column| scope.graph.columns[column].classes)
 }
 
 /// Refuses a query in which an open order decides a value.
@@ -113,6 +45,24 @@ fn check_step(step: &Step, query: &Query, classes: &ColumnClasses) -> Lowered<()
     };
     match step {
         Step::Limit { input, .. } if !is_ordered(input) => Err(open_order("LIMIT")),
+        Step::Window { input, calls, .. } if calls.show_ties() && !is_ordered(input) => {
+            Err(open_order("a window function"))
+        }
+        Step::Window { input, calls, .. } => {
+            let has_tied_extreme = calls.0.iter().any(|(_, call)| {
+                matches!(call.function, Framed::Total(Aggregate::Min(order) | Aggregate::Max(order)) if is_tied(&call.value, order, input))
+            });
+            if has_tied_extreme { Err(open_tie("a window function")) } else { Ok(()) }
+        }
+        Step::Recursive { initial, branches, columns, distinct: Some(keys) }
+            if !initial.iter().chain(branches).all(|each| is_ordered(&each.steps))
+                && columns
+                    .iter()
+                    .zip(keys)
+                    .any(|(column, key)| classes.has_ties(&(*column).into(), key.collation)) =>
+        {
+            Err(open_tie("UNION"))
+        }
         Step::Distinct { input, values }
             if !is_ordered(input)
                 && values.iter().any(|(value, key)| is_tied(value, key.collation, input)) =>

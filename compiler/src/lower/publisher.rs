@@ -6,7 +6,7 @@ use flowc_runtime::json::Types;
 use flowc_runtime::schema::{Keyword, Schema};
 
 use super::determine::Known;
-use super::order::{self, check_order};
+use super::order::check_order;
 use super::reads::{self, Position};
 use super::scope::Scope;
 use super::statement::Statement;
@@ -39,7 +39,7 @@ impl Publisher {
         let loops_are_nested = !multiplies || stream::ordinals(graph, self.stream).is_empty();
         !self.is_merged
             && stream::is_ordered(graph, self.stream)
-            && order::is_ordered(&self.steps)
+            && crate::ir::is_ordered(&self.steps)
             && loops_are_nested
     }
 }

@@ -10,11 +10,12 @@ use flowc_runtime::json::Types;
 use flowc_runtime::schema::{Keyword, Schema, Strategy};
 use flowc_runtime::sql::Collation;
 
-use super::order::{ColumnClasses, column_classes, open_order};
+use super::order::{column_classes, open_order};
 use super::publisher::{Publisher, facts_of, known_within_read};
 use super::scope::Scope;
 use super::strategy::Location;
 use super::template::{Template, is_deletion};
+use crate::ir::ColumnClasses;
 use crate::ir::{Classes, Function, Lowered, Query, Scalar};
 
 pub fn choose_reduction(scope: &mut Scope, publishers: &[Publisher]) -> Reduce {

@@ -3,8 +3,7 @@
 use flowc_runtime::sql::Collation;
 
 use super::determine::{Dependencies, Dependency};
-use super::order;
-use crate::ir::{ColumnId, ColumnSet, Function, Scalar, Step};
+use crate::ir::{self, ColumnId, ColumnSet, Function, Scalar, Step};
 use crate::rel::{Gather, Graph, Grouping, Rel, RelId};
 
 /// The relation whose rows each row of `id` extends.
@@ -30,7 +29,7 @@ pub fn ordinals(graph: &Graph, id: RelId) -> Vec<ColumnId> {
 pub fn is_ordered(graph: &Graph, id: RelId) -> bool {
     let own = match &graph[id] {
         Rel::Extend { input, steps } => {
-            order::is_ordered(steps)
+            ir::is_ordered(steps)
                 && (ordinal(steps).is_none() || ordinals(graph, *input).is_empty())
         }
         Rel::Join { sides: [_, other], is_unique } => *is_unique && is_ordered(graph, *other),

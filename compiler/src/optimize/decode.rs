@@ -23,14 +23,19 @@ pub fn decode(logical: &mut Logical) {
             definers.extend(logical.graph.columns_of(id).into_iter().map(|column| (column, id)));
         }
     }
-    let mut decoder = Decoder { graph: &mut logical.graph, definers, wanted: Wanted::new() };
+    let mut decoder = Decoder {
+        graph: &mut logical.graph,
+        definers,
+        wanted: Wanted::new(),
+        slots: BTreeMap::new(),
+    };
     for derivation in logical.derivations.iter().rev() {
         derivation.roots.iter().for_each(|root| decoder.export(derivation.id, *root));
         let relations = decoder.graph.order(derivation.roots.iter().copied());
-        let mut decoded = BTreeMap::new();
-        for id in &relations {
-            decoder.rewrite(*id, |decoder, scalar| decoded.extend(decoder.use_slot(scalar)));
-        }
+        relations
+            .iter()
+            .for_each(|id| decoder.rewrite(*id, |decoder, scalar| _ = decoder.use_slot(scalar)));
+        let decoded = std::mem::take(&mut decoder.slots);
         // A guard against integers that are too large can look at a slot that is there anyway.
         for id in relations {
             decoder.graph[id].rewrite(&mut |scalar| {
@@ -50,6 +55,8 @@ struct Decoder<'g> {
     graph: &'g mut Graph,
     definers: BTreeMap<ColumnId, RelId>,
     wanted: Wanted,
+    /// The column that has each of a derivation's members decoded.
+    slots: BTreeMap<ColumnId, Scalar>,
 }
 
 impl Decoder<'_> {
@@ -62,8 +69,8 @@ impl Decoder<'_> {
         }
     }
 
-    /// If `scalar` decodes a member of a collection, has it use a slot instead, and gives both columns.
-    fn use_slot(&mut self, scalar: &mut Scalar) -> Option<(ColumnId, Scalar)> {
+    /// If `scalar` decodes a member of a collection, has it use a slot instead.
+    fn use_slot(&mut self, scalar: &mut Scalar) -> Option<()> {
         let Scalar::Call(function, arguments) = scalar else { return None };
         let coercion = match function {
             Function::Bind(binding) | Function::BindJson(binding) if is_worth_decoding(binding) => {
@@ -75,10 +82,10 @@ impl Decoder<'_> {
         let field = arguments[0].column()?;
         let slot = Scalar::Column(self.decoded(field, coercion)?);
         match function {
-            Function::Decode(_) => *scalar = slot.clone(),
-            _ => arguments[0] = slot.clone(),
+            Function::Decode(_) => *scalar = slot,
+            _ => arguments[0] = slot,
         }
-        Some((field, slot))
+        Some(())
     }
 
     /// The column that holds `field` decoded, if that is a member of a collection.
@@ -89,20 +96,22 @@ impl Decoder<'_> {
             return None;
         };
         (name != "_meta").then_some(())?;
-        match &self.graph[definer] {
+        let slot = match &self.graph[definer] {
             Rel::Get { collection, view, .. } => {
                 self.wanted
                     .entry((*collection, *view))
                     .or_default()
                     .insert((name.clone(), coercion));
-                Some(self.graph.attribute(definer, Attribute::Decoded(name, coercion), field))
+                self.graph.attribute(definer, Attribute::Decoded(name, coercion), field)
             }
             Rel::Rename { columns, .. } => {
                 let old = self.decoded(columns[&field], coercion)?;
-                Some(self.graph.renamed(definer, old))
+                self.graph.renamed(definer, old)
             }
-            _ => None,
-        }
+            _ => return None,
+        };
+        self.slots.insert(field, slot.into());
+        Some(slot)
     }
 
     /// If `root` is an export of derivation `id`, adds the decoded members that its readers want.

@@ -115,8 +115,12 @@ fn keep_only(rel: &mut Rel, needed: &ColumnSet) {
                 .map(|each| each.column)
                 .chain([reduce.key_column])
                 .collect();
-            let is_unordered =
-                |reducer: &Reducer| matches!(reducer, Reducer::Same | Reducer::Sum | Reducer::Add);
+            let is_unordered = |reducer: &Reducer| {
+                matches!(
+                    reducer,
+                    Reducer::Same | Reducer::Sum | Reducer::Add | Reducer::Total(_) | Reducer::List
+                )
+            };
             if needed.is_subset(&own)
                 && reduce.document.is_none()
                 && reduce.aggregates.iter().all(|each| is_unordered(&each.reducer))
@@ -124,6 +128,7 @@ fn keep_only(rel: &mut Rel, needed: &ColumnSet) {
                 reduce.position = Scalar::NULL;
             }
         }
+        Rel::Window(window) => window.calls.0.retain(|(column, _)| needed.contains(column)),
         Rel::AsOf(lookup) => {
             let kept: Vec<_> =
                 lookup.values.iter().map(|(column, _)| needed.contains(column)).collect();

@@ -21,6 +21,7 @@ pub enum Cost {
     Row,
     Document,
     Matches,
+    Frames,
     AffectedReads,
     Group,
     Everything,
@@ -43,6 +44,7 @@ impl Cost {
             Cost::Row => "its own row",
             Cost::Document => "its key's whole document",
             Cost::Matches => "the rows that it joins",
+            Cost::Frames => "the rows whose frames hold it",
             Cost::AffectedReads => "the reads that see it",
             Cost::Group => "every row of its group",
             Cost::Everything => "every row",
@@ -60,7 +62,9 @@ pub fn of_derivation(collection: &Collection, plan: &DerivationPlan) -> (State, 
 pub fn keeps_only_totals(reduce: &Reduce) -> bool {
     fn is_total(reducer: &Reducer) -> bool {
         match reducer {
-            Reducer::Same | Reducer::Sum | Reducer::Add | Reducer::Witness => true,
+            Reducer::Same | Reducer::Sum | Reducer::Add | Reducer::Total(_) | Reducer::Witness => {
+                true
+            }
             Reducer::Merge(named, others) => {
                 is_total(others) && named.iter().all(|(_, own)| is_total(own))
             }
@@ -89,9 +93,13 @@ pub fn of_operator(collection: &Collection, op: &Op) -> (State, Cost) {
         }
         Op::AsOf { .. } | Op::Versions { .. } => (State::PerRow, Cost::AffectedReads),
         Op::LambdaLog => (State::Opaque, Cost::Row),
-        Op::Join(_) => (State::PerRow, Cost::Matches),
+        Op::Join(_) | Op::LeftJoin(_) | Op::RangeJoin(_) | Op::Iterate { .. } => {
+            (State::PerRow, Cost::Matches)
+        }
+        Op::Window { .. } => (State::PerRow, Cost::Frames),
         Op::Reduce(_)
         | Op::Arrange
+        | Op::TopK(_)
         | Op::MapOnce(_)
         | Op::Release { .. }
         | Op::Sequence(_)

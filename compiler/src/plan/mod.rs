@@ -6,14 +6,17 @@ pub mod cost;
 mod operators;
 mod outline;
 mod programs;
+mod queries;
 mod source;
 
 use std::collections::BTreeSet;
 
-use flowc_runtime::dataflow::{Field, Keep, Merge, Partitioning, Reduce, Total, View};
+use flowc_runtime::dataflow::{
+    Cut, Field, Keep, Merge, Partitioning, Reduce, Total, View, WindowCall,
+};
 use flowc_runtime::spec::CollectionId;
 
-pub use outline::outline;
+pub use outline::{Sharing, outline};
 
 use crate::catalog::Catalog;
 use crate::ir::{Check, ColumnId, Columns, Query};
@@ -128,7 +131,25 @@ pub enum Op {
     Exchange,
     Arrange,
     Join(Program),
+    LeftJoin(Program),
+    RangeJoin(Program),
     Reduce(Reduce),
+    TopK(Cut),
+    Window {
+        calls: Vec<WindowCall>,
+        /// The calls in words.
+        shown: Vec<String>,
+        program: Program,
+    },
+    /// Its inputs are the initial rows, and then one for each join of each branch.
+    Iterate {
+        /// For each branch, whether each of its joins is a left join.
+        branches: Vec<Vec<bool>>,
+        /// Of each branch in turn: the first, and then one for each join.
+        programs: Vec<Program>,
+        is_distinct: bool,
+    },
+    Unit,
     AsOf {
         table: String,
         gather: Gather,
@@ -178,10 +199,15 @@ pub enum Gather {
 macro_rules! programs {
     ($op:expr) => {
         match $op {
-            Op::Versions { writers, .. } => Vec::from_iter(writers),
+            Op::Versions { writers: all, .. } | Op::Iterate { programs: all, .. } => {
+                Vec::from_iter(all)
+            }
             Op::Filter(program)
             | Op::MapOnce(program)
             | Op::Join(program)
+            | Op::LeftJoin(program)
+            | Op::RangeJoin(program)
+            | Op::Window { program, .. }
             | Op::Screen(program)
             | Op::FlatMap { program, .. }
             | Op::MapAndReduce { program, .. }
@@ -213,7 +239,13 @@ impl Op {
             Op::Exchange => "exchange",
             Op::Arrange => "arrange",
             Op::Join(_) => "join",
+            Op::LeftJoin(_) => "left_join",
+            Op::RangeJoin(_) => "range_join",
             Op::Reduce(_) => "reduce",
+            Op::TopK(_) => "top_k",
+            Op::Window { .. } => "window",
+            Op::Iterate { .. } => "iterate",
+            Op::Unit => "unit",
             Op::AsOf { .. } => "as_of",
             Op::Versions { .. } => "versions",
             Op::History => "history",

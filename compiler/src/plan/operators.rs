@@ -71,12 +71,12 @@ impl<'l> Context<'l> {
 }
 
 /// A node, and the columns of its rows.
-type Rows = (NodeId, Layout);
+pub(super) type Rows = (NodeId, Layout);
 
 /// The operators of one derivation so far.
-struct Operators<'c> {
+pub(super) struct Operators<'c> {
     context: &'c Context<'c>,
-    graph: &'c Graph,
+    pub graph: &'c Graph,
     nodes: Vec<Node>,
     built: BTreeMap<RelId, Rows>,
     /// The operator that orders a log's reads, which all its transforms share.
@@ -89,7 +89,7 @@ struct Operators<'c> {
 
 impl Operators<'_> {
     /// Adds an operator that is named after the relation `id`.
-    fn add(&mut self, id: RelId, suffix: &str, op: Op, inputs: Vec<NodeId>) -> NodeId {
+    pub fn add(&mut self, id: RelId, suffix: &str, op: Op, inputs: Vec<NodeId>) -> NodeId {
         let shared = self.owner.as_mut().and_then(|(owner, count)| {
             *count += 1;
             let is_shared = self.context.shared.contains(owner) && !matches!(op, Op::Get { .. });
@@ -102,11 +102,16 @@ impl Operators<'_> {
         self.nodes.len() - 1
     }
 
-    fn layout(&self, used: &ColumnSet) -> Layout {
+    pub fn layout(&self, used: &ColumnSet) -> Layout {
         Layout::of(used, &self.graph.columns)
     }
 
-    fn program(&self, draft: Draft, inputs: Vec<Layout>, of: RelId) -> Program {
+    /// The columns of `input` that are used of `id`, which passes them on.
+    pub fn passed_on(&self, id: RelId, input: RelId) -> ColumnSet {
+        &self.context.demand.on(id) & &self.graph.columns_of(input)
+    }
+
+    pub fn program(&self, draft: Draft, inputs: Vec<Layout>, of: RelId) -> Program {
         let blame = match self.graph.blame(of) {
             Blame::Read { transform, identity } => {
                 Blame::Read { transform: self.reader.unwrap_or(transform), identity }
@@ -155,6 +160,8 @@ impl Operators<'_> {
             | Rel::Project { .. }
             | Rel::Union { .. }
             | Rel::Join { .. }
+            | Rel::Match(_)
+            | Rel::Window(_)
             | Rel::AsOf(_) => {
                 (self.fuse(id, (id, ""), Draft::new(Emits::Row, used.outputs())), used)
             }
@@ -166,6 +173,15 @@ impl Operators<'_> {
                 (self.add(id, "", Op::Arrange, vec![keyed]), used)
             }
             Rel::Reduce(reduce) => self.reduce(id, reduce),
+            Rel::TopK { input, key, position, cut } => {
+                let outputs = [key.clone(), position.clone()].into_iter().chain(used.outputs());
+                let ranked =
+                    self.feed(*input, (id, "_ranked"), Draft::new(Emits::KeyedRow, outputs));
+                (self.add(id, "", Op::TopK(*cut), vec![ranked]), used)
+            }
+            Rel::Iterate(iterate) => self.iterate(id, iterate),
+            Rel::Previous { .. } => unreachable!("a branch is planned with its loop"),
+            Rel::Unit => without_rows(self.add(id, "", Op::Unit, Vec::new())),
             Rel::Versions(versions) => self.versions(id, versions),
             Rel::Rekey { input, key } => {
                 let draft = Draft::new(
@@ -224,9 +240,11 @@ impl Operators<'_> {
     }
 
     /// Adds the operator that runs `draft` on the rows of `id`. It is named after `name`.
-    fn feed(&mut self, id: RelId, name: (RelId, &str), draft: Draft) -> NodeId {
+    pub fn feed(&mut self, id: RelId, name: (RelId, &str), draft: Draft) -> NodeId {
         let can_fuse = match &self.graph[id] {
-            Rel::Join { .. } | Rel::AsOf(_) => draft.keep == Keep::All,
+            Rel::Join { .. } | Rel::Match(_) | Rel::Window(_) | Rel::AsOf(_) => {
+                draft.keep == Keep::All
+            }
             Rel::Union { .. } => true,
             other => draft.through(other).is_some(),
         };
@@ -254,6 +272,8 @@ impl Operators<'_> {
                 let program = self.program(draft, layouts, id);
                 self.add(id, "", Op::Join(program), inputs)
             }
+            Rel::Match(join) => self.matched(id, join, draft),
+            Rel::Window(window) => self.window(id, window, draft),
             Rel::AsOf(lookup) => self.as_of(id, lookup, draft),
             stateless => {
                 let draft = draft.through(stateless).expect("it can be fused");
@@ -289,8 +309,7 @@ impl Operators<'_> {
         let entries =
             self.feed(lookup.entries, (lookup.entries, ""), Draft::new(Emits::SignedRow, outputs));
 
-        let carried =
-            self.layout(&(&self.context.demand.on(id) & &self.graph.columns_of(lookup.reads)));
+        let carried = self.layout(&self.passed_on(id, lookup.reads));
         let outputs = [read_key, read_position].into_iter().chain(carried.outputs());
         let reads = self.feed(lookup.reads, (id, "_reads"), Draft::new(Emits::KeyedRow, outputs));
         let program = self.program(draft, vec![carried, answer], id);
@@ -303,7 +322,7 @@ impl Operators<'_> {
     }
 
     fn reduce(&mut self, id: RelId, reduce: &Reduce) -> Rows {
-        let of_last_read = &self.context.demand.on(id) & &self.graph.columns_of(reduce.input);
+        let of_last_read = self.passed_on(id, reduce.input);
         // Knowing which read is the last takes every read, which an error's place is not worth.
         let only_blames = of_last_read.iter().eq(&self.graph.blame(id).column());
         let reducer = if only_blames { Reducer::Witness } else { Reducer::Latest };

@@ -1,9 +1,9 @@
 //! What a restart has to know of a derivation's operators, to decide what it computes again.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use flowc_runtime::dataflow::{Outline, View};
-use flowc_runtime::spec::{Collection, Kind};
+use flowc_runtime::spec::{Collection, CollectionId, Kind};
 
 use super::{DerivationPlan, Node, NodeId, Op, Plan};
 
@@ -23,6 +23,12 @@ fn has_state(op: &Op) -> bool {
         Op::MapOnce(_)
         | Op::Arrange
         | Op::Join(_)
+        | Op::LeftJoin(_)
+        | Op::RangeJoin(_)
+        | Op::TopK(_)
+        | Op::Window { .. }
+        | Op::Iterate { .. }
+        | Op::Unit
         | Op::Reduce(_)
         | Op::AsOf { .. }
         | Op::Versions { .. }
@@ -74,25 +80,40 @@ fn uses_connection(collection: &Collection) -> bool {
     words.any(|word| OF_THE_CONNECTION.iter().any(|sign| word.eq_ignore_ascii_case(sign)))
 }
 
+/// What holds of the operators that derivations share.
+pub struct Sharing {
+    /// The derivations that have each.
+    owners: BTreeMap<usize, BTreeSet<CollectionId>>,
+    origins: BTreeSet<usize>,
+}
+
+impl Sharing {
+    pub fn of(plan: &Plan) -> Sharing {
+        let mut owners = BTreeMap::<_, BTreeSet<_>>::new();
+        for derivation in &plan.derivations {
+            let shared = derivation.nodes.iter().filter_map(|node| node.shared);
+            shared.for_each(|number| _ = owners.entry(number).or_default().insert(derivation.id));
+        }
+        let origins = plan.derivations.iter().flat_map(origins).filter_map(|(_, node)| node.shared);
+        Sharing { owners, origins: origins.collect() }
+    }
+}
+
 /// `code` is the hash of the derivation's generated code.
 pub fn outline(
-    plan: &Plan,
+    sharing: &Sharing,
     derivation: &DerivationPlan,
     collection: &Collection,
     code: String,
 ) -> Outline {
     let has = |test: &dyn Fn(&Op) -> bool| derivation.nodes.iter().any(|node| test(&node.op));
-    let shared = |each: &DerivationPlan| {
-        BTreeSet::from_iter(each.nodes.iter().filter_map(|node| node.shared))
-    };
-    let others = plan.derivations.iter().filter(|other| other.id != derivation.id);
-    let sharers = others.filter(|other| !shared(other).is_disjoint(&shared(derivation)));
-    let all_origins = plan.derivations.iter().flat_map(origins);
-    let shared_origins: BTreeSet<_> = all_origins.filter_map(|(_, node)| node.shared).collect();
+    let shared = derivation.nodes.iter().filter_map(|node| node.shared);
+    let sharers: BTreeSet<_> =
+        shared.flat_map(|number| &sharing.owners[&number]).copied().collect();
     let own_origins: BTreeSet<_> = origins(derivation).map(|(id, _)| id + 1).collect();
     let is_dumping = |(number, node): &(usize, &Node)| {
         own_origins.contains(number)
-            || node.shared.is_some_and(|shared| shared_origins.contains(&shared))
+            || node.shared.is_some_and(|shared| sharing.origins.contains(&shared))
     };
     let read_by = |(_, node): (_, &Node)| match node.op {
         Op::Get { collection, view } => Some((collection, view)),
@@ -106,8 +127,9 @@ pub fn outline(
             matches!(op, Op::MapOnce(_) | Op::Release { .. } | Op::Sequence(_) | Op::Valve { .. })
         }),
         cannot_be_saved: has(&|op| matches!(op, Op::SqliteTable(_) | Op::LambdaLog))
-            && uses_connection(collection),
-        shares_with: sharers.map(|other| other.id).collect(),
+            && uses_connection(collection)
+            || has(&|op| matches!(op, Op::Iterate { .. })),
+        shares_with: sharers.into_iter().filter(|other| *other != derivation.id).collect(),
         dumping: (1..)
             .zip(&derivation.nodes)
             .filter(is_dumping)

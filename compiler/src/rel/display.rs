@@ -6,7 +6,9 @@ use std::fmt::Write;
 use flowc_runtime::dataflow::{DocumentReducer, Keep, Total, View};
 use flowc_runtime::spec::Pipeline;
 
-use super::{AsOf, Engine, Gate, Gather, Grouping, Logical, Reduce, Rel, RelId, Versions};
+use super::{
+    AsOf, Engine, Gate, Gather, Grouping, Logical, Matching, Reduce, Rel, RelId, Versions,
+};
 use crate::ir::{ColumnId, Columns, Scalar, show_reducer};
 
 fn view_name(view: View) -> &'static str {
@@ -75,7 +77,30 @@ impl Printer<'_> {
             Rel::Join { is_unique, .. } => {
                 (if *is_unique { "Join, to at most one," } else { "Join" }, Vec::new())
             }
+            Rel::Match(join) => {
+                let title = match join.kind {
+                    Matching::Inner => "Match",
+                    Matching::Left => "Match, or else pad,",
+                    Matching::Range { .. } => "Match, by range,",
+                };
+                (title, vec![format!("by {}", columns.list(&join.keys))])
+            }
             Rel::Reduce(reduce) => self.reduce(reduce),
+            Rel::TopK { key, position, cut, .. } => (
+                "TopK",
+                vec![format!("{cut:?} for each {}, in order of {}", show(key), show(position))],
+            ),
+            Rel::Window(window) => {
+                let key = format!("by {}, in order of {}", show(&window.key), show(&window.peers));
+                ("Window", [vec![key], columns.show_window_calls(&window.calls)].concat())
+            }
+            Rel::Iterate(iterate) => {
+                let all = [&iterate.initial].into_iter().chain(&iterate.branches);
+                let given = all.map(|(_, values)| format!("give {}", columns.list(values)));
+                ("Iterate", given.chain([format!("as {}", self.names(&iterate.columns))]).collect())
+            }
+            Rel::Previous { columns } => ("Previous", vec![self.names(columns)]),
+            Rel::Unit => ("Unit", Vec::new()),
             Rel::AsOf(lookup) => ("AsOf", self.as_of(lookup)),
             Rel::Versions(versions) => ("Versions", self.versions(versions)),
             Rel::Rekey { key, .. } => ("Rekey", vec![format!("by {}", columns.list(key))]),
@@ -118,7 +143,7 @@ impl Printer<'_> {
             line(column, if *how == DocumentReducer::Fold { "fold" } else { "last" }, value)
         });
         let title = match reduce.grouping {
-            Grouping::Publications => "Reduce",
+            Grouping::Publications | Grouping::Rows => "Reduce",
             Grouping::PublicationsOfOneRow => "Reduce, within each row,",
             Grouping::Reads(_) => "Reduce, with the last read,",
         };

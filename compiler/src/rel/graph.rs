@@ -133,7 +133,11 @@ impl Graph {
             Rel::Get { attributes, .. } => attributes.values().copied().collect(),
             Rel::Rename { columns, .. } => columns.keys().copied().collect(),
             Rel::Extend { steps, .. } => defined(steps).into_iter().collect(),
-            Rel::Project { columns, .. } | Rel::Union { columns, .. } => columns.clone(),
+            Rel::Project { columns, .. }
+            | Rel::Union { columns, .. }
+            | Rel::Previous { columns } => columns.clone(),
+            Rel::Iterate(iterate) => iterate.columns.clone(),
+            Rel::Window(window) => window.calls.columns(),
             Rel::Reduce(reduce) => {
                 let aggregates = reduce.aggregates.iter().map(|aggregate| aggregate.column);
                 let document = reduce.document.as_ref().map(|(column, ..)| *column);
@@ -158,7 +162,9 @@ impl Graph {
     pub fn blame(&self, id: RelId) -> Blame {
         match &self[id] {
             Rel::Get { blame, .. } | Rel::Rename { blame, .. } => *blame,
-            Rel::Reduce(reduce) if !matches!(reduce.grouping, Grouping::Reads(_)) => {
+            Rel::Reduce(reduce)
+                if !matches!(reduce.grouping, Grouping::Reads(_) | Grouping::Rows) =>
+            {
                 Blame::Result { key: reduce.key_column }
             }
             Rel::Opaque { publication, .. } => Blame::Result { key: publication.key },

@@ -11,16 +11,17 @@ mod visit;
 use std::collections::{BTreeMap, BTreeSet};
 
 use flowc_runtime::dataflow::{
-    DocumentReducer, Header, Keep, OpaqueRead, Partitioning, Publication, Reducer, TableChange,
-    Total, View,
+    Cut, DocumentReducer, Header, Keep, OpaqueRead, Partitioning, Publication, Reducer,
+    TableChange, Total, View,
 };
 use flowc_runtime::run::flags::InputFlags;
 use flowc_runtime::spec::CollectionId;
+use flowc_runtime::sql::SortKey;
 
 pub use graph::{Blame, Graph, RelId, StatementId};
 pub use validate::validate;
 
-use crate::ir::{Attribute, ColumnId, ColumnSet, Query, Scalar, Step, Unsupported};
+use crate::ir::{Attribute, ColumnId, ColumnSet, Query, Scalar, Step, Unsupported, WindowCalls};
 
 #[derive(Clone, PartialEq)]
 pub enum Rel {
@@ -70,7 +71,24 @@ pub enum Rel {
         sides: [RelId; 2],
         is_unique: bool,
     },
+    Match(Box<Match>),
     Reduce(Box<Reduce>),
+    /// The rows of each `key` on one side of the `cut`, in order of a `position` that no two share.
+    /// State: the rows.
+    TopK {
+        input: RelId,
+        key: Scalar,
+        position: Scalar,
+        cut: Cut,
+    },
+    Window(Box<Window>),
+    Iterate(Box<Iterate>),
+    /// Within a branch of an [`Iterate`], the rows so far.
+    Previous {
+        columns: Vec<ColumnId>,
+    },
+    /// One row without columns. State: none.
+    Unit,
     AsOf(Box<AsOf>),
     Versions(Box<Versions>),
     /// The rows of `input`, which `key` identifies from here on. A row that replaces another may have
@@ -125,6 +143,47 @@ pub enum Rel {
     },
 }
 
+/// A join on `keys` that keeps its inputs itself. A NULL key matches nothing. State: both inputs.
+#[derive(Clone, PartialEq)]
+pub struct Match {
+    pub sides: [RelId; 2],
+    pub keys: [Scalar; 2],
+    pub kind: Matching,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Matching {
+    /// Only for a branch of an [`Iterate`], where nothing is arranged.
+    Inner,
+    /// A row of the first side that has no match has NULL for the columns of the second.
+    Left,
+    /// The `point` of the first side is also within the second's `interval`, as bytes go.
+    Range { point: Scalar, interval: [Scalar; 2] },
+}
+
+/// Each row, with the results of `calls` over the rows of its `key`. State: the rows, and their results.
+#[derive(Clone, PartialEq)]
+pub struct Window {
+    pub input: RelId,
+    pub key: Scalar,
+    /// The bytes of the ORDER BY, and those followed by more that no two rows share.
+    pub peers: Scalar,
+    pub position: Scalar,
+    pub calls: WindowCalls,
+}
+
+/// The rows of `initial`, and those that `branches` make of them, again and again. Each has the values
+/// of its `columns`. A branch is a chain of `Extend`s and `Match`es from a [`Rel::Previous`].
+/// State: all that it reads, and all its rows.
+#[derive(Clone, PartialEq)]
+pub struct Iterate {
+    pub initial: (RelId, Vec<Scalar>),
+    pub branches: Vec<(RelId, Vec<Scalar>)>,
+    pub columns: Vec<ColumnId>,
+    /// If there are these keys, rows that are equal by them count once.
+    pub distinct: Option<Vec<SortKey>>,
+}
+
 /// One row for each `key` that `input` has. State: an accumulator for each key, and the input of
 /// any reducer that must fall back when a row goes.
 #[derive(Clone, PartialEq)]
@@ -153,6 +212,8 @@ pub enum Grouping {
     Publications,
     /// The same, where each group comes from one row below the `Project` that is its input.
     PublicationsOfOneRow,
+    /// The rows are a query's, and their key means nothing to a user.
+    Rows,
     /// The rows are reads, and a group also has the columns of its last. Each pair is a part of the
     /// key, as the group has it and as a read does.
     Reads(Vec<(Scalar, Scalar)>),
@@ -284,6 +345,10 @@ pub struct Findings {
     pub fallback: Option<Unsupported>,
     /// What may differ from one run to the next.
     pub unstable: Members,
+    /// It is a view whose result shows an order that SQL leaves open, or is computed from one.
+    pub has_open_order: bool,
+    /// It joins every row of one relation with every row of another.
+    pub has_cross_product: bool,
     /// It publishes less than SQLite does, or on behalf of another read, so it may fail at another.
     pub regroups_reads: bool,
     /// What holds a sum of floats, which are added in another order than SQLite's.

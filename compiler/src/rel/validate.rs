@@ -57,7 +57,7 @@ fn columns(graph: &Graph, id: RelId) -> Result<(), &'static str> {
             of_inputs.iter().all(|own| columns.iter().all(|each| own.contains(each))),
             "unites different columns",
         ),
-        Rel::Join { .. } => {
+        Rel::Join { .. } | Rel::Match(_) => {
             demand(of_inputs[0].is_disjoint(&of_inputs[1]), "has a column on both sides")
         }
         Rel::AsOf(lookup) => {
@@ -109,6 +109,9 @@ fn keys(rel: &Rel) -> Result<(), &'static str> {
     let keys: Vec<&Scalar> = match rel {
         Rel::Arrange { key, .. } => vec![key],
         Rel::Reduce(reduce) => vec![&reduce.key, &reduce.position],
+        Rel::Match(join) => join.keys.iter().collect(),
+        Rel::TopK { key, position, .. } => vec![key, position],
+        Rel::Window(window) => vec![&window.key, &window.peers, &window.position],
         Rel::AsOf(lookup) => lookup.key.iter().chain(&lookup.position).collect(),
         Rel::Versions(all) => {
             all.writes.iter().flat_map(|write| [&write.key, &write.position]).collect()

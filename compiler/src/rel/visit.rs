@@ -3,7 +3,10 @@
 use flowc_runtime::dataflow::{Header, OpaqueRead};
 use flowc_runtime::sql::Aggregate;
 
-use super::{AsOf, Engine, Gate, Gather, Grouping, KeyedWrite, OpaqueInput, Reduce, Rel, RelId};
+use super::{
+    AsOf, Engine, Gate, Gather, Grouping, Iterate, KeyedWrite, Match, Matching, OpaqueInput,
+    Reduce, Rel, RelId, Window,
+};
 use crate::ir::{ColumnSet, Query, Scalar, Step};
 
 /// Gives a relation's own expressions, its lists of steps and its queries, by either kind of reference.
@@ -19,6 +22,22 @@ macro_rules! parts {
                 scalars.push(own)
             }
             Rel::Rekey { key, .. } => scalars.extend(key),
+            Rel::TopK { key, position, .. } => scalars.extend([key, position]),
+            Rel::Match(join) => {
+                let Match { keys, kind, .. } = join.$as_ref();
+                scalars.extend(keys);
+                if let Matching::Range { point, interval } = kind {
+                    scalars.extend(interval.$iter().chain([point]));
+                }
+            }
+            Rel::Window(window) => {
+                let Window { key, peers, position, calls, .. } = window.$as_ref();
+                scalars.extend([key, peers, position].into_iter().chain(calls.$iter()));
+            }
+            Rel::Iterate(iterate) => {
+                let Iterate { initial, branches, .. } = iterate.$as_ref();
+                scalars.extend(branches.$iter().chain([initial]).flat_map(|(_, values)| values));
+            }
             Rel::Reduce(reduce) => {
                 let Reduce { key, position, aggregates, document, .. } = reduce.$as_ref();
                 scalars.extend([key, position]);
@@ -114,7 +133,7 @@ impl Rel {
 
     pub fn inputs(&self) -> Vec<RelId> {
         match self {
-            Rel::Get { .. } => Vec::new(),
+            Rel::Get { .. } | Rel::Previous { .. } | Rel::Unit => Vec::new(),
             Rel::Gate { input, gate, .. } => match gate {
                 Gate::Due { clocks: others, .. } | Gate::Sequenced { all: others, .. } => {
                     [&[*input], &others[..]].concat()
@@ -127,6 +146,7 @@ impl Rel {
             | Rel::Project { input, .. }
             | Rel::Arrange { input, .. }
             | Rel::Rekey { input, .. }
+            | Rel::TopK { input, .. }
             | Rel::History { input, .. }
             | Rel::Check { input }
             | Rel::Export { input, .. }
@@ -135,6 +155,11 @@ impl Rel {
                 inputs.clone()
             }
             Rel::Join { sides, .. } => sides.to_vec(),
+            Rel::Match(join) => join.sides.to_vec(),
+            Rel::Window(window) => vec![window.input],
+            Rel::Iterate(iterate) => {
+                [&iterate.initial].into_iter().chain(&iterate.branches).map(|(id, _)| *id).collect()
+            }
             Rel::Reduce(reduce) => vec![reduce.input],
             Rel::AsOf(lookup) => vec![lookup.reads, lookup.entries],
             Rel::Versions(versions) => versions.writes.iter().map(|write| write.input).collect(),
@@ -152,7 +177,11 @@ impl Rel {
             | Rel::Arrange { input, .. }
             | Rel::Rekey { input, .. }
             | Rel::Gate { input, .. } => vec![*input],
-            Rel::Union { .. } | Rel::Join { .. } => self.inputs(),
+            Rel::Union { .. }
+            | Rel::Join { .. }
+            | Rel::Match(_)
+            | Rel::TopK { .. }
+            | Rel::Window(_) => self.inputs(),
             Rel::Reduce(reduce) if matches!(reduce.grouping, Grouping::Reads(_)) => {
                 vec![reduce.input]
             }

@@ -159,6 +159,8 @@ fn conversion(function: &mut Function, arguments: &[Scalar]) -> Option<Scalar> {
     let [value] = arguments else { return None };
     let classes = value.classes();
     match (&*function, value) {
+        (Function::Mixed(_), _) => Some(value.clone()),
+        (Function::Summand, _) if classes.within(Classes::NUMBER) => Some(value.clone()),
         (Function::Plain, _) if !classes.overlaps(Classes::JSON) => Some(value.clone()),
         (Function::Store(_), Scalar::Call(inner, _)) if inner == function => Some(value.clone()),
         (Function::Store(affinity), _) => {

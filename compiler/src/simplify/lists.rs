@@ -54,6 +54,10 @@ fn visit(
                 Surroundings { padded: false, is_only_loop: keys.is_empty(), ..inner }
             }
             Step::Union { .. } => Surroundings { padded: false, ..inner },
+            Step::Recursive { .. } => Surroundings { padded: false, is_only_loop: false, ..inner },
+            Step::Window { partition, order, .. } => {
+                Surroundings { sort: [&partition[..], order].concat(), ..inner }
+            }
             Step::Distinct { .. } => Surroundings { is_only_loop: false, ..inner },
             Step::Sort { keys, .. } => Surroundings {
                 sort: keys.clone(),

@@ -19,6 +19,11 @@ pub use repeats::{extract, extract_repeats, is_worth_moving};
 
 use crate::ir::{Query, Scalar};
 
+/// What constant expressions are evaluated in.
+pub fn constants() -> Context {
+    Context::new(Default::default())
+}
+
 /// Inlines cheap columns, folds constants and moves each filter as early as it can go.
 pub fn simplify(query: &mut Query, constants: &Context) {
     inline::inline(query);

@@ -42,12 +42,18 @@ fn prune_steps(steps: &mut Vec<Step>, used: &mut ColumnSet) {
                     branches.iter_mut().for_each(|branch| drop(branch.outputs.remove(index)));
                 }
             }
-            Step::Number { input, column } if !used.contains(column) => {
-                prune_steps(input, used);
-                steps.extend(input.drain(..).rev());
-                continue;
-            }
+            Step::Window { calls, .. } => calls.0.retain(|(column, _)| used.contains(column)),
             _ => {}
+        }
+        let is_idle = match &step {
+            Step::Number { column, .. } => !used.contains(column),
+            Step::Window { calls, .. } => calls.0.is_empty(),
+            _ => false,
+        };
+        if is_idle && let Step::Number { input, .. } | Step::Window { input, .. } = &mut step {
+            prune_steps(input, used);
+            steps.extend(input.drain(..).rev());
+            continue;
         }
         let (scalars, inputs) = step.parts_mut();
         scalars.into_iter().for_each(|scalar| prune_scalar(scalar, used));

@@ -32,14 +32,27 @@ const AFTER: &[(&str, &str)] = &[
     ("NULLS", "FIRST LAST"),
 ];
 
+/// Words that are keywords only within the parentheses that define a window.
+const OF_WINDOWS: &str = "CURRENT FOLLOWING GROUPS PARTITION PRECEDING RANGE ROW ROWS UNBOUNDED";
+
 pub fn parse(sql: &str) -> Result<Statement, String> {
     let raw: Vec<_> = tokens::tokenize(sql).collect();
     let text = |index: usize| raw.get(index).map_or(";", |token| &sql[token.range.clone()]);
     let listed = |list: &str, word: &str| {
         list.split_whitespace().any(|known| known.eq_ignore_ascii_case(word))
     };
+    // Whether each open parenthesis is a window's.
+    let mut parentheses = Vec::new();
     let convert = |(index, token): (usize, &tokens::Token)| {
         let word = text(index);
+        match word {
+            "(" => parentheses.push(
+                listed("AS OVER", text(index.wrapping_sub(1)))
+                    && !listed("SELECT VALUES WITH", text(index + 1)),
+            ),
+            ")" => drop(parentheses.pop()),
+            _ => {}
+        }
         let within = |start: usize, end: &str| {
             word[start..].strip_suffix(end).ok_or("a quote is not closed")
         };
@@ -52,7 +65,15 @@ pub fn parse(sql: &str) -> Result<Statement, String> {
                 };
                 let starts_action =
                     word.eq_ignore_ascii_case("DO") && listed("UPDATE NOTHING", text(index + 1));
-                match listed(KEYWORDS, word) || AFTER.iter().any(follows) || starts_action {
+                let is_of_window = parentheses.last() == Some(&true) && listed(OF_WINDOWS, word)
+                    || listed("WINDOW", word)
+                        && listed("AS", text(index + 2))
+                        && text(index + 3) == "(";
+                match listed(KEYWORDS, word)
+                    || AFTER.iter().any(follows)
+                    || starts_action
+                    || is_of_window
+                {
                     true => Token::make_keyword(word),
                     false => Token::Word(Word {
                         value: word.into(),

@@ -24,6 +24,17 @@ impl Token {
     pub fn is(&self, sql: &str, word: &str) -> bool {
         sql[self.range.clone()].eq_ignore_ascii_case(word)
     }
+
+    /// Whether it is `name`, with or without quotes.
+    pub fn names(&self, sql: &str, name: &str) -> bool {
+        let text = &sql[self.range.clone()];
+        match (self.kind, text.get(..1), text.get(1..text.len() - 1)) {
+            (TokenKind::QuotedName, Some(quote), Some(within)) => {
+                within.replace(&quote.repeat(2), quote).eq_ignore_ascii_case(name)
+            }
+            _ => self.is(sql, name),
+        }
+    }
 }
 
 fn is_name_byte(byte: u8) -> bool {

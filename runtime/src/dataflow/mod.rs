@@ -26,10 +26,10 @@ use timely::dataflow::{ProbeHandle, Scope};
 pub use arrangement::Arrangement;
 pub use checkpoint::Outline;
 pub use operators::{
-    Blame, DocumentReducer, Emitter, Gather, Keep, Partitioning, Program, Reduce, Reducer, Total,
-    unpack,
+    Blame, Bound, Branch, Cut, DocumentReducer, Emitter, Framed, Gather, Hop, Keep, Partitioning,
+    Program, Reduce, Reducer, Total, WindowCall, window_over,
 };
-pub use rows::{Header, OpaqueRead, Publication, Row, TableChange};
+pub use rows::{Header, OpaqueRead, Publication, Row, TableChange, list_of, unpack};
 pub use sink::Lines;
 pub use source::{Captured, Field, Merge, Source, Use};
 pub use worker::{Compiled, main};
@@ -79,6 +79,8 @@ type Shared<T> = RefCell<BTreeMap<usize, (T, &'static str, Meter)>>;
 /// for one line of `flowc explain`, and they are called in the order of those lines.
 pub struct Flow<'s> {
     scope: Scope<'s, Time>,
+    /// It has no rows, and moves on with each commit.
+    commits: Addressed<'s, Arc<Batch>>,
     run: Arc<Run>,
     faults: Faults,
     /// How the commit in hand ends, once that is known.
@@ -96,9 +98,15 @@ pub struct Flow<'s> {
 }
 
 impl<'s> Flow<'s> {
-    fn new(scope: Scope<'s, Time>, run: Arc<Run>, cache: Rc<Cache>, kept: KeptState) -> Self {
+    fn new(
+        commits: Addressed<'s, Arc<Batch>>,
+        run: Arc<Run>,
+        cache: Rc<Cache>,
+        kept: KeptState,
+    ) -> Self {
         Flow {
-            scope,
+            scope: commits.scope(),
+            commits,
             run,
             faults: Faults::default(),
             ending: Rc::default(),

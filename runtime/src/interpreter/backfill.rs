@@ -10,6 +10,7 @@ use super::contents::{Contents, Key, Row};
 use crate::error::Result;
 use crate::json;
 use crate::lambda::calls;
+use crate::lambda::view::last_arrival;
 use crate::reduce::Reduction;
 use crate::run::rejection::Rejection;
 use crate::run::{Identity, Run};
@@ -90,6 +91,9 @@ pub fn backfill(
     rejections.drain(..).for_each(|old| run.set_aside(old, -1));
     let (collection, derivation) = (run.collection(id), run.derivation(id));
     let reads = ordered_reads(run, id, contents, floor)?;
+    if derivation.view.is_some() {
+        return view(run, id, reads, rejections);
+    }
     let (transforms, by_clock) = (&derivation.transforms, collection.has_delay());
     let mut database = derivation.python.is_none().then(|| run.database(id)).transpose()?;
     if database.is_none() {
@@ -164,6 +168,34 @@ pub fn backfill(
     }
     rejections.iter().for_each(|new| run.set_aside(new.clone(), 1));
     Ok(rows)
+}
+
+/// A view's tables are filled in the order of their keys, and a log's in that of its documents.
+fn view(
+    run: &Run,
+    id: CollectionId,
+    mut reads: Vec<Read>,
+    rejections: &mut Vec<Rejection>,
+) -> Result<HashMap<Key, Row>> {
+    let derivation = run.derivation(id);
+    reads.sort_by_cached_key(|read| match &read.identity {
+        Identity::Key(key) if derivation.transforms[read.transform].reads_rows => {
+            arrival::of_row(&[], key)
+        }
+        _ => read.arrival.to_vec(),
+    });
+    let mut database = run.database(id)?;
+    for read in &reads {
+        let inserted = database.run(derivation, read.transform, &read.document());
+        inserted.map_err(|error| error.at(run.at_read(id, read.transform, &read.identity)))?;
+    }
+    let row = |(key, document): (Vec<u8>, Vec<u8>)| {
+        let arrival = arrival::of_row(&last_arrival(), &key);
+        (key.into(), Row { document: document.into(), arrival, clock: None })
+    };
+    let rows = run.view_rows(id, &database, rejections)?;
+    rejections.iter().for_each(|new| run.set_aside(new.clone(), 1));
+    Ok(rows.into_iter().map(row).collect())
 }
 
 fn ordered_reads<'c>(

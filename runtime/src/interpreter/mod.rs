@@ -89,7 +89,10 @@ impl<'r> Interpreter<'r> {
         for (id, collection) in run.needed() {
             producers[id] = Some(match (&collection.derivation, collection.kind) {
                 (None, _) => Producer::Source(Source::default()),
-                (Some(_), Kind::Table) => Producer::Table(backfill::Previous::new(id), false),
+                (Some(_), Kind::Table) => {
+                    // A view can have rows before it has any input.
+                    Producer::Table(backfill::Previous::new(id), collection.view().is_some())
+                }
                 (Some(_), Kind::Log) => {
                     let database =
                         collection.python().is_none().then(|| run.database(id)).transpose()?;

@@ -4,6 +4,8 @@ pub(crate) mod calls;
 pub(crate) mod log;
 pub(crate) mod python;
 pub mod sandbox;
+pub mod view;
+mod virtual_rows;
 
 use std::sync::Arc;
 
@@ -94,7 +96,8 @@ impl Database {
             derivation.migrations.iter().any(|sql| sql.to_ascii_lowercase().contains("deferred"));
         let has_transaction = !undoes_failures || defers;
         // The compiler has seen that the migrations end.
-        let mut connection = open_database()?;
+        let mut connection =
+            if derivation.view.is_some() { view::open_database()? } else { open_database()? };
         derivation
             .migrations
             .iter()

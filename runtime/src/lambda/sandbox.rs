@@ -29,6 +29,7 @@ pub fn open_database() -> Result<Connection> {
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true)?;
         connection.pragma_update(None, "temp_store", "memory")?;
         connection.authorizer(Some(|context: AuthContext| authorize(&context.action)))?;
+        crate::sql::decimal::register(&mut connection)?;
         Ok(connection)
     };
     open().map_err(|error| sql_error(error).at("cannot start SQLite"))
@@ -77,6 +78,8 @@ pub fn sql_error(error: rusqlite::Error) -> Error {
 
 #[derive(Default)]
 struct Spent {
+    /// How many more times it may spend each limit.
+    extra: u32,
     steps: u64,
     time: Duration,
     /// When it was last checked, and how much memory SQLite had at first.
@@ -93,12 +96,15 @@ impl Spent {
             let (last, at_first) = self.marks.get_or_insert((now, memory));
             // A long gap is more likely a suspended process.
             self.time += (now - std::mem::replace(last, now)).min(MAX_TIME / 4);
+            let times = self.extra.saturating_add(1);
             self.exceeded = match () {
-                () if self.steps > MAX_STEPS => {
+                () if self.steps > MAX_STEPS * u64::from(times) => {
                     Some(format!("{} million steps", MAX_STEPS / 1_000_000))
                 }
-                () if self.time > MAX_TIME => Some(format!("{} seconds", MAX_TIME.as_secs())),
-                () if memory - *at_first > MAX_GROWTH_MIB << 20 => {
+                () if self.time > MAX_TIME * times => {
+                    Some(format!("{} seconds", MAX_TIME.as_secs()))
+                }
+                () if memory - *at_first > (MAX_GROWTH_MIB << 20) * i64::from(times) => {
                     Some(format!("{MAX_GROWTH_MIB} MiB of memory"))
                 }
                 () => None,
@@ -147,7 +153,12 @@ impl Budget {
     }
 
     pub fn renew(&self) {
-        *lock(&self.0) = Spent::default();
+        self.renew_with(0);
+    }
+
+    /// Allows each limit so many `extra` times.
+    pub fn renew_with(&self, extra: u32) {
+        *lock(&self.0) = Spent { extra, ..Spent::default() };
     }
 
     /// The error, if SQLite was stopped for going past a limit.

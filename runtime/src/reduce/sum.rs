@@ -94,12 +94,41 @@ impl ExactSum {
                 .as_str()
                 .and_then(decimal)
                 .ok_or_else(|| wrong_type("sum", "a number", term))?;
-            let other = self.other.get_or_insert_default();
-            *other.places.entry(number.fractional_digit_count().max(0)).or_default() += copies;
-            other.places.retain(|_, count| *count != 0);
-            other.decimals += number * BigInt::from(copies);
+            self.add_decimal(number, copies);
         }
         Ok(())
+    }
+
+    pub fn add_decimal(&mut self, term: BigDecimal, copies: isize) {
+        let other = self.other.get_or_insert_default();
+        *other.places.entry(term.fractional_digit_count().max(0)).or_default() += copies;
+        other.places.retain(|_, count| *count != 0);
+        other.decimals += term * BigInt::from(copies);
+    }
+
+    /// Forgets what terms that have left did to its form, so that equal sums are stored alike.
+    pub fn normalize(&mut self) {
+        self.other.take_if(|other| other.float_count == 0 && other.places.is_empty());
+        if let Some(NonIntegers { floats, decimals, .. }) = self.other.as_deref_mut() {
+            let spare = floats.exponent.unsigned_abs();
+            let zeros = floats.mantissa.trailing_zeros().map_or(spare, |zeros| zeros.min(spare));
+            floats.mantissa >>= zeros;
+            floats.exponent += zeros.cast_signed();
+            *decimals = decimals.normalized();
+        }
+    }
+
+    /// The total with as many places as its longest decimal term, if it has one.
+    pub fn to_decimal_text(&self) -> Option<String> {
+        let other = self.other.as_ref()?;
+        let mut places = *other.places.keys().next_back()?;
+        let mut total = &other.decimals + BigInt::from(self.integers);
+        if !other.floats.mantissa.is_zero() {
+            let floats = other.floats.to_decimal();
+            places = places.max(floats.fractional_digit_count());
+            total += floats;
+        }
+        Some(total.with_scale(places).to_plain_string())
     }
 
     /// The total, if every term is an integer.
@@ -125,19 +154,7 @@ impl ExactSum {
         if let Some(integer) = self.to_integer() {
             return number::of_integer(integer).map(Value::Number).ok_or_else(overflow);
         }
-        let decimals =
-            self.other.as_ref().and_then(|other| Some((other, *other.places.keys().next_back()?)));
-        let Some((other, mut places)) = decimals else {
-            return serde_json::Number::from_f64(self.to_float())
-                .map(Value::Number)
-                .ok_or_else(overflow);
-        };
-        let mut total = &other.decimals + BigInt::from(self.integers);
-        if !other.floats.mantissa.is_zero() {
-            let floats = other.floats.to_decimal();
-            places = places.max(floats.fractional_digit_count());
-            total += floats;
-        }
-        Ok(Value::String(total.with_scale(places).to_plain_string()))
+        let float = || serde_json::Number::from_f64(self.to_float()).map(Value::Number);
+        self.to_decimal_text().map(Value::String).or_else(float).ok_or_else(overflow)
     }
 }

@@ -259,10 +259,11 @@ impl Run {
             Identity::Key(key) => format!("key {}", excerpt(String::from_utf8_lossy(key))),
         };
         let source = &self.collection(transform.source).name;
-        format!(
-            "`{}`, transform `{}`, reading `{source}` {document}",
-            collection.name, transform.name
-        )
+        let reader = match collection.view() {
+            Some(_) => String::new(),
+            None => format!(" transform `{}`,", transform.name),
+        };
+        format!("`{}`,{reader} reading `{source}` {document}", collection.name)
     }
 
     pub fn missing_clock(

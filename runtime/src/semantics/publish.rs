@@ -86,6 +86,11 @@ impl Collection {
         Ok((self.kind == Kind::Log || !change::is_deletion(&text)).then_some(text))
     }
 
+    /// Where a fault lies that no one row is known to have caused.
+    pub fn at_query(&self) -> String {
+        format!("`{}`{}", self.name, if self.view().is_some() { ", in its query" } else { "" })
+    }
+
     /// Where a fault lies that concerns all the documents of one key.
     pub fn at_key(&self, key: &[u8]) -> String {
         format!("`{}`, key {}", self.name, excerpt(String::from_utf8_lossy(key)))

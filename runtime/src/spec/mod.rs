@@ -89,6 +89,29 @@ pub struct Derivation {
     pub transforms: Vec<Transform>,
     /// Present if a module takes the place of the transforms' statements.
     pub python: Option<Python>,
+    /// Present in a view. Its migrations make a table for each transform, whose statement fills it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub view: Option<ViewQuery>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ViewQuery {
+    pub sql: String,
+    pub shape: RowShape,
+    /// One for each result column.
+    pub forms: Vec<FieldForm>,
+    /// It has a WITH, which may be recursive.
+    pub may_not_end: bool,
+}
+
+/// How a view's result column becomes a field.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FieldForm {
+    /// As a lambda's does.
+    Computed,
+    /// It is a string, even if it looks like JSON.
+    Text,
+    Boolean,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -210,6 +233,10 @@ impl Collection {
 
     pub fn python(&self) -> Option<&Python> {
         self.derivation.as_ref()?.python.as_ref()
+    }
+
+    pub fn view(&self) -> Option<&ViewQuery> {
+        self.derivation.as_ref()?.view.as_ref()
     }
 
     pub fn has_delay(&self) -> bool {

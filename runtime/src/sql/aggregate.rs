@@ -2,7 +2,8 @@
 
 use super::convert::{plain_number, to_text};
 use super::json::{any_element, container};
-use super::{Collation, Context, Distinct, Failure, Outcome, Value};
+use super::{Collation, Context, Distinct, Failure, Outcome, Value, decimal};
+use crate::reduce::ExactSum;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Aggregate {
@@ -11,6 +12,7 @@ pub enum Aggregate {
     Sum,
     Total,
     Average,
+    DecimalSum,
     Min(Collation),
     Max(Collation),
     GroupConcat,
@@ -24,6 +26,7 @@ pub struct Accumulator<'a> {
     function: Aggregate,
     count: i64,
     sum: Sum,
+    decimals: ExactSum,
     kept: Value<'a>,
     parts: Vec<&'a [u8]>,
     distinct: Option<(Collation, Distinct<'a>)>,
@@ -36,6 +39,7 @@ impl<'a> Accumulator<'a> {
             function,
             count: 0,
             sum: Sum::default(),
+            decimals: ExactSum::default(),
             kept: Value::Null,
             parts: Vec::new(),
             distinct: None,
@@ -61,6 +65,7 @@ impl<'a> Accumulator<'a> {
             Aggregate::First if first => self.kept = value,
             Aggregate::First => {}
             Aggregate::JsonArray => self.parts.push(any_element(cx, value)?),
+            Aggregate::DecimalSum => decimal::add_term(&mut self.decimals, value, 1),
             _ if value.is_null() => return Ok(()),
             Aggregate::Count => {}
             Aggregate::Sum | Aggregate::Total | Aggregate::Average => {
@@ -99,14 +104,27 @@ impl<'a> Accumulator<'a> {
             Aggregate::JsonArray => Value::Json(container(cx, *b"[]", &self.parts)),
             Aggregate::JsonObject => Value::Json(container(cx, *b"{}", &self.parts)),
             _ if self.count == 0 => Value::Null,
-            Aggregate::Sum if self.sum.overflowed => return Err(Failure("integer overflow")),
+            Aggregate::Sum if self.sum.overflowed => return summed(OVERFLOW),
             Aggregate::Sum if self.sum.real.is_none() => Value::Integer(self.sum.integer),
             Aggregate::Sum => Value::real(self.sum.to_real()),
             Aggregate::Average => Value::real(self.sum.to_real() / self.count as f64),
+            Aggregate::DecimalSum => self
+                .decimals
+                .to_decimal_text()
+                .map(|text| Value::Text(cx.copy(text.as_bytes())))
+                .into(),
             Aggregate::GroupConcat => Value::Text(cx.copy(&self.parts.concat())),
             Aggregate::Min(_) | Aggregate::Max(_) | Aggregate::First => self.kept,
         })
     }
+}
+
+/// What an operator gives for a sum of integers that does not fit. It fails only where it is used.
+pub const OVERFLOW: Value<'static> = Value::Blob(&[]);
+
+#[inline]
+pub fn summed(sum: Value<'_>) -> Outcome<'_> {
+    if let Value::Blob(_) = sum { Err(Failure("integer overflow")) } else { Ok(sum) }
 }
 
 /// The number that `sum` adds for a value.

@@ -130,7 +130,7 @@ impl Context {
         Ok(self.sqlite.get_or_init(|| connection))
     }
 
-    fn keep(&self, value: ValueRef) -> Value<'_> {
+    pub(super) fn keep(&self, value: ValueRef) -> Value<'_> {
         match value {
             ValueRef::Null => Value::Null,
             ValueRef::Integer(integer) => Value::Integer(integer),
@@ -197,6 +197,18 @@ impl<'a> From<Value<'a>> for ValueRef<'a> {
             Value::Real(real) => ValueRef::Real(real),
             Value::Text(text) | Value::Json(text) => ValueRef::Text(text),
             Value::Blob(blob) => ValueRef::Blob(blob),
+        }
+    }
+}
+
+impl<'a> From<ValueRef<'a>> for Value<'a> {
+    fn from(value: ValueRef<'a>) -> Self {
+        match value {
+            ValueRef::Null => Value::Null,
+            ValueRef::Integer(integer) => Value::Integer(integer),
+            ValueRef::Real(real) => Value::Real(real),
+            ValueRef::Text(text) => Value::Text(text),
+            ValueRef::Blob(blob) => Value::Blob(blob),
         }
     }
 }

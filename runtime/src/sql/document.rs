@@ -298,6 +298,11 @@ pub fn accept<'a>(cx: &'a Context, id: CollectionId, document: Value<'a>) -> Out
     Ok(Value::Json(cx.copy(&json::to_text(&accepted))))
 }
 
+/// True, unless a view's key has more `rows` than one.
+pub fn only_row<'a>(cx: &'a Context, rows: Value<'a>) -> Outcome<'a> {
+    if rows == Value::Integer(1) { Ok(rows) } else { Err(cx.fail(lambda::view::repeated_key())) }
+}
+
 pub fn check_reduced<'a>(cx: &'a Context, id: CollectionId, document: Value<'a>) -> Outcome<'a> {
     cx.pipeline.collections[id]
         .check_reduced(&tree(document))

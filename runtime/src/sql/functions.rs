@@ -1,6 +1,7 @@
 //! The SQL functions that are written in Rust. SQLite has already checked the argument counts.
 
 use super::convert::to_text;
+pub use super::decimal::{decimal_add, decimal_cmp, decimal_mul, decimal_sub};
 pub use super::json::{
     arrow, arrow_value, json, json_array, json_array_length, json_extract, json_object, json_type,
 };
@@ -15,6 +16,10 @@ pub const NATIVE: &[(&str, &str)] = &[
     ("char", "char"),
     ("date", "date"),
     ("datetime", "datetime"),
+    ("decimal_add", "decimal_add"),
+    ("decimal_cmp", "decimal_cmp"),
+    ("decimal_mul", "decimal_mul"),
+    ("decimal_sub", "decimal_sub"),
     ("json", "json"),
     ("json_array", "json_array"),
     ("json_array_length", "json_array_length"),

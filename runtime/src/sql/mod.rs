@@ -7,23 +7,26 @@ mod aggregate;
 mod compare;
 mod context;
 mod convert;
+pub mod decimal;
 pub mod document;
 pub mod functions;
 mod json;
 mod json_edit;
 mod json_path;
 mod operators;
+mod recursion;
 mod rows;
 
 use serde::{Deserialize, Serialize};
 
-pub use aggregate::{Accumulator, Aggregate, summand};
+pub use aggregate::{Accumulator, Aggregate, OVERFLOW, summand, summed};
 pub use compare::{Rules, greatest, least, null_if};
 pub use context::Context;
 pub(crate) use convert::integer_text;
 pub use convert::{cast, is_false, is_true, store, truth};
 pub use json::{json_each, json_table};
 pub use operators::*;
+pub use recursion::{Recursion, endless_recursion};
 pub use rows::{Distinct, Groups, SortKey, limit, match_key, sort};
 
 /// A value that borrows from a row or from the [`Context`].

@@ -42,7 +42,9 @@ pub fn runs(rounds: u32) -> String {
 
 pub fn machine() -> String {
     let wanted = RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing());
-    let Ok(system) = System::new_with_specifics(wanted.with_memory(MemoryRefreshKind::everything())) else {
+    let Ok(system) =
+        System::new_with_specifics(wanted.with_memory(MemoryRefreshKind::everything()))
+    else {
         return "an unknown machine".to_string();
     };
     let brand = system.cpus().first().map_or("an unknown processor", |cpu| cpu.brand().trim());

@@ -9,10 +9,10 @@ use super::matching::filters;
 use super::model::{Model, Models, assigned};
 use super::scan_order::rowid_order;
 use crate::catalog::Rowid;
+use crate::ir::ColumnClasses;
 use crate::ir::{
     AggregateCall, ColumnId, ColumnSet, Comparison, Function, Literal, Query, Scalar, Step, defined,
 };
-use crate::lower::order::ColumnClasses;
 use crate::lower::reads::{position, position_of};
 use crate::lower::scope::Scope;
 use crate::rel::{AsOf, Gather, Rel, RelId, StatementId};
@@ -226,14 +226,11 @@ pub fn terms_of(models: &Models, scan: &Scan, calls: &[AggregateCall]) -> Option
                 | Aggregate::Sum
                 | Aggregate::Total
                 | Aggregate::Average
+                | Aggregate::DecimalSum
                 | Aggregate::Min(_)
                 | Aggregate::Max(_)
         );
-        let value = Scalar::choose(
-            call.filter.clone(),
-            call.arguments.first().cloned().unwrap_or(Scalar::TRUE),
-            Scalar::NULL,
-        );
+        let value = call.term();
         (is_total
             && !classes.shows_ties(call)
             && value.free().is_subset(&own)

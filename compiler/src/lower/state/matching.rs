@@ -2,7 +2,7 @@
 
 use flowc_runtime::sql::{Affinity, Collation};
 
-use crate::bind::stored;
+use crate::bind::converted;
 use crate::catalog::Table;
 use crate::ir::{ColumnId, ColumnSet, Comparison, Function, Scalar, Step};
 
@@ -35,14 +35,6 @@ pub fn filters(steps: &[Step]) -> impl Iterator<Item = &Scalar> {
         .filter_map(|step| if let Step::Filter(condition) = step { Some(condition) } else { None })
 }
 
-pub fn converted(value: &Scalar, affinity: Affinity) -> Scalar {
-    if affinity == Affinity::Blob { value.clone() } else { stored(value.clone(), affinity) }
-}
-
-fn has_scan(scalar: &Scalar) -> bool {
-    !Step::Filter(scalar.clone()).tables().is_empty()
-}
-
 impl Conditions {
     /// Sorts `conditions`, given the scan's columns and a test for those whose values are known.
     pub fn of<'c>(
@@ -53,10 +45,10 @@ impl Conditions {
     ) -> Conditions {
         let own: ColumnSet = columns.iter().copied().collect();
         let is_inner = |scalar: &Scalar| {
-            !has_scan(scalar) && !scalar.free().is_empty() && scalar.free().is_subset(&own)
+            !scalar.scans() && !scalar.free().is_empty() && scalar.free().is_subset(&own)
         };
         let is_outer = |scalar: &Scalar| {
-            !has_scan(scalar) && scalar.free().is_disjoint(&own) && is_known(&scalar.free())
+            !scalar.scans() && scalar.free().is_disjoint(&own) && is_known(&scalar.free())
         };
         let mut sorted = Conditions::default();
         for condition in conditions {

@@ -9,8 +9,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use flowc_runtime::sql::{Affinity, Collation};
 
 use super::access::read_own_rows;
-use super::matching::converted;
 use super::model::{Models, assigned};
+use crate::bind::converted;
 use crate::ir::{Attribute, Classes, Comparison, Function, Query, Scalar, Step};
 use crate::lower::determine::origin;
 use crate::lower::publisher::{Publisher, publisher};

@@ -156,7 +156,7 @@ fn keyed_write(
         *query = rest;
         Ok(stream)
     })?;
-    if !stream::is_ordered(scope.graph, stream) || !order::is_ordered(&write.steps) {
+    if !stream::is_ordered(scope.graph, stream) || !crate::ir::is_ordered(&write.steps) {
         return Err(order::open_order("the order of its writes"));
     }
 

@@ -91,7 +91,7 @@ impl<'s> Collection<'s> {
 }
 
 impl<'s> Flow<'s> {
-    fn port(&self) -> Port {
+    pub(super) fn port(&self) -> Port {
         Port::new(self.scope.index(), self.scope.peers())
     }
 

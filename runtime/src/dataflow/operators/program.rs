@@ -167,7 +167,7 @@ impl Runner {
             Blame::Result { key } => {
                 (Stage::Derivation(id), collection.at_key(row.get(key).expect_bytes()))
             }
-            Blame::Derivation => (Stage::Unplaced(id), format!("`{}`", collection.name)),
+            Blame::Derivation => (Stage::Unplaced(id), collection.at_query()),
         };
         self.faults.add(stage, error.at(place), diff);
     }

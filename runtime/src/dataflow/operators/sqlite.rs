@@ -3,6 +3,7 @@
 //! The reads are divided into partitions that share no rows of any table. One trace has each
 //! partition's reads, and another what they published. New reads that sort last continue from the
 //! database as it is. Any other change empties the partition, replays it, and emits the difference.
+//! A view is one partition, whose reads only fill its tables. Its query then runs again.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use super::frame::{Restorable, Stateful};
 use super::outputs::{Outputs, Port};
 use super::program::identity;
 use crate::dataflow::arrangement::{Batcher, Pinned, Run as Reads, Scan, StagedTrace, Trace};
-use crate::dataflow::rows::{Batch, OpaqueRead, Publication, Update};
+use crate::dataflow::rows::{Batch, Key, OpaqueRead, Publication, Update};
 use crate::dataflow::storage::{Archive, Persist};
 use crate::dataflow::worker::{Faults, Stage};
 use crate::dataflow::{Collection, Flow};
@@ -47,8 +48,18 @@ impl Replayer {
     /// Adds what a read publishes to `published`, under the read's own key.
     fn read(&mut self, read: Update<'_>, published: &mut Batcher) -> Result<()> {
         let (run, id, slots) = (self.run.clone(), self.id, OpaqueRead::of(read.row));
-        let transform = slots.transform.integer().expect("a read names its transform") as usize;
+        // A view has a read without a transform, so that its query runs even if it has no input.
+        let Some(transform) = slots.transform.integer().map(|number| number as usize) else {
+            return Ok(());
+        };
         let source = read.row.text();
+        if run.collection(id).view().is_some() {
+            let inserted =
+                self.database.get()?.run(run.derivation(id), transform, &json::to_value(source));
+            return inserted
+                .map(drop)
+                .map_err(|error| error.at(run.at_read(id, transform, &identity(slots.identity))));
+        }
         let documents =
             match run.read(id, transform, self.database.get()?, &json::to_value(source))? {
                 Ok(documents) => documents,
@@ -77,6 +88,24 @@ impl Replayer {
                 Some(&document),
             );
         }
+        Ok(())
+    }
+
+    /// Adds the rows of a view to `published`, under the key of its one partition.
+    fn query(&mut self, partition: Key<'_>, published: &mut Batcher) -> Result<()> {
+        let rejections = self.rejections.entry(partition.bytes.to_vec()).or_default();
+        rejections.drain(..).for_each(|old| self.run.set_aside(old, -1));
+        for (key, document) in self.run.view_rows(self.id, self.database.get()?, rejections)? {
+            let [arrival, clock, position] = [Value::Null; 3];
+            let publication = Publication { arrival, clock, key: Value::Json(&key), position };
+            published.open().push_values(
+                (partition, &key),
+                1,
+                &publication.slots(),
+                Some(&document.into()),
+            );
+        }
+        rejections.iter().for_each(|new| self.run.set_aside(new.clone(), 1));
         Ok(())
     }
 
@@ -115,14 +144,20 @@ impl Partitions {
         let (Some(first), mut reads) = (changes.peek(), reads.cursor(changes.key)) else {
             return Ok(());
         };
-        if reads.clone().previous().is_some_and(|last| last.position >= first.position) {
+        let is_view = self.replayer.run.collection(self.replayer.id).view().is_some();
+        let replays = reads.clone().previous().is_some_and(|last| last.position >= first.position);
+        if replays || is_view {
+            published.updates(first.key).for_each(|old| self.changes.open().push(old.negated()));
+        }
+        if replays {
             self.replayer.empty_partition(&self.partitioning, first)?;
-            published.updates(changes.key).for_each(|old| self.changes.open().push(old.negated()));
             reads.include(changes);
             reads.seek(&[]);
-            return reads.try_for_each(|read| self.replayer.read(read, &mut self.changes));
+            reads.try_for_each(|read| self.replayer.read(read, &mut self.changes))?;
+        } else {
+            changes.into_iter().try_for_each(|read| self.replayer.read(read, &mut self.changes))?;
         }
-        changes.into_iter().try_for_each(|read| self.replayer.read(read, &mut self.changes))
+        if is_view { self.replayer.query(first.key, &mut self.changes) } else { Ok(()) }
     }
 }
 

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::json::{self, order};
 use crate::reduce::ExactSum;
 use crate::schema::Violation;
-use crate::sql::{Context, Value, integer_text};
+use crate::sql::{Aggregate, Context, OVERFLOW, Value, decimal, integer_text};
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Sum {
@@ -64,12 +64,46 @@ impl Sum {
 #[derive(Default, Serialize, Deserialize)]
 pub struct SqlSum {
     exact: ExactSum,
-    pub terms: isize,
+    terms: isize,
     /// How many terms are plus infinity, and how many minus.
     infinities: [isize; 2],
 }
 
 impl SqlSum {
+    /// Adds copies of what is not NULL to a count or a sum. It is a number, unless the sum is decimal.
+    #[inline]
+    pub fn update_as(&mut self, function: Aggregate, term: Value<'_>, diff: isize) {
+        match function {
+            Aggregate::Count => self.terms += diff,
+            Aggregate::DecimalSum => decimal::add_term(&mut self.exact, term, diff),
+            _ => self.update(term, diff),
+        }
+    }
+
+    /// What `function` gives for its terms, or [`OVERFLOW`].
+    #[inline]
+    pub fn result<'a>(&self, function: Aggregate, cx: &'a Context) -> Value<'a> {
+        match function {
+            Aggregate::Count => Value::Integer(self.terms as i64),
+            Aggregate::DecimalSum => self
+                .exact
+                .to_decimal_text()
+                .map(|text| Value::Text(cx.copy(text.as_bytes())))
+                .into(),
+            Aggregate::Total => self.to_real(1),
+            _ if self.terms == 0 => Value::Null,
+            Aggregate::Average => self.to_real(self.terms),
+            _ => self.to_integer().map_or_else(
+                |real| real,
+                |total| total.try_into().map_or(OVERFLOW, Value::Integer),
+            ),
+        }
+    }
+
+    pub fn normalize(&mut self) {
+        self.exact.normalize();
+    }
+
     #[inline]
     pub fn update(&mut self, term: Value<'_>, diff: isize) {
         match term {
@@ -81,7 +115,7 @@ impl SqlSum {
         self.terms += diff;
     }
 
-    pub fn to_real(&self, divisor: isize) -> Value<'static> {
+    fn to_real(&self, divisor: isize) -> Value<'static> {
         match self.infinities.map(|count| count > 0) {
             [true, true] => Value::Null,
             [true, false] => Value::Real(f64::INFINITY),
@@ -92,7 +126,7 @@ impl SqlSum {
 
     /// The total as an integer if every term is one, or else `Err` of it as a float.
     #[inline]
-    pub fn to_integer(&self) -> Result<i128, Value<'static>> {
+    fn to_integer(&self) -> Result<i128, Value<'static>> {
         self.exact.to_integer().filter(|_| self.infinities == [0, 0]).ok_or_else(|| self.to_real(1))
     }
 

@@ -15,6 +15,7 @@ use super::dispatcher::{Assignment, InputProgress};
 use super::faults::{FaultCounts, Faults, Stage};
 use super::role::{Role, Unused};
 use crate::dataflow::checkpoint::{KeptState, Phase, Recovery};
+use crate::dataflow::rows::Batch;
 use crate::dataflow::sink::Sink;
 use crate::dataflow::source::{ParsedChunk, Reader};
 use crate::dataflow::storage::Cache;
@@ -25,6 +26,8 @@ use crate::run::Run;
 
 /// How many chunks for each worker may be read ahead of the slowest. This bounds the memory in transit.
 const LEAD: u64 = 8;
+
+type Input<M> = InputHandle<Time, CapacityContainerBuilder<Vec<(usize, M)>>>;
 
 /// What the workers of one process share.
 pub struct Shared {
@@ -38,7 +41,8 @@ pub struct Driver<'w> {
     shared: &'w Shared,
     reader: Reader,
     chunk: Chunk,
-    input: InputHandle<Time, CapacityContainerBuilder<Vec<(usize, ParsedChunk)>>>,
+    input: Input<ParsedChunk>,
+    commits: Input<Arc<Batch>>,
     /// How many chunks this worker's part of the sources has taken in.
     applied: Rc<Cell<u64>>,
     probe: ProbeHandle<Time>,
@@ -54,12 +58,13 @@ pub struct Driver<'w> {
 impl<'w> Driver<'w> {
     pub fn new(worker: &'w mut Worker, compiled: Compiled, shared: &'w Shared) -> Self {
         let run = &shared.run;
-        let (mut input, applied) = (InputHandle::new(), Rc::<Cell<u64>>::default());
+        let (mut input, mut commits) = (InputHandle::new(), InputHandle::new());
+        let applied = Rc::<Cell<u64>>::default();
         let cache =
             Cache::new(run.memory.clone(), run.folder.clone(), run.watch.clone(), run.workers());
         let kept = KeptState::new(&shared.recovery, worker.index() % run.workers());
         let (probe, faults, ending, sinks, kept) = worker.dataflow(|scope| {
-            let mut flow = Flow::new(scope, run.clone(), cache, kept);
+            let mut flow = Flow::new(commits.to_stream(scope), run.clone(), cache, kept);
             // An input alone would leave chunks in the exchange's buffers until the commit ends.
             let chunks = input.to_stream(scope).map(|chunk| chunk);
             flow.sources((compiled.sources)(), chunks, applied.clone());
@@ -75,6 +80,7 @@ impl<'w> Driver<'w> {
             worker,
             shared,
             input,
+            commits,
             applied,
             probe,
             faults,
@@ -114,6 +120,7 @@ impl<'w> Driver<'w> {
     /// Runs the dataflow until it has taken in all that has been read.
     fn settle(&mut self) {
         self.input.advance_to(self.input.time() + 1);
+        self.commits.advance_to(*self.input.time());
         while self.probe.less_than(self.input.time()) {
             self.worker.step_or_park(None);
         }

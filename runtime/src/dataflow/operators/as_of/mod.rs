@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-pub use summary::{Gather, Total, unpack};
+pub use summary::{Gather, Total};
 
 use super::frame::{Restorable, Stateful};
 use super::outputs::{Outputs, Port};

@@ -6,8 +6,8 @@ use smallvec::SmallVec;
 
 use crate::dataflow::operators::counts::count;
 use crate::dataflow::operators::sum::SqlSum;
-use crate::dataflow::rows::{Row, pack};
-use crate::sql::{Aggregate, Collation, Context, Value, summand};
+use crate::dataflow::rows::{Row, pack, push_listed};
+use crate::sql::{Aggregate, Collation, Context, Value, summand, summed};
 
 /// The slot whose bytes order the rows of a [`Gather::List`].
 const RANK: usize = 0;
@@ -94,7 +94,9 @@ impl Summary {
                 }
             };
             match (running, total.function()) {
-                (Running::Sum(sum), Aggregate::Count) => sum.terms += diff,
+                (Running::Sum(sum), function @ (Aggregate::Count | Aggregate::DecimalSum)) => {
+                    sum.update_as(function, value, diff)
+                }
                 (Running::Sum(sum), _) => sum.update(summand(cx, value), diff),
                 (
                     Running::Extreme(values),
@@ -112,7 +114,7 @@ impl Summary {
 
     /// Appends the row that a read is told, unless a sum has overflowed.
     #[inline]
-    pub fn report(&self, gather: Gather, out: &mut Vec<u8>) -> Option<()> {
+    pub fn report(&self, cx: &Context, gather: Gather, out: &mut Vec<u8>) -> Option<()> {
         let mut listed = self
             .listed
             .iter()
@@ -121,16 +123,15 @@ impl Summary {
             Gather::One => out.extend(listed.next().into_iter().flatten()),
             Gather::List(limit) => {
                 let mut list = Vec::new();
-                for row in listed.take(limit.unwrap_or(usize::MAX)) {
-                    list.extend_from_slice(&(row.len() as u32).to_le_bytes());
-                    list.extend_from_slice(row);
-                }
+                listed
+                    .take(limit.unwrap_or(usize::MAX))
+                    .for_each(|row| push_listed(&mut list, row));
                 pack(out, &[Value::Blob(&list)], &[]);
             }
             Gather::Totals(aggregates) => {
                 let mut values = SmallVec::<[Value; 8]>::new();
                 for (running, total) in self.totals.iter().zip(aggregates) {
-                    values.push(running.result(total.function())?);
+                    values.push(running.result(cx, total.function())?);
                 }
                 pack(out, &values, &[]);
             }
@@ -142,17 +143,10 @@ impl Summary {
 impl Running {
     /// Gives `None` if it is a sum of integers that overflows.
     #[inline]
-    fn result(&self, function: Aggregate) -> Option<Value<'_>> {
-        Some(match (self, function) {
-            (Running::Sum(sum), Aggregate::Count) => Value::Integer(sum.terms as i64),
-            (Running::Sum(sum), Aggregate::Total) => sum.to_real(1),
-            (Running::Sum(sum), _) if sum.terms == 0 => Value::Null,
-            (Running::Sum(sum), Aggregate::Average) => sum.to_real(sum.terms),
-            (Running::Sum(sum), _) => match sum.to_integer() {
-                Ok(total) => Value::Integer(total.try_into().ok()?),
-                Err(real) => real,
-            },
-            (Running::Extreme(values), _) => {
+    fn result<'a>(&'a self, cx: &'a Context, function: Aggregate) -> Option<Value<'a>> {
+        Some(match self {
+            Running::Sum(sum) => summed(sum.result(function, cx)).ok()?,
+            Running::Extreme(values) => {
                 let extreme = match function {
                     Aggregate::Min(_) => values.keys().next(),
                     _ => values.keys().next_back(),
@@ -161,16 +155,4 @@ impl Running {
             }
         })
     }
-}
-
-/// The rows of a [`Gather::List`], each of `N` values.
-#[inline]
-pub fn unpack<const N: usize>(list: Value<'_>) -> impl Iterator<Item = [Value<'_>; N]> {
-    let mut rest = list.expect_bytes();
-    std::iter::from_fn(move || {
-        let (length, rows) = rest.split_first_chunk()?;
-        let row;
-        (row, rest) = rows.split_at(u32::from_le_bytes(*length) as usize);
-        Some(std::array::from_fn(|index| Row::of(row).get(RANK + 1 + index)))
-    })
 }

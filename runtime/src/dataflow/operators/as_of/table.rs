@@ -132,6 +132,6 @@ impl<'t> Table<'t> {
         out.extend_from_slice(&(summary.rows as u32).to_le_bytes());
         out.push(0);
         let flag = out.len() - 1;
-        out[flag] = summary.report(self.gather, out).is_none().into();
+        out[flag] = summary.report(self.cx, self.gather, out).is_none().into();
     }
 }

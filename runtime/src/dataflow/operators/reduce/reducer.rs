@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 
 use super::pick::{Candidates, Pick, Recorder, invert};
+use crate::dataflow::operators::counts::count;
 use crate::dataflow::operators::sum::{SqlSum, Sum};
 use crate::dataflow::rows::Update;
 use crate::json::{self, Pointer, order, text};
 use crate::schema::Violation;
-use crate::sql::{Collation, Context, Value};
+use crate::sql::{Aggregate, Collation, Context, Value};
 
 /// How one field is reduced. Rows that lack the field do not count, unless it says so.
 #[derive(Clone, Debug, PartialEq)]
@@ -32,8 +34,12 @@ pub enum Reducer {
     Latest,
     /// The value of the last row that the group has ever had, which is enough to place an error.
     Witness,
-    /// These three are for SQL values, and not for fields.
+    /// The rest are for SQL values, and not for fields.
     Add,
+    /// A count or one of the sums, as SQL has them.
+    Total(Aggregate),
+    /// Joins lists into one, in no order that means anything.
+    List,
     Least(Collation),
     Greatest(Collation),
 }
@@ -52,6 +58,7 @@ pub enum State {
     Pick(Pick),
     Sum(Sum),
     Add(SqlSum),
+    List(BTreeMap<ByteBuf, isize>),
     Merge(Merged),
     Ranked(Box<Ranked>),
 }
@@ -81,7 +88,8 @@ impl Reducer {
     pub(super) fn start(&self) -> State {
         match self {
             Reducer::Sum => State::Sum(Sum::default()),
-            Reducer::Add => State::Add(SqlSum::default()),
+            Reducer::Add | Reducer::Total(_) => State::Add(SqlSum::default()),
+            Reducer::List => State::List(BTreeMap::new()),
             Reducer::Merge(..) => State::Merge(Merged::default()),
             Reducer::MinBy(..) | Reducer::MaxBy(..) => State::Ranked(Box::default()),
             _ => State::Pick(Pick::default()),
@@ -155,7 +163,9 @@ impl State {
                 recorder.record(value, None, diff);
             }
             (State::Sum(sum), _) => sum.update(value.expect_bytes(), diff),
+            (State::Add(sum), Reducer::Total(function)) => sum.update_as(*function, value, diff),
             (State::Add(sum), _) => sum.update(value, diff),
+            (State::List(rows), _) => count(rows, ByteBuf::from(value.expect_bytes()), diff),
             (State::Merge(merged), _) => merged.update(reducer, term, recorder),
             (State::Ranked(ranked), _) => ranked.update(reducer, term, recorder),
         }
@@ -166,7 +176,7 @@ impl State {
     pub fn settle(&mut self, reducer: &Reducer, candidates: &mut Candidates) {
         match self {
             State::Pick(pick) => pick.settle(candidates),
-            State::Sum(_) | State::Add(_) => {}
+            State::Sum(_) | State::Add(_) | State::List(_) => {}
             State::Merge(merged) => merged.settle(reducer, candidates),
             State::Ranked(ranked) => ranked.settle(reducer, candidates),
         }
@@ -181,7 +191,13 @@ impl State {
         Ok(match self {
             State::Pick(pick) => pick.value(),
             State::Sum(sum) => sum.result(cx)?,
+            State::Add(sum) if let Reducer::Total(function) = reducer => sum.result(*function, cx),
             State::Add(sum) => sum.added(),
+            State::List(rows) => Value::Blob(cx.build(|list| {
+                rows.iter().for_each(|(row, copies)| {
+                    (0..*copies).for_each(|_| list.extend_from_slice(row))
+                })
+            })),
             State::Merge(merged) => merged.result(reducer, cx)?,
             State::Ranked(ranked) => match &ranked.best {
                 Some((.., ties)) => ties.result(reducer.of_ties(), cx)?,
