@@ -6,8 +6,8 @@ pub use mimalloc::MiMalloc as Allocator;
 
 pub use crate::dataflow::{
     Blame, Bound, Branch, Captured, Compiled, Cut, DocumentReducer, Emitter, Field, Flow, Framed,
-    Gather, Hop, Keep, Lines, Merge, Partitioning, Reduce, Reducer, Row, Source, Total, Use, View,
-    WindowCall, list_of, main, unpack, window_over,
+    Gather, Hop, Keep, Lines, Merge, PartitionedTable, Partitioning, Reduce, Reducer, Row, Source,
+    Total, Use, View, WindowCall, list_of, main, unpack, window_over,
 };
 pub use crate::json::{Format, Pointer, Scanner, Types};
 pub use crate::run::connectors::Connectors;

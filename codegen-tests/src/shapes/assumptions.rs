@@ -222,7 +222,7 @@ impl Writer {
             4 => ("TEXT COLLATE NOCASE CHECK (k != 'blue')", "INSERT OR IGNORE"),
             _ => ("ANY", "INSERT OR IGNORE"),
         };
-        self.expect_if(miss != 0, Expectation::OnSqlite);
+        self.expect_if((1..4).contains(&miss), Expectation::OnSqlite);
         let (clause, strict) = (
             if (1..4).contains(&miss) {
                 self.pick(&[" ON CONFLICT REPLACE", " ON CONFLICT IGNORE"])

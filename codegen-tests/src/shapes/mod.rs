@@ -4,6 +4,7 @@
 
 mod assumptions;
 mod groups;
+mod migrations;
 mod stateful;
 
 use rand::prelude::*;
@@ -48,7 +49,7 @@ pub fn random_catalog(seed: u64) -> Sample {
         odd_values: Vec::new(),
     };
     type Shape = fn(&mut Writer);
-    let shapes: [(&str, Shape); 15] = [
+    let shapes: [(&str, Shape); 18] = [
         ("lookup", Writer::lookup),
         ("versioned", Writer::versioned),
         ("join", Writer::join),
@@ -64,8 +65,11 @@ pub fn random_catalog(seed: u64) -> Sample {
         ("setting", Writer::setting),
         ("group total", Writer::group_total),
         ("nested", Writer::nested_reduction),
+        ("seeded", Writer::seeded),
+        ("constrained", Writer::constrained),
+        ("compound", Writer::compound_query),
     ];
-    let (shape, write) = shapes[(seed % 15) as usize];
+    let (shape, write) = shapes[seed as usize % shapes.len()];
     write(&mut writer);
     writer.finish(shape)
 }

@@ -7,7 +7,7 @@ use super::{Expectation, Writer};
 
 impl Writer {
     fn owners(&mut self, miss: u32) -> String {
-        self.expect_if(miss == 1 || miss == 2, Expectation::OnSqlite);
+        self.expect_if(miss == 1, Expectation::OnSqlite);
         self.expect_if(miss == 3, Expectation::NotRecognised("`o` mirrors"));
         let (key, name) = (
             self.pick(&["INTEGER", "INT NOT NULL", "TEXT", ""]),

@@ -175,15 +175,21 @@ impl Binder<'_> {
         };
         let distinct = (list.duplicate_treatment == Some(DuplicateTreatment::Distinct))
             .then(|| collation_of(arguments));
-        if distinct.is_some() && !order.is_empty() {
-            return unsupported(format!("`{name}` has both DISTINCT and ORDER BY"));
+        if distinct.is_some_and(|own| {
+            order.iter().any(|(key, order)| *key != arguments[0].scalar || order.collation != own)
+        }) {
+            return unsupported(format!("`{name}` has DISTINCT, and is ordered by something else"));
         }
         let column = self.columns.add(name);
         let scalars = arguments.iter().map(|argument| argument.scalar.clone()).collect();
-        self.scope().aggregates.push((
-            AggregateCall { column, function, arguments: scalars, distinct, filter },
+        self.scope().aggregates.push(AggregateCall {
+            column,
+            function,
+            arguments: scalars,
+            distinct,
+            filter,
             order,
-        ));
+        });
         Ok(Typed { subtype, ..derived(column.into(), &arguments.iter().collect::<Vec<_>>()) })
     }
 }

@@ -124,12 +124,10 @@ impl Binder<'_> {
                 collation: first.typed.collation,
                 subtype: if is_json { Subtype::Unknown } else { Subtype::Never },
             };
-            let clashes = |own: &Typed| {
-                own.collation() != typed.collation()
-                    || converting(own).is_some_and(|own| Some(own) != affinity)
-            };
             let typed = match compared {
-                true if all().any(clashes) => return unsupported(DIFFER),
+                true if all().any(|own| own.collation() != typed.collation()) => {
+                    return unsupported(DIFFER);
+                }
                 true if all().any(|own| converting(own) != affinity) => {
                     self.mixed(typed, DIFFER)?
                 }

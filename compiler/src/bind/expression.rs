@@ -270,16 +270,31 @@ impl Binder<'_> {
 
     fn comparison(&mut self, comparison: Comparison, left: &Expr, right: &Expr) -> Lowered<Typed> {
         let (left, right) = (self.vector(left)?, self.vector(right)?);
-        let pairs = left.iter().zip(&right).map(|(left, right)| compare(comparison, left, right));
-        let joiner = match comparison {
-            Comparison::Equal | Comparison::Is => Function::And,
-            Comparison::NotEqual => Function::Or,
-            _ if left.len() == 1 => Function::And,
-            _ => return unsupported("it orders row values"),
+        let mut pairs = left.iter().zip(&right);
+        let strictly = match comparison {
+            Comparison::Less | Comparison::LessOrEqual => Comparison::Less,
+            Comparison::Greater | Comparison::GreaterOrEqual => Comparison::Greater,
+            _ => {
+                let joiner =
+                    if comparison == Comparison::NotEqual { Function::Or } else { Function::And };
+                let all = pairs
+                    .map(|(left, right)| compare(comparison, left, right))
+                    .reduce(|all, next| call(joiner.clone(), &[all, next]));
+                return all.ok_or_else(|| Unsupported::new("it compares empty rows"));
+            }
         };
-        pairs
-            .reduce(|all, next| call(joiner.clone(), &[all, next]))
-            .ok_or_else(|| Unsupported::new("it compares empty rows"))
+        let last = pairs.next_back().ok_or_else(|| Unsupported::new("it compares empty rows"))?;
+        if pairs
+            .clone()
+            .any(|(left, right)| left.scalar.is_volatile() || right.scalar.is_volatile())
+        {
+            return unsupported("it orders row values that change each time they are evaluated");
+        }
+        // Rows are ordered by the first pair that differs.
+        Ok(pairs.rfold(compare(comparison, last.0, last.1), |later, (left, right)| {
+            let if_equal = call(Function::And, &[compare(Comparison::Equal, left, right), later]);
+            call(Function::Or, &[compare(strictly, left, right), if_equal])
+        }))
     }
 
     fn is(&mut self, left: &Expr, right: &Expr) -> Lowered<Typed> {

@@ -92,7 +92,10 @@ impl Binder<'_> {
             }
             TableFactor::Table { name, alias, args: None, .. } => {
                 let name = name_of(name)?;
-                let (columns, steps) = match self.common_table(&name)? {
+                let (columns, steps) = match self
+                    .common_table(&name)?
+                    .map_or_else(|| self.sql_view(&name), |own| Ok(Some(own)))?
+                {
                     Some(relation) => self.subquery_item(relation, keeps_order)?,
                     None => {
                         let table = self.find_table(&name)?;
@@ -144,6 +147,26 @@ impl Binder<'_> {
             }
             _ => unsupported("its FROM gives a name to joins in parentheses"),
         }
+    }
+
+    /// Binds a view that a migration has made. It sees nothing of the statement.
+    fn sql_view(&mut self, name: &str) -> Lowered<Option<Relation>> {
+        let table = self.tables.iter().find(|table| table.name == name);
+        let Some((names, sql)) = table.and_then(|table| table.view.as_ref()) else {
+            return Ok(None);
+        };
+        let ast::Statement::Query(query) = super::parse(sql)? else {
+            return unsupported(format!("`{name}` is not a plain query"));
+        };
+        let outer = (std::mem::take(&mut self.scopes), std::mem::take(&mut self.common_tables));
+        let mut relation = self.query(&query)?;
+        (self.scopes, self.common_tables) = outer;
+        relation
+            .outputs
+            .iter_mut()
+            .zip(names)
+            .for_each(|(output, name)| output.name = Some(name.clone()));
+        Ok(Some(relation))
     }
 
     fn subquery_item(

@@ -50,14 +50,18 @@ impl Binder<'_> {
             });
         }
 
-        let (mut calls, orders): (Vec<AggregateCall>, Vec<Order>) =
-            scope.aggregates.into_iter().unzip();
+        let mut calls = scope.aggregates;
         let mut extremes: Order = calls.iter().filter_map(extreme_first).collect();
         extremes.dedup();
-        let mut order = orders.iter().find(|order| !order.is_empty()).cloned().unwrap_or_default();
-        let has_list = calls.iter().any(AggregateCall::lists_rows);
-        if calls.iter().zip(&orders).any(|(call, own)| call.lists_rows() && *own != order) {
-            return unsupported("its aggregates are in different orders");
+        let (has_operators, mut order) =
+            (self.is_view && input.iter().any(Step::scans), Order::new());
+        if !has_operators {
+            let orders: Vec<_> =
+                calls.iter_mut().map(|call| std::mem::take(&mut call.order)).collect();
+            order = orders.iter().find(|order| !order.is_empty()).cloned().unwrap_or_default();
+            if calls.iter().zip(&orders).any(|(call, own)| call.lists_rows() && *own != order) {
+                return unsupported("its aggregates are in different orders");
+            }
         }
         let mut bare = BTreeMap::new();
         for column in results
@@ -65,9 +69,7 @@ impl Binder<'_> {
             .flat_map(|result| result.free())
             .filter(|column| scope.local.contains(column))
         {
-            if !self.is_view && !(extremes.is_empty() && order.is_empty())
-                || has_list && !extremes.is_empty()
-            {
+            if !has_operators && !(extremes.is_empty() && order.is_empty()) {
                 return Err(Unsupported::new(
                     "a column beside `min`, `max` or an ordered aggregate is neither grouped nor \
                      aggregated",

@@ -5,7 +5,7 @@ use sqlparser::ast::{Ident, NamedWindowDefinition};
 
 use super::window::Windowed;
 use super::{Binder, Typed};
-use crate::ir::{AggregateCall, ColumnSet, Function, Lowered, Order, Scalar, unsupported};
+use crate::ir::{AggregateCall, ColumnSet, Function, Lowered, Scalar, unsupported};
 
 /// What one SELECT can see.
 #[derive(Default)]
@@ -15,8 +15,8 @@ pub struct Scope {
     pub aliases: Vec<(String, Typed)>,
     /// The columns that its FROM defines.
     pub local: ColumnSet,
-    /// Each aggregate call so far, with its ORDER BY.
-    pub aggregates: Vec<(AggregateCall, Order)>,
+    /// Each aggregate call so far.
+    pub aggregates: Vec<AggregateCall>,
     /// Its WINDOW clause, and the calls of window functions so far.
     pub named_windows: Vec<NamedWindowDefinition>,
     pub windows: Vec<Windowed>,

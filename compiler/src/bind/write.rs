@@ -127,6 +127,21 @@ impl Binder<'_> {
     fn open_row(&mut self, table: usize, alias: Option<&ast::Ident>) -> Lowered<Write> {
         let (item, old) =
             self.table_item(table, alias.map(|alias| alias.value.to_ascii_lowercase()));
+        let unaliased = Item {
+            name: Some(self.tables[table].name.clone()),
+            columns: item.columns.clone(),
+            opaque: ROWID,
+        };
+        let outer = std::mem::replace(
+            &mut self.scopes,
+            vec![Scope { items: vec![unaliased], ..Scope::default() }],
+        );
+        let checks = self.tables[table]
+            .checks
+            .iter()
+            .map(|(sql, name)| Ok((self.declared_value(sql)?, name.clone())));
+        let checks = checks.collect::<Lowered<_>>()?;
+        self.scopes = outer;
         self.scopes.push(Scope {
             items: vec![item],
             local: old.iter().copied().collect(),
@@ -139,6 +154,7 @@ impl Binder<'_> {
             insert: None,
             ignores_null: false,
             present: Present::Fail,
+            checks,
         })
     }
 
@@ -178,14 +194,20 @@ impl Binder<'_> {
         Ok((values, has_json))
     }
 
-    fn default_of(&mut self, column: &TableColumn) -> Lowered<Scalar> {
-        let Some(sql) = &column.default else { return Ok(Scalar::NULL) };
-        match crate::sql::parse(&format!("SELECT {sql};")) {
+    /// An expression from a table's definition.
+    fn declared_value(&mut self, sql: &str) -> Lowered<Scalar> {
+        match crate::sql::parse(&format!("SELECT {sql}\n;")) {
             Ok(ast::Statement::Query(query)) => {
                 Ok(self.query(&query)?.into_query().outputs.remove(0))
             }
-            _ => unsupported(format!("only SQLite can parse the default of `{}`", column.name)),
+            _ => unsupported(format!(
+                "only SQLite can parse `{sql}`, in the definition of its table"
+            )),
         }
+    }
+
+    fn default_of(&mut self, column: &TableColumn) -> Lowered<Scalar> {
+        column.default.as_ref().map_or(Ok(Scalar::NULL), |sql| self.declared_value(sql))
     }
 
     fn insert(&mut self, insert: &ast::Insert) -> Lowered<(Write, bool)> {

@@ -143,6 +143,20 @@ impl Derive {
         }
         (derive.tables, derive.setting) =
             database.map(|database| (database.tables, database.setting)).unwrap_or_default();
+        // A table that starts with one row, and never gains another, needs no column to name that row.
+        let statements = Vec::from_iter(
+            derive.transforms.iter().flat_map(|transform| &transform.lambda.statements),
+        );
+        for table in
+            derive.tables.iter_mut().filter(|table| table.seeds.len() == 1 && table.keys.is_empty())
+        {
+            table.keys.extend(
+                statements
+                    .iter()
+                    .all(|each| !each.access.inserts.contains(&table.name.to_lowercase()))
+                    .then(Vec::new),
+            );
+        }
         derive.excuse(name, earlier, report);
         Some(derive)
     }

@@ -43,6 +43,7 @@ pub struct Statement {
 pub struct Access {
     pub reads: BTreeSet<String>,
     pub writes: BTreeSet<String>,
+    pub inserts: BTreeSet<String>,
     /// The first thing that it does which can change what other statements give.
     pub setting: Option<String>,
 }
@@ -134,17 +135,17 @@ impl Database {
                 .help("end it with `COMMIT;`"));
         }
         let setting = lock(&seen).setting.take();
-        let tables = super::tables::tables(&connection).map_err(Diagnostic::error)?;
+        let volatile = migrations.iter().any(|text| {
+            volatile_token(&text.content, &sql::tokenize(&text.content).collect::<Vec<_>>())
+                .is_some()
+        });
+        let tables = super::tables::tables(&connection, volatile).map_err(Diagnostic::error)?;
         let recorded = seen.clone();
         connection
             .authorizer(Some(move |context: AuthContext| {
                 authorize(&context.action, &mut lock(&recorded))
             }))
             .map_err(Diagnostic::error)?;
-        let volatile = migrations.iter().any(|text| {
-            volatile_token(&text.content, &sql::tokenize(&text.content).collect::<Vec<_>>())
-                .is_some()
-        });
         Ok(Database { tables, setting, connection, seen, volatile, is_migrated })
     }
 
@@ -299,6 +300,9 @@ fn record(action: &AuthAction, access: &mut Access) {
             if table_name != "sqlite_master" =>
         {
             access.writes.insert(table_name.to_lowercase());
+            access.inserts.extend(
+                matches!(action, AuthAction::Insert { .. }).then(|| table_name.to_lowercase()),
+            );
         }
         AuthAction::Pragma { pragma_name, .. }
             if !HARMLESS_PRAGMAS.contains(&&*pragma_name.to_ascii_lowercase()) =>

@@ -1,9 +1,13 @@
 //! Learns a derivation's tables from SQLite's own catalog, once the migrations have run.
 
-use flowc_runtime::sql::{Affinity, Collation};
+use flowc_runtime::sql::{Affinity, Collation, Value};
 use rusqlite::{Connection, Params, Row};
 
-use crate::sql;
+use crate::ir::Literal;
+use crate::sql::{self, Token};
+
+/// Seeds become a part of the generated code.
+const MAX_SEEDS: usize = 100_000;
 
 pub struct Table {
     /// In lower case, as are the names of its columns.
@@ -14,8 +18,12 @@ pub struct Table {
     /// The columns of each index, unique or not. `None` stands for an expression.
     pub indexes: Vec<Vec<Option<usize>>>,
     pub rowid: Rowid,
-    /// The migrations put rows in it.
-    pub seeded: bool,
+    /// The rows that the migrations put in it, in order of rowid.
+    pub seeds: Vec<Vec<Literal>>,
+    /// The text of each CHECK, and what SQLite calls it.
+    pub checks: Vec<(String, String)>,
+    /// If it is an SQL view: the names of its columns, and its query.
+    pub view: Option<(Vec<String>, String)>,
     /// What makes it more than its rows and their keys, in words that follow its name.
     pub obstacle: Option<&'static str>,
     /// A write to one row can depend on, or change, rows that the statement does not name.
@@ -36,6 +44,8 @@ pub struct TableColumn {
     pub collation: Collation,
     pub not_null: bool,
     pub default: Option<String>,
+    /// In a STRICT table, the type that it is declared as.
+    pub strict_type: Option<String>,
     /// `*` leaves it out.
     pub is_hidden: bool,
 }
@@ -53,14 +63,60 @@ fn rows<T>(
     connection.prepare(sql)?.query_map(parameters, read)?.collect()
 }
 
-pub fn tables(connection: &Connection) -> rusqlite::Result<Vec<Table>> {
+/// Each token of `sql`, after how many parentheses are open before it.
+fn nested(sql: &str) -> Vec<(usize, Token)> {
+    let mut depth = 0usize;
+    let with_depth = |token: Token| {
+        let after =
+            (depth + usize::from(token.is(sql, "("))).saturating_sub(token.is(sql, ")").into());
+        (std::mem::replace(&mut depth, after), token)
+    };
+    sql::tokenize(sql).map(with_depth).collect()
+}
+
+fn checks(create: &str) -> Vec<(String, String)> {
+    let (tokens, mut name, mut checks) = (nested(create), None, Vec::new());
+    for (at, (_, token)) in tokens.iter().enumerate().filter(|(_, (depth, _))| *depth == 1) {
+        if token.is(create, ",") || token.is(create, "CONSTRAINT") {
+            name = tokens
+                .get(at + 1)
+                .filter(|_| !token.is(create, ","))
+                .map(|(_, name)| name.unquoted(create));
+        } else if token.is(create, "CHECK")
+            && let Some((_, end)) =
+                tokens[at..].iter().find(|(depth, end)| *depth == 2 && end.is(create, ")"))
+        {
+            let text = create[tokens[at + 1].1.range.end..end.range.start].trim();
+            // SQLite takes the text for a name, and so ends it at a closing quote.
+            let own = if text.starts_with(['"', '\'', '`', '[']) {
+                tokens[at + 2].1.unquoted(create)
+            } else {
+                text.to_owned()
+            };
+            checks.push((text.to_owned(), name.clone().unwrap_or(own)));
+        }
+    }
+    checks
+}
+
+fn sql_view(connection: &Connection, name: &str, create: &str) -> Option<(Vec<String>, String)> {
+    let tokens = nested(create.starts_with("CREATE VIEW").then_some(create)?);
+    let (_, start) = tokens.iter().find(|(depth, token)| *depth == 0 && token.is(create, "AS"))?;
+    let columns =
+        rows(connection, "SELECT lower(name) FROM pragma_table_info(?1)", [name], |row| row.get(0))
+            .ok()?;
+    Some((columns, create[start.range.end..].to_owned()))
+}
+
+/// The migrations may have used `random()` or the current time, if it `is_volatile`.
+pub fn tables(connection: &Connection, is_volatile: bool) -> rusqlite::Result<Vec<Table>> {
     const ENTANGLED: &str = "SELECT EXISTS (SELECT 1 FROM sqlite_schema WHERE type = 'trigger' \
         AND tbl_name = ?1 COLLATE NOCASE
         UNION ALL SELECT 1 FROM sqlite_temp_schema WHERE type = 'trigger' AND tbl_name = ?1 COLLATE NOCASE),
         EXISTS (SELECT 1 FROM sqlite_schema AS t, pragma_foreign_key_list(t.name) AS k WHERE ?1 \
         COLLATE NOCASE IN (t.name, k.\"table\"))";
-    let listed =
-        "SELECT l.name, l.type = 'table' AND l.schema = 'main', l.wr, l.strict, coalesce(s.sql, '')
+    let listed = "SELECT l.name, l.type = 'table' AND l.schema = 'main', l.wr, l.strict,
+        coalesce(iif(l.schema = 'main', s.sql), '')
         FROM pragma_table_list AS l LEFT JOIN sqlite_schema AS s USING (name) WHERE l.name NOT \
         LIKE 'sqlite\\_%' ESCAPE '\\' ORDER BY l.schema DESC, l.name";
     let listed: Vec<(String, bool, bool, bool, String)> =
@@ -70,7 +126,7 @@ pub fn tables(connection: &Connection) -> rusqlite::Result<Vec<Table>> {
             let obstacle = Some("is a view, or a virtual or a temporary table");
             let mut table = Table { obstacle, entangled: true, ..Table::plain(&name, Vec::new()) };
             if !ordinary {
-                return Ok(table);
+                return Ok(Table { view: sql_view(connection, &name, &create), ..table });
             }
             let (generated, primary) = table.read_columns(connection, &name, strict)?;
             let (odd_key, has_primary_index) = table.read_indexes(connection, &name)?;
@@ -80,11 +136,17 @@ pub fn tables(connection: &Connection) -> rusqlite::Result<Vec<Table>> {
                 _ => Rowid::Hidden,
             };
             table.keys.extend(matches!(table.rowid, Rowid::Column(_)).then_some(primary));
-            table.seeded = connection.query_row(
-                &format!("SELECT EXISTS (SELECT 1 FROM {})", quoted(&name)),
-                [],
-                |row| row.get(0),
-            )?;
+            let all =
+                format!("SELECT * FROM {} NOT INDEXED LIMIT {}", quoted(&name), MAX_SEEDS + 1);
+            let values = |row: &Row| {
+                (0..table.columns.len())
+                    .map(|at| Ok(Value::from(row.get_ref(at)?).into()))
+                    .collect()
+            };
+            (table.seeds, table.checks) = (rows(connection, &all, [], values)?, checks(&create));
+            let has_null_key = |row: &Vec<Literal>| {
+                table.keys.iter().flatten().any(|part| row[*part] == Literal::Null)
+            };
 
             let (has_trigger, has_foreign_key): (bool, bool) =
                 connection.query_row(ENTANGLED, [&name], |row| row.try_into())?;
@@ -98,10 +160,18 @@ pub fn tables(connection: &Connection) -> rusqlite::Result<Vec<Table>> {
                     "has a unique index that is partial, on an expression, or of another collation",
                 ),
                 (generated, true, "has a generated column"),
-                (says("CHECK"), false, "has a CHECK constraint"),
                 (says("CONFLICT"), false, "has a constraint with an ON CONFLICT clause"),
-                (strict, false, "is STRICT"),
-                (table.seeded, false, "has rows from the migrations"),
+                (table.seeds.len() > MAX_SEEDS, false, "has over 100,000 rows from the migrations"),
+                (
+                    is_volatile && !table.seeds.is_empty(),
+                    false,
+                    "has rows from migrations that use random() or the current time",
+                ),
+                (
+                    table.seeds.iter().any(has_null_key),
+                    false,
+                    "has a row from the migrations with a NULL in its key",
+                ),
             ];
             let found = obstacles.into_iter().find(|(applies, ..)| *applies);
             Ok(Table {
@@ -117,16 +187,24 @@ impl Table {
     /// One without constraints.
     pub fn plain(name: &str, columns: Vec<TableColumn>) -> Table {
         let (name, keys, indexes) = (name.to_ascii_lowercase(), Vec::new(), Vec::new());
+        let (seeds, checks) = (Vec::new(), Vec::new());
         Table {
             name,
             columns,
             keys,
             indexes,
             rowid: Rowid::None,
-            seeded: false,
+            seeds,
+            checks,
+            view: None,
             obstacle: None,
             entangled: false,
         }
+    }
+
+    /// Whether a write has to meet more than its keys and NOT NULL.
+    pub fn has_checks(&self) -> bool {
+        !self.checks.is_empty() || self.columns.iter().any(|column| column.strict_type.is_some())
     }
 
     /// Gives whether any column is generated, and the columns of the primary key.
@@ -153,6 +231,7 @@ impl Table {
                     .unwrap_or_default(),
                 not_null: *not_null,
                 default: default.clone(),
+                strict_type: strict.then(|| declared.to_ascii_uppercase()),
                 is_hidden: false,
             });
         }

@@ -1,6 +1,6 @@
 //! A derivation's operators as calls on the runtime's `Flow`.
 
-use flowc_runtime::dataflow::{Blame, Cut, Partitioning, Reduce, Reducer, Total};
+use flowc_runtime::dataflow::{Blame, Cut, PartitionedTable, Partitioning, Reduce, Reducer, Total};
 use flowc_runtime::spec::Transform;
 use proc_macro2::{Ident, Literal, TokenStream};
 use quote::{format_ident, quote};
@@ -87,8 +87,12 @@ fn gather(gather: &Gather) -> TokenStream {
 fn partitioning(partitioning: &Partitioning) -> TokenStream {
     let name = variant(partitioning);
     match partitioning {
-        Partitioning::ByValue(deletes) => {
-            quote!(Partitioning::#name(Vec::from([#(#deletes.into()),*])))
+        Partitioning::ByValue(tables) => {
+            let tables = tables.iter().map(|PartitionedTable { delete, select, insert, width }| {
+                let width = number(*width);
+                quote!(PartitionedTable { delete: #delete.into(), select: #select.into(), insert: #insert.into(), width: #width })
+            });
+            quote!(Partitioning::#name(Vec::from([#(#tables),*])))
         }
         _ => quote!(Partitioning::#name),
     }

@@ -110,8 +110,13 @@ impl Inference<'_> {
                     Aggregate::First => {
                         self.ties_show(input, &groups, &call.arguments).then_some(BARE_COLUMN)
                     }
-                    _ => (call.lists_rows() && self.ties_show(input, &groups, &call.arguments))
-                        .then_some(LIST),
+                    _ if call.lists_rows() => {
+                        let keys = Vec::from_iter(
+                            groups.iter().copied().chain(call.order.iter().map(|(key, _)| key)),
+                        );
+                        self.ties_show(input, &keys, &call.arguments).then_some(LIST)
+                    }
+                    _ => None,
                 });
                 let shows_spelling = |(column, _, key): &(_, _, SortKey)| {
                     key.collation != Collation::Binary

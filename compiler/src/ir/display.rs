@@ -95,6 +95,9 @@ impl Columns {
                 format!("'{}'", String::from_utf8_lossy(text).escape_debug())
             }
             Scalar::Literal(Literal::Json(text)) => String::from_utf8_lossy(text).into_owned(),
+            Scalar::Literal(Literal::Blob(blob)) if blob.len() > 32 => {
+                format!("{} bytes", blob.len())
+            }
             Scalar::Literal(Literal::Blob(blob)) => {
                 format!("x'{}'", hex::encode(blob))
             }

@@ -173,14 +173,20 @@ pub enum Scalar {
 
 impl From<Value<'_>> for Scalar {
     fn from(value: Value<'_>) -> Scalar {
-        Scalar::Literal(match value {
+        Scalar::Literal(value.into())
+    }
+}
+
+impl From<Value<'_>> for Literal {
+    fn from(value: Value<'_>) -> Literal {
+        match value {
             Value::Null => Literal::Null,
             Value::Integer(integer) => Literal::Integer(integer),
             Value::Real(real) => Literal::Real(real.to_bits()),
             Value::Text(text) => Literal::Text(text.to_vec()),
             Value::Json(text) => Literal::Json(text.to_vec()),
             Value::Blob(blob) => Literal::Blob(blob.to_vec()),
-        })
+        }
     }
 }
 
@@ -493,12 +499,21 @@ pub struct AggregateCall {
     pub arguments: Vec<Scalar>,
     pub distinct: Option<Collation>,
     pub filter: Scalar,
+    /// Its own ORDER BY. Only a view's call over a table keeps one: any other's input is sorted instead.
+    pub order: Order,
 }
 
 impl AggregateCall {
     /// A call on every row.
     pub fn new(column: ColumnId, function: Aggregate, arguments: Vec<Scalar>) -> AggregateCall {
-        AggregateCall { column, function, arguments, distinct: None, filter: Scalar::TRUE }
+        AggregateCall {
+            column,
+            function,
+            arguments,
+            distinct: None,
+            filter: Scalar::TRUE,
+            order: Vec::new(),
+        }
     }
 
     /// Whether its result has the rows in the order in which they come.

@@ -32,10 +32,11 @@ macro_rules! parts {
                 (keys.chain(calls.$iter()).collect(), vec![input])
             }
             Step::Aggregate { input, keys, calls } => {
-                let calls =
-                    calls.$iter().flat_map(|super::AggregateCall { arguments, filter, .. }| {
-                        arguments.$iter().chain([filter])
-                    });
+                let calls = calls.$iter().flat_map(
+                    |super::AggregateCall { arguments, filter, order, .. }| {
+                        arguments.$iter().chain([filter]).chain(order.$iter().map(|(key, _)| key))
+                    },
+                );
                 (keys.$iter().map(|(_, key, _)| key).chain(calls).collect(), vec![input])
             }
             Step::Distinct { input, values: keys } | Step::Sort { input, keys } => {

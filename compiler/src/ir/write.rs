@@ -14,6 +14,8 @@ pub struct Write {
     /// A NULL in a NOT NULL column skips the row, rather than failing.
     pub ignores_null: bool,
     pub present: Present,
+    /// Each CHECK of the table as a condition on `old`, with its name.
+    pub checks: Vec<(Scalar, String)>,
 }
 
 /// What happens to a row that is there: one with the inserted key, or any for UPDATE and DELETE.

@@ -3,6 +3,7 @@
 mod fields;
 mod formats;
 mod growth;
+mod meant;
 mod reads;
 mod state;
 mod values;
@@ -15,6 +16,7 @@ use crate::diagnostic::{Diagnostic, Report, Span};
 use crate::ir::{Binding, Function, Query, Scalar};
 use crate::plan::Plan;
 use fields::Fields;
+use meant::Meant;
 
 /// One statement of a lambda, in all its forms.
 struct Use<'c> {
@@ -95,7 +97,7 @@ pub fn find(catalog: &Catalog, report: &mut Report) {
         let warnings = [
             state::find(&derive.tables, &uses, &fields),
             values::find(definition, &uses, &fields),
-            reads::find(definition, &derive.tables, &uses, &fields),
+            reads::find(definition, &derive.tables, &Meant { catalog, id, uses: &uses }, &fields),
             formats::find(definition, &uses, &fields),
         ];
         warnings.into_iter().flatten().for_each(|warning| report.add(warning));
@@ -116,15 +118,15 @@ pub fn find_in_plan(catalog: &Catalog, plan: &Plan, report: &mut Report) {
                 "a change costs all the rows of the other table; join them by `=`, or by a range",
             ));
         }
-        for (transform, statement) in &derivation.findings.early {
-            let lambda = &catalog.transforms(derivation.id)[*transform].lambda;
-            report.add(
-                Diagnostic::warning(
-                    "this side of a join also publishes rows whose match has not come yet",
-                )
-                .at(&lambda.statements[*statement].span)
-                .help("such a row stays, unless the other side overwrites it under the same key"),
-            );
+        for early in &derivation.findings.early {
+            let (id, uses) = (derivation.id, uses_of(catalog, derivation.id));
+            for statement in uses.iter().filter(|each| std::ptr::eq(each.written, catalog.statement(id, *early))) {
+                report.add(Meant { catalog, id, uses: &uses }.help(
+                    statement,
+                    statement.warning("this side of a join also publishes rows whose match has not come yet"),
+                    "such a row stays, unless the other side overwrites it under the same key",
+                ));
+            }
         }
     }
 }

@@ -4,6 +4,7 @@
 use flowc_runtime::sql::Aggregate;
 
 use super::fields::Fields;
+use super::meant::Meant;
 use super::values::{defined, members};
 use super::{Use, field_of};
 use crate::catalog::{Definition, Table};
@@ -14,9 +15,10 @@ use crate::sql::{self, Token};
 pub fn find(
     definition: &Definition,
     tables: &[Table],
-    uses: &[Use],
+    meant: &Meant,
     fields: &Fields,
 ) -> Vec<Diagnostic> {
+    let uses = meant.uses;
     let key: Vec<&str> = definition
         .key
         .iter()
@@ -39,10 +41,10 @@ pub fn find(
         if read.peek().is_none() {
             continue;
         } else if is_keyed_by_document(statement, &key, fields) {
-            warnings.extend(read.find_map(|table| partial_total(statement, table, uses, fields)));
+            warnings.extend(read.find_map(|table| partial_total(statement, table, meant, fields)));
         } else if !deletes {
             warnings.extend(
-                lapsing_condition(statement, fields).or_else(|| moving_key(statement, &key)),
+                lapsing_condition(statement, meant, fields).or_else(|| moving_key(statement, meant, &key)),
             );
         }
     }
@@ -93,7 +95,7 @@ fn is_limited(value: &Scalar, query: &Query) -> bool {
 }
 
 /// A condition on an aggregate that holds at one read, and may not once more rows have come.
-fn lapsing_condition(statement: &Use, fields: &Fields) -> Option<Diagnostic> {
+fn lapsing_condition(statement: &Use, meant: &Meant, fields: &Fields) -> Option<Diagnostic> {
     let can_lapse = |step: &Step| {
         let Step::Filter(Scalar::Call(Function::Compare(comparison, _), sides)) = step else {
             return false;
@@ -115,14 +117,16 @@ fn lapsing_condition(statement: &Use, fields: &Fields) -> Option<Diagnostic> {
         })
     };
     statement.query()?.steps.iter().any(can_lapse).then(|| {
-        statement.warning("this condition can hold at one read and not at a later one, and what \
-            the earlier read published stays")
-            .help("publish every time, with the condition as a column, and filter on that in a second derivation")
+        meant.help(
+            statement,
+            statement.warning("this condition can hold at one read and not at a later one, and what the earlier read published stays"),
+            "publish every time, with the condition as a column, and filter on that in a second derivation",
+        )
     })
 }
 
 /// A key that is taken from whichever rows come first or last so far.
-fn moving_key(statement: &Use, key: &[&str]) -> Option<Diagnostic> {
+fn moving_key(statement: &Use, meant: &Meant, key: &[&str]) -> Option<Diagnostic> {
     let query = statement.query();
     let published = members(statement, query);
     let is_among_first = |member: &str| {
@@ -136,20 +140,12 @@ fn moving_key(statement: &Use, key: &[&str]) -> Option<Diagnostic> {
     let member = key.iter().find(|member| {
         is_among_first(member) || is_alias_of_extreme(&statement.written.sql, member)
     })?;
-    Some(
-        statement
-            .warning(format!(
-                "the key `{member}` depends on the rows so far, and what an earlier read \
-                 published under another value stays"
-            ))
-            .help(
-                "publish one document for each group, with its rows in an array, and flatten \
-                 that in a second derivation",
-            ),
-    )
+    let message = format!("the key `{member}` depends on the rows so far, and what an earlier read published under another value stays");
+    let help = "publish one document for each group, with its rows in an array, and flatten that in a second derivation";
+    Some(meant.help(statement, statement.warning(message), help))
 }
 
-/// Whether `sql` has `min(…) AS name`. This goes by tokens, since window functions are not bound.
+/// Whether `sql` has `min(…) AS name`. This goes by tokens, to see into any subquery.
 fn is_alias_of_extreme(sql: &str, name: &str) -> bool {
     let tokens: Vec<Token> = sql::tokenize(sql).collect();
     let mut calls = Vec::new();
@@ -171,9 +167,10 @@ fn is_alias_of_extreme(sql: &str, name: &str) -> bool {
 fn partial_total(
     statement: &Use,
     table: &Table,
-    uses: &[Use],
+    meant: &Meant,
     fields: &Fields,
 ) -> Option<Diagnostic> {
+    let uses = meant.uses;
     let writers: Vec<_> =
         uses.iter().filter(|other| other.written.access.writes.contains(&table.name)).collect();
     let ([writer], query) = (&writers[..], statement.query()?) else { return None };
@@ -203,6 +200,6 @@ fn partial_total(
             "each read sees only the rows of `{}` that came before it, so this is not a total of them all",
             table.name
         );
-        statement.warning(message).help(format!("to see all the rows, {fix} a higher `priority`"))
+        meant.help(statement, statement.warning(message), &format!("to see all the rows, {fix} a higher `priority`"))
     })
 }

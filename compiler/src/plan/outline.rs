@@ -7,9 +7,6 @@ use flowc_runtime::spec::{Collection, CollectionId, Kind};
 
 use super::{DerivationPlan, Node, NodeId, Op, Plan};
 
-/// Words in SQL that show state which a connection has, and an image of its database lacks.
-const OF_THE_CONNECTION: [&str; 4] = ["last_insert_rowid", "changes", "total_changes", "virtual"];
-
 /// Whether it has state, but cannot give its past output again.
 fn forgets(op: &Op, kind: Kind) -> bool {
     match op {
@@ -72,14 +69,6 @@ fn origins(derivation: &DerivationPlan) -> impl Iterator<Item = (NodeId, &Node)>
     })
 }
 
-fn uses_connection(collection: &Collection) -> bool {
-    let migrations = collection.derivation.iter().flat_map(|own| &own.migrations);
-    let statements = collection.transforms().iter().flat_map(|transform| &transform.statements);
-    let texts = migrations.chain(statements.map(|statement| &statement.sql));
-    let mut words = texts.flat_map(|sql| sql.split(|c: char| !c.is_alphanumeric() && c != '_'));
-    words.any(|word| OF_THE_CONNECTION.iter().any(|sign| word.eq_ignore_ascii_case(sign)))
-}
-
 /// What holds of the operators that derivations share.
 pub struct Sharing {
     /// The derivations that have each.
@@ -127,7 +116,7 @@ pub fn outline(
             matches!(op, Op::MapOnce(_) | Op::Release { .. } | Op::Sequence(_) | Op::Valve { .. })
         }),
         cannot_be_saved: has(&|op| matches!(op, Op::SqliteTable(_) | Op::LambdaLog))
-            && uses_connection(collection)
+            && collection.uses_connection()
             || has(&|op| matches!(op, Op::Iterate { .. })),
         shares_with: sharers.into_iter().filter(|other| *other != derivation.id).collect(),
         dumping: (1..)

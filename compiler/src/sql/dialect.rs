@@ -19,7 +19,7 @@ use super::tokens::{self, TokenKind};
 /// The keywords that shape a statement. Any other word is a name, whatever `sqlparser` thinks.
 const KEYWORDS: &str = "ALL AND AS ASC BETWEEN BY CASE CAST COLLATE CROSS DEFAULT DELETE DESC \
     DISTINCT ELSE END ESCAPE EXCEPT EXISTS FILTER FROM FULL GLOB GROUP HAVING IN INDEXED INNER \
-    INSERT INTERSECT INTO IS JOIN LEFT LIKE LIMIT MATCH MATERIALIZED NATURAL NOT NOTHING NOTNULL \
+    INSERT INTERSECT INTO IS JOIN LEFT LIKE LIMIT MATCH NATURAL NOT NOTHING NOTNULL \
     NULL NULLS OFFSET ON OR ORDER OUTER OVER RECURSIVE REGEXP RETURNING RIGHT SELECT SET THEN \
     UNION UPDATE USING VALUES WHEN WHERE WITH";
 
@@ -36,7 +36,14 @@ const AFTER: &[(&str, &str)] = &[
 const OF_WINDOWS: &str = "CURRENT FOLLOWING GROUPS PARTITION PRECEDING RANGE ROW ROWS UNBOUNDED";
 
 pub fn parse(sql: &str) -> Result<Statement, String> {
-    let raw: Vec<_> = tokens::tokenize(sql).collect();
+    let mut raw: Vec<_> = tokens::tokenize(sql).collect();
+    // These words only guide SQLite's plan.
+    for at in (1..raw.len().saturating_sub(1)).rev() {
+        if raw.get(at + 1).is_some_and(|next| raw[at].is(sql, "MATERIALIZED") && next.is(sql, "("))
+        {
+            raw.drain(at - usize::from(raw[at - 1].is(sql, "NOT"))..=at);
+        }
+    }
     let text = |index: usize| raw.get(index).map_or(";", |token| &sql[token.range.clone()]);
     let listed = |list: &str, word: &str| {
         list.split_whitespace().any(|known| known.eq_ignore_ascii_case(word))
@@ -360,7 +367,19 @@ fn infix(parser: &mut Parser, left: Box<Expr>) -> Result<Expr, ParserError> {
             Expr::Between { expr: left, negated, low, high: operand(parser, EQUALITY)? }
         }
         Keyword::IN => {
-            parser.expect_token(&Token::LParen)?;
+            if !parser.consume_token(&Token::LParen) {
+                // `x IN name` is short for this.
+                let all = format!("SELECT * FROM {}", parser.parse_identifier()?);
+                let Ok(Statement::Query(query)) = parse(&all) else {
+                    return parser.expected("a table", token);
+                };
+                return Ok(Expr::In {
+                    expr: left,
+                    target: InTarget::Subquery(query),
+                    negated,
+                    global: false,
+                });
+            }
             let target = match starts_query(parser) {
                 true => InTarget::Subquery(parser.parse_query()?),
                 false => InTarget::List(

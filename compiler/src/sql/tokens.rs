@@ -25,14 +25,22 @@ impl Token {
         sql[self.range.clone()].eq_ignore_ascii_case(word)
     }
 
-    /// Whether it is `name`, with or without quotes.
-    pub fn names(&self, sql: &str, name: &str) -> bool {
+    pub fn unquoted(&self, sql: &str) -> String {
         let text = &sql[self.range.clone()];
         match (self.kind, text.get(..1), text.get(1..text.len() - 1)) {
-            (TokenKind::QuotedName, Some(quote), Some(within)) => {
-                within.replace(&quote.repeat(2), quote).eq_ignore_ascii_case(name)
+            (TokenKind::QuotedName | TokenKind::String, Some(quote), Some(within)) => {
+                within.replace(&quote.repeat(2), quote)
             }
-            _ => self.is(sql, name),
+            _ => text.to_owned(),
+        }
+    }
+
+    /// Whether it is `name`, with or without quotes.
+    pub fn names(&self, sql: &str, name: &str) -> bool {
+        if self.kind == TokenKind::QuotedName {
+            self.unquoted(sql).eq_ignore_ascii_case(name)
+        } else {
+            self.is(sql, name)
         }
     }
 }

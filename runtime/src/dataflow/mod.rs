@@ -26,8 +26,8 @@ use timely::dataflow::{ProbeHandle, Scope};
 pub use arrangement::Arrangement;
 pub use checkpoint::Outline;
 pub use operators::{
-    Blame, Bound, Branch, Cut, DocumentReducer, Emitter, Framed, Gather, Hop, Keep, Partitioning,
-    Program, Reduce, Reducer, Total, WindowCall, window_over,
+    Blame, Bound, Branch, Cut, DocumentReducer, Emitter, Framed, Gather, Hop, Keep,
+    PartitionedTable, Partitioning, Program, Reduce, Reducer, Total, WindowCall, window_over,
 };
 pub use rows::{Header, OpaqueRead, Publication, Row, TableChange, list_of, unpack};
 pub use sink::Lines;

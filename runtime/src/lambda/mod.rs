@@ -157,15 +157,28 @@ impl Database {
         statement.and_then(|mut statement| statement.execute([])).map(drop).map_err(sql_error)
     }
 
-    /// Runs a statement of flowc's own, which has one parameter.
-    pub fn execute(&self, sql: &str, parameter: ValueRef) -> Result<()> {
-        self.budget.renew();
-        self.migrated
-            .borrow_owner()
-            .prepare_cached(sql)
-            .and_then(|mut statement| statement.execute([parameter]))
-            .map(drop)
-            .map_err(sql_error)
+    /// Runs a statement of flowc's own, and gives `take` each row that it returns.
+    pub fn execute(
+        &self,
+        sql: &str,
+        parameters: &[ValueRef],
+        mut take: impl FnMut(&[ValueRef]),
+    ) -> Result<()> {
+        self.budget.renew_with(u32::MAX);
+        let mut run = || {
+            let mut statement = self.migrated.borrow_owner().prepare_cached(sql)?;
+            let width = statement.column_count();
+            let mut rows = statement.query(rusqlite::params_from_iter(parameters))?;
+            while let Some(row) = rows.next()? {
+                take(
+                    &(0..width)
+                        .map(|place| row.get_ref(place))
+                        .collect::<rusqlite::Result<Vec<_>>>()?,
+                );
+            }
+            Ok(())
+        };
+        run().map_err(sql_error)
     }
 
     /// Runs the lambda of `derivation`'s `transform` on one document.

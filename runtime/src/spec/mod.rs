@@ -239,6 +239,16 @@ impl Collection {
         self.derivation.as_ref()?.view.as_ref()
     }
 
+    /// Whether its SQL may show state that a connection has, and an image of its database lacks.
+    pub fn uses_connection(&self) -> bool {
+        const SIGNS: [&str; 4] = ["last_insert_rowid", "changes", "total_changes", "virtual"];
+        let migrations = self.derivation.iter().flat_map(|own| &own.migrations);
+        let statements = self.transforms().iter().flat_map(|transform| &transform.statements);
+        let texts = migrations.chain(statements.map(|statement| &statement.sql));
+        let mut words = texts.flat_map(|sql| sql.split(|c: char| !c.is_alphanumeric() && c != '_'));
+        words.any(|word| SIGNS.iter().any(|sign| word.eq_ignore_ascii_case(sign)))
+    }
+
     pub fn has_delay(&self) -> bool {
         self.transforms().iter().any(|transform| transform.delay > 0)
     }

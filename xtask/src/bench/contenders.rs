@@ -55,6 +55,11 @@ impl Lab {
         Command::new(self.folder.join("python/bin/python"))
     }
 
+    /// Runs one of the benchmark's own scripts.
+    pub fn peer(&self, script: &str) -> Command {
+        with(self.python(), [root().join("xtask/bench").join(script)])
+    }
+
     /// It has a cache of its own, which starts empty.
     pub fn flowc(&self, subcommand: &str, catalog: &Path) -> Command {
         let mut command = Command::new(&self.flowc);
@@ -131,14 +136,10 @@ impl Workload<'_> {
     }
 
     fn pathway_peer(&self, folder: &Path) -> Command {
-        with(self.lab.python(), [&root().join("xtask/bench/pathway_peer.py"), folder])
+        with(self.lab.peer("pathway_peer.py"), [folder])
     }
 
     pub fn duckdb(&self, names: &[&str], workers: usize) -> Command {
-        self.replaying(
-            with(self.lab.python(), [root().join("xtask/bench/duckdb_peer.py")]),
-            names,
-            workers,
-        )
+        self.replaying(self.lab.peer("duckdb_peer.py"), names, workers)
     }
 }

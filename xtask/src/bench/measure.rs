@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
@@ -60,38 +60,49 @@ pub fn race<const N: usize>(rounds: u32, mut contenders: [Command; N]) -> Result
     }))
 }
 
-/// Pipes `fixture` to a run with `--changes`, and then each of `lines` as a commit of its own.
-/// Gives the seconds from writing each to reading the end of its changes.
-pub fn latencies(command: &mut Command, fixture: &Path, lines: &[String]) -> Result<Vec<f64>> {
+/// Pipes the `loaded` files to a run with `--changes`, and then the lines of each of `commits`. Gives
+/// the seconds from writing each of those to reading the end of its changes, and all the changes if
+/// it `keeps_changes`.
+pub fn latencies(
+    command: &mut Command,
+    loaded: &[PathBuf],
+    commits: &[String],
+    keeps_changes: bool,
+) -> Result<(Vec<f64>, String)> {
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
     let (mut input, output) = child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
-    let (mut output, mut line) = (BufReader::with_capacity(1 << 16, output), Vec::new());
+    let (mut output, mut changes) = (BufReader::with_capacity(1 << 16, output), String::new());
     let mut await_commit = || loop {
-        line.clear();
-        ensure!(output.read_until(b'\n', &mut line)? > 0, "the pipeline stopped early");
-        if line == COMMIT.as_bytes() {
+        changes.truncate(if keeps_changes { usize::MAX } else { 0 });
+        ensure!(output.read_line(&mut changes)? > 0, "the pipeline stopped early");
+        if changes.ends_with(COMMIT) {
             return Ok(());
         }
     };
 
-    let loaded = BufReader::new(File::open(fixture)?).lines().map_while(Result::ok);
-    let commits = 1 + loaded.filter(|line| line == COMMIT.trim_end()).count();
+    let mut loaded_commits = 1;
+    for file in loaded {
+        let lines = BufReader::new(File::open(file)?).lines().map_while(Result::ok);
+        loaded_commits += lines.filter(|line| line == COMMIT.trim_end()).count();
+    }
     std::thread::scope(|scope| {
         scope.spawn(|| {
-            io::copy(&mut File::open(fixture)?, &mut input)?;
+            loaded
+                .iter()
+                .try_for_each(|file| io::copy(&mut File::open(file)?, &mut input).map(drop))?;
             input.write_all(COMMIT.as_bytes())
         });
-        (0..commits).try_for_each(|_| await_commit())
+        (0..loaded_commits).try_for_each(|_| await_commit())
     })?;
-    let time = |line: &String| {
-        let (commit, start) = (format!("{line}\n{COMMIT}"), Instant::now());
+    let time = |lines: &String| {
+        let (commit, start) = (format!("{lines}{COMMIT}"), Instant::now());
         input.write_all(commit.as_bytes())?;
         await_commit().map(|()| start.elapsed().as_secs_f64())
     };
-    let seconds = lines.iter().map(time).collect();
+    let seconds = commits.iter().map(time).collect::<Result<_>>()?;
     drop(input);
     child.wait()?;
-    seconds
+    Ok((seconds, changes))
 }
 
 #[cfg(test)]

@@ -5,8 +5,10 @@ mod chart;
 mod contenders;
 mod live;
 mod measure;
+mod nexmark;
 mod report;
 mod state;
+mod tpch;
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, BufWriter, Write};
@@ -33,15 +35,29 @@ pub struct Settings {
     /// How many runs each median is taken over
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
-    /// Time a live run from PostgreSQL instead, and rewrite its figures in docs/
-    #[arg(long, conflicts_with_all = ["events", "rounds"])]
+    #[command(flatten)]
+    instead: Others,
+}
+
+/// Each of these is run instead of the main benchmark, and rewrites its own figures in docs/.
+#[derive(clap::Args)]
+#[group(multiple = false, conflicts_with = "events")]
+struct Others {
+    /// Time a live run from PostgreSQL instead
+    #[arg(long, conflicts_with = "rounds")]
     live: bool,
-    /// Time single changes to one busy key instead, and rewrite its figures in docs/
-    #[arg(long, conflicts_with_all = ["events", "live"])]
+    /// Time single changes to one busy key instead
+    #[arg(long)]
     busy: bool,
-    /// Time first runs and restarts with --state instead, and rewrite their figures in docs/
-    #[arg(long, conflicts_with_all = ["events", "live", "busy"])]
+    /// Time first runs and restarts with --state instead
+    #[arg(long)]
     state: bool,
+    /// Time small commits to the views of TPC-H instead
+    #[arg(long)]
+    tpch: bool,
+    /// Time the views of Nexmark instead
+    #[arg(long)]
+    nexmark: bool,
 }
 
 const BANKING: [(&str, &str); 6] = [
@@ -89,15 +105,22 @@ struct Results {
 }
 
 pub fn run(settings: &Settings) -> Result<()> {
-    if settings.live || settings.busy || settings.state {
-        let (command, table) = match (settings.live, settings.busy) {
-            (true, _) => ("bench --live", live::table()?),
-            (_, true) => ("bench --busy", busy::table(settings.rounds)?),
-            _ => (
-                "bench --state",
-                state::table(&Lab::install()?, FULL_SIZE as usize, settings.rounds)?,
-            ),
-        };
+    let other = match settings.instead {
+        Others { live: true, .. } => Some(("bench --live", live::table()?)),
+        Others { busy: true, .. } => Some(("bench --busy", busy::table(settings.rounds)?)),
+        Others { state: true, .. } => Some((
+            "bench --state",
+            state::table(&Lab::install()?, FULL_SIZE as usize, settings.rounds)?,
+        )),
+        Others { tpch: true, .. } => {
+            Some(("bench --tpch", tpch::table(&Lab::install()?, settings.rounds)?))
+        }
+        Others { nexmark: true, .. } => {
+            Some(("bench --nexmark", nexmark::table(&Lab::install()?, settings.rounds)?))
+        }
+        _ => None,
+    };
+    if let Some((command, table)) = other {
         print!("{table}");
         return report::replace_figures(&root().join("docs/performance.md"), command, &table);
     }
@@ -142,7 +165,12 @@ fn measure_all(lab: &Lab, events: usize, rounds: u32) -> Result<Results> {
     let edit_and_replay = quantile(edits.collect::<Result<Vec<_>>>()?, 0.5);
     let piped = |changes: &[&str]| with(bank.reading("-").native(&names, 1), changes);
     let updates = single_updates(&bank.fixture, events)?;
-    let latencies = measure::latencies(&mut piped(&["--changes"]), &bank.fixture, &updates)?;
+    let (latencies, _) = measure::latencies(
+        &mut piped(&["--changes"]),
+        std::slice::from_ref(&bank.fixture),
+        &updates,
+        false,
+    )?;
 
     eprintln!("timing ten times the events");
     let mut rewriting = Vec::new();
@@ -293,7 +321,7 @@ fn single_updates(fixture: &Path, events: usize) -> Result<Vec<String>> {
         if line[1]["amount"].is_string() {
             line[1]["amount"] = "512.34".into();
             line[1]["_meta"]["op"] = "u".into();
-            updates.push(line.to_string());
+            updates.push(format!("{line}\n"));
         }
     }
     Ok(updates)

@@ -69,6 +69,7 @@ fn bound_as(definition: &Definition, parameter: &Parameter) -> (FieldType, Affin
         Coercion::Integer if declared.types.overlaps(Types::STRING) => {
             (declared | Types::INTEGER.into(), Affinity::Blob)
         }
+        _ if declared.is(Types::NULL) => (declared, Affinity::Blob),
         Coercion::Base64 => (Types::ANY.into(), Affinity::Blob),
         _ if declared.is(Types::INTEGER | Types::BOOLEAN) => (declared, Affinity::Integer),
         _ => (declared, if declared.is(texts) { Affinity::Text } else { Affinity::Blob }),
@@ -176,6 +177,7 @@ impl Input {
             collation: Collation::Binary,
             not_null: false,
             default: None,
+            strict_type: None,
             is_hidden: own.is_hidden,
         };
         Table::plain(&self.name, self.columns.iter().map(column).collect())

@@ -87,7 +87,8 @@ impl Definer<'_> {
             Some(key) => self.given_key(key, &places)?,
             None => inferred_key(inference.as_ref().ok(), &places).ok_or_else(|| {
                 let help = format!("add the columns that tell its rows apart, as in `key = [\"/{}\"]`, or group its rows", names[0]);
-                Diagnostic::error(format!("cannot work out a key for the view `{name}`")).at(&span).help(help)
+                let notes = Vec::from_iter(inference.as_ref().err().map(|why| format!("only SQLite can run its query, because {}", why.reason)));
+                Diagnostic { notes, ..Diagnostic::error(format!("cannot work out a key for the view `{name}`")) }.at(&span).help(help)
             })?,
         };
         let key_places = key.iter().filter_map(|pointer| {

@@ -36,6 +36,20 @@ fn entries(scope: &mut Scope, models: &Models, table: usize, reader: usize) -> O
     let enters = |position| [Scalar::TRUE, position, Scalar::integer(1)];
     match models.of(table)? {
         Model::Empty => None,
+        Model::Seeded(seeds) => Some(Entries {
+            stream: seeds.rows,
+            statement: None,
+            guards: Vec::new(),
+            values: seeds
+                .columns
+                .iter()
+                .chain([&seeds.place])
+                .copied()
+                .map(Scalar::Column)
+                .collect(),
+            changes: vec![enters(super::seeds::position())],
+            always: scope.is_table(),
+        }),
         Model::Versions(versions) => {
             let values = versions.columns.iter().chain([&versions.written_at]);
             Some(Entries {

@@ -2,8 +2,9 @@
 
 use flowc_runtime::sql::Collation;
 
+use super::constraints::{OfInsert, of_insert};
 use super::matching::{Conditions, filters};
-use super::model::{assigned, constraints};
+use super::model::assigned;
 use crate::catalog::Table;
 use crate::ir::{Function, Lowered, Present, Scalar, Step, Write};
 use crate::lower::determine::origin;
@@ -64,11 +65,13 @@ pub fn mirror(
             .collect::<Vec<_>>()
     };
     if !is_plain
+        || !table.seeds.is_empty()
         || !table.keys.iter().all(|key| tells_rows_apart(scope, transform, &key_values(key)))
     {
         return Ok(None);
     }
-    let [skips, checks] = constraints(table, write, values).map_err(|why| statement.blame(why))?;
+    let OfInsert { guards: skips, checks, checks_if_new } =
+        of_insert(table, write, values).map_err(|why| statement.blame(why))?;
     let mut mirror = Mirror {
         transform,
         statement: statement.index,
@@ -89,7 +92,7 @@ pub fn mirror(
         .iter()
         .filter(|value| value.may_fail())
         .map(|value| value.clone().apply(Function::Evaluate));
-    let checks: Vec<_> = evaluated.chain(checks).collect();
+    let checks: Vec<_> = evaluated.chain(checks).chain(checks_if_new).collect();
     if !checks.is_empty() || mirror.guards.iter().any(Scalar::may_fail) {
         let steps = mirror.guards.iter().cloned().chain(checks).map(Step::Filter).collect();
         let name = format!("{}_insertable", table.name);

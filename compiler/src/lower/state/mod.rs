@@ -4,6 +4,7 @@
 //! query over the tables becomes a stream of joins and lookups, followed by steps that touch no table.
 
 mod access;
+mod constraints;
 mod last_read;
 mod lookup;
 mod matching;
@@ -11,6 +12,7 @@ mod mirror;
 mod model;
 mod partition;
 mod scan_order;
+mod seeds;
 mod symmetric;
 mod totals;
 mod ungroup;

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use flowc_runtime::sql::Value;
-
 use super::matching::{Conditions, filters};
 use super::mirror::{Mirror, mirror};
+use super::seeds::{self, Seeds};
 use super::versions::{Versions, versions};
-use crate::catalog::{Rowid, Table};
+use crate::catalog::Table;
 use crate::ir::{
     Classes, ColumnId, Function, Lowered, Present, Query, Scalar, Step, Unsupported, Write,
     unsupported,
@@ -22,16 +21,22 @@ use crate::simplify::conjuncts;
 pub enum Model {
     /// Nothing writes it.
     Empty,
+    /// Only the migrations do.
+    Seeded(Seeds),
     Mirror(Mirror),
     Versions(Versions),
 }
 
 /// The model of each table. One is missing only while the tables that its writes read are modelled.
-pub struct Models(Vec<Option<Model>>);
+pub struct Models {
+    all: Vec<Option<Model>>,
+    /// The classes of each column of each table's seeds.
+    seeded: Vec<Vec<Classes>>,
+}
 
 impl Models {
     pub fn of(&self, table: usize) -> Option<&Model> {
-        self.0[table].as_ref()
+        self.all[table].as_ref()
     }
 
     /// The table's model, if it is a mirror whose rows never expire.
@@ -57,7 +62,8 @@ impl Models {
             _ => Vec::new(),
         };
         let classes = values.into_iter().map(|value| value.map_or(Classes::BLOB, Scalar::classes));
-        classes.fold(Classes::NULL, |all, own| all | own) - Classes::JSON
+        let seeded = self.seeded[table].get(column).copied().unwrap_or(Classes::NONE);
+        classes.fold(Classes::NULL | seeded, |all, own| all | own) - Classes::JSON
     }
 
     /// Whether a column of a table's key is never NULL.
@@ -72,6 +78,7 @@ impl Models {
                     .as_ref()
                     .is_none_or(|row| is_never_null(&row[column], filters(&own.steps)))
             }),
+            Some(Model::Seeded(_)) => true,
             _ => false,
         }
     }
@@ -79,15 +86,6 @@ impl Models {
 
 pub fn assigned(columns: &[ColumnId], values: &[Scalar]) -> BTreeMap<ColumnId, Scalar> {
     columns.iter().copied().zip(values.iter().cloned()).collect()
-}
-
-/// True, or a failure with SQLite's message.
-pub fn demand(condition: Scalar, message: String) -> Scalar {
-    Scalar::choose(condition, Scalar::TRUE, Scalar::Call(Function::Fail(message), Vec::new()))
-}
-
-pub fn null_failure(table: &Table, column: usize) -> String {
-    format!("NOT NULL constraint failed: {}.{}", table.name, table.columns[column].name)
 }
 
 /// Whether `guards` show that `value` is not NULL.
@@ -117,8 +115,18 @@ pub fn model_tables(scope: &mut Scope, statements: &[Statement]) -> Lowered<Mode
                 .push((statement, absorb_existence_test(scope, write.clone())));
         }
     }
-    let unwritten = |table| (!writers.contains_key(&table)).then_some(Model::Empty);
-    let mut models = Models((0..scope.tables().len()).map(unwritten).collect());
+    let tables = scope.tables();
+    let unwritten = |(id, table)| {
+        (!writers.contains_key(&id))
+            .then(|| seeds::seeds(scope, table).map_or(Model::Empty, Model::Seeded))
+    };
+    let seeded = |table: &Table| {
+        (0..table.columns.len()).map(|column| seeds::classes(table, column)).collect()
+    };
+    let mut models = Models {
+        all: tables.iter().enumerate().map(unwritten).collect(),
+        seeded: tables.iter().map(seeded).collect(),
+    };
     while let Some((_, waiting)) = writers.first_key_value() {
         let is_ready = |(_, write): &(&Statement, Write)| {
             write.to_query().tables().iter().all(|table| models.of(*table).is_some())
@@ -138,7 +146,7 @@ pub fn model_tables(scope: &mut Scope, statements: &[Statement]) -> Lowered<Mode
             Some(mirror) => Model::Mirror(mirror),
             None => Model::Versions(versions(scope, &models, table, writes)?),
         };
-        models.0[table] = Some(model);
+        models.all[table] = Some(model);
     }
     Ok(models)
 }
@@ -151,7 +159,7 @@ pub fn checks(
     totalled: Option<usize>,
 ) -> Vec<RelId> {
     let mut checks = Vec::new();
-    for model in models.0.iter().flatten() {
+    for model in models.all.iter().flatten() {
         match model {
             Model::Mirror(mirror) => checks.extend(mirror.check),
             Model::Versions(versions)
@@ -168,7 +176,7 @@ pub fn checks(
     }
     let used =
         scope.graph.order(publishers.iter().map(|each| each.stream).chain(checks.iter().copied()));
-    for model in models.0.iter().flatten() {
+    for model in models.all.iter().flatten() {
         if let Model::Versions(versions) = model
             && used.contains(&versions.changes)
         {
@@ -211,41 +219,15 @@ fn absorb_existence_test(scope: &Scope, mut write: Write) -> Write {
                 && !write.ignores_null
                 && !is_never_null(value, filters(&write.steps))
     });
-    if let Some(at) = write
-        .steps
-        .iter()
-        .position(tests_key)
-        .filter(|_| !can_fail && !write.steps.iter().any(Step::multiplies))
+    if let Some(at) =
+        write.steps.iter().position(tests_key).filter(|_| {
+            !can_fail && !table.has_checks() && !write.steps.iter().any(Step::multiplies)
+        })
     {
         write.steps.remove(at);
         write.present = Present::Keep;
     }
     write
-}
-
-/// The conditions that an inserted row must meet: those that skip it, and those that stop the run.
-pub fn constraints(table: &Table, write: &Write, row: &[Scalar]) -> Lowered<[Vec<Scalar>; 2]> {
-    let (mut guards, mut checks) = (Vec::new(), Vec::new());
-    for (index, (column, value)) in table.columns.iter().zip(row).enumerate() {
-        let never_null = is_never_null(value, filters(&write.steps));
-        if table.rowid == Rowid::Column(index) {
-            if !never_null {
-                return Err(Unsupported::new(format!("SQLite chooses `{}.{}` when it is given no \
-                    value", table.name, column.name))
-                    .rewrite("insert a value that the source's schema requires, or add `WHERE … IS NOT NULL`"));
-            }
-            let class = value.clone().apply(Function::Sql("typeof".into()));
-            checks.push(demand(
-                class.equals(Value::Text(b"integer").into()),
-                "datatype mismatch".into(),
-            ));
-        } else if column.not_null && !never_null && write.ignores_null {
-            guards.push(value.clone().not_null());
-        } else if column.not_null && !never_null {
-            checks.push(demand(value.clone().not_null(), null_failure(table, index)));
-        }
-    }
-    Ok([guards, checks])
 }
 
 /// The rows that a statement returns, as a query over the tables.

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use flowc_runtime::dataflow::Partitioning;
+use flowc_runtime::dataflow::{PartitionedTable, Partitioning};
 use flowc_runtime::sql::{Affinity, Collation, Value};
 
 use super::matching::{Conditions, filters, spread_equalities};
@@ -66,18 +66,14 @@ pub fn partitions(scope: &Scope, statements: Option<&[Statement]>) -> Partitions
         .iter()
         .flat_map(|(found, _)| &found.columns)
         .map(|(table, column)| (&scope.tables()[*table], *column));
-    let (names, deletes): (Vec<_>, _) = columns
-        .map(|(table, column)| (&table.name, &table.columns[column].name))
-        .map(|(table, column)| {
-            (
-                format!("`{table}.{column}`"),
-                format!("DELETE FROM {} WHERE {} IS ?1", quoted(table), quoted(column)),
-            )
-        })
-        .unzip();
+    let name = |(table, column): (&Table, usize)| {
+        format!("`{}.{}`", table.name, table.columns[column].name)
+    };
+    let (names, tables): (Vec<_>, _) =
+        columns.map(|own| (name(own), statements_for(own.0, own.1))).unzip();
     let (partitioning, replayed) = match confinement {
         Some(_) => (
-            Partitioning::ByValue(deletes),
+            Partitioning::ByValue(tables),
             format!("only the documents with its value of {}", names.join(" and ")),
         ),
         None if writes && statements.is_none() => (
@@ -93,10 +89,26 @@ pub fn partitions(scope: &Scope, statements: Option<&[Statement]>) -> Partitions
     Partitions { partitioning, replayed, confinement }
 }
 
+fn statements_for(table: &Table, column: usize) -> PartitionedTable {
+    let rows =
+        format!("FROM {} WHERE {} IS ?1", quoted(&table.name), quoted(&table.columns[column].name));
+    let order = if table.rowid == Rowid::Hidden { " ORDER BY _rowid_" } else { "" };
+    PartitionedTable {
+        width: table.columns.len(),
+        delete: format!("DELETE {rows}"),
+        select: format!("SELECT * {rows}{order}"),
+        insert: format!(
+            "INSERT INTO {} VALUES ({})",
+            quoted(&table.name),
+            vec!["?"; table.columns.len()].join(", ")
+        ),
+    }
+}
+
 fn confinement(scope: &Scope, statements: &[Statement]) -> Option<(Confinement, Collation)> {
     let written: Vec<_> =
         statements.iter().filter_map(|statement| Some(statement.write.as_ref()?.table)).collect();
-    let is_safe = |table: &Table| !table.entangled && !table.seeded;
+    let is_safe = |table: &Table| !table.entangled && table.seeds.is_empty();
     // Before a lambda's first write, `changes()` tells of another document's.
     let follows_write = |statement: &Statement| {
         statements.iter().any(|other| {

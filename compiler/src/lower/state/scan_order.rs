@@ -64,7 +64,7 @@ pub fn rowid_order(
     }
     match (table.rowid, models.of(scan.table)) {
         (Rowid::Column(column), _) => Some(scan.columns[column].into()),
-        (Rowid::Hidden, Some(Model::Mirror(_))) => Some(written_at.into()),
+        (Rowid::Hidden, Some(Model::Mirror(_) | Model::Seeded(_))) => Some(written_at.into()),
         _ => None,
     }
 }

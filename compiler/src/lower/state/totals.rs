@@ -7,8 +7,9 @@ use flowc_runtime::dataflow::{DocumentReducer, Reducer};
 use flowc_runtime::spec::Kind;
 use flowc_runtime::sql::{Affinity, Collation};
 
+use super::constraints::{demand, null_failure};
 use super::matching::{Conditions, filters};
-use super::model::{Model, Models, assigned, demand, is_never_null, null_failure};
+use super::model::{Model, Models, assigned, is_never_null};
 use super::versions::KeyedWrite;
 use crate::bind::stored;
 use crate::catalog::Table;
@@ -44,7 +45,8 @@ pub fn grouped_totals(
         .iter()
         .flat_map(|other| &other.write)
         .any(|write| write.to_query().tables().contains(&id));
-    (!read_by_a_write && publishes_each_write(scope, table, own, statement, query, columns))
+    let is_plain = !read_by_a_write && table.seeds.is_empty() && !table.has_checks();
+    (is_plain && publishes_each_write(scope, table, own, statement, query, columns))
         .then_some(())?;
     let (
         Some(inserted),

@@ -38,13 +38,7 @@ pub fn ungroup(
 
         let (input, mut calls) = (input.clone(), calls.clone());
         let mut add = |column: ColumnId, function, arguments| {
-            calls.push(AggregateCall {
-                column,
-                function,
-                arguments,
-                distinct: None,
-                filter: Scalar::TRUE,
-            });
+            calls.push(AggregateCall::new(column, function, arguments));
         };
         let mut rest = Vec::new();
         if let Some(own_row) = own_row_in(access, &scan) {

@@ -7,8 +7,10 @@ use flowc_runtime::dataflow::TableChange;
 use flowc_runtime::sql::Collation;
 
 use super::access::read_tables;
+use super::constraints::{self, OfInsert};
 use super::matching::Conditions;
-use super::model::{Models, constraints, demand, null_failure};
+use super::model::Models;
+use super::seeds;
 use crate::catalog::Table;
 use crate::ir::{
     ColumnId, Function, Lowered, Part, Present, Query, Scalar, Step, Unsupported, Write,
@@ -42,6 +44,8 @@ pub struct KeyedWrite {
     pub key: Vec<Scalar>,
     pub position: Scalar,
     pub write: Write,
+    /// What its row has to pass, if the key has none yet.
+    checks_if_new: Vec<Scalar>,
 }
 
 impl Versions {
@@ -88,6 +92,7 @@ impl KeyedWrite {
     /// Whether it can stop the run only by what the table already holds.
     fn can_conflict(&self, table: &Table) -> bool {
         match &self.write.present {
+            _ if table.has_checks() => true,
             Present::Fail => true,
             Present::Keep => false,
             Present::Delete { condition } => condition.may_fail(),
@@ -117,14 +122,36 @@ pub fn versions(
         (TableChange::from_fn(|name| scope.new_column(name)), scope.new_column("written_at"));
     let columns: Vec<_> =
         table.columns.iter().map(|column| scope.new_column(&column.name)).collect();
+    let mut all = Vec::from_iter(writes.iter().map(|own| as_relation(scope, table, own)));
+    all.extend(seeding(scope, table));
     let versions = rel::Versions {
         table: table.name.clone(),
-        writes: writes.iter().map(|own| as_relation(scope, table, own)).collect(),
+        writes: all,
         change,
         version: [&[written_at], &columns[..]].concat(),
     };
     let changes = scope.graph.add(&table.name, None, Rel::Versions(Box::new(versions)));
     Ok(Versions { table: id, writes, changes, change, written_at, columns })
+}
+
+/// The writes that the migrations have made.
+fn seeding(scope: &mut Scope, table: &Table) -> Option<rel::KeyedWrite> {
+    let seeds = seeds::seeds(scope, table)?;
+    let (collations, key) = table.keys[0]
+        .iter()
+        .map(|part| (table.columns[*part].collation, seeds.columns[*part].into()))
+        .unzip();
+    let outputs: Vec<_> = [seeds::position()]
+        .into_iter()
+        .chain(seeds.columns.into_iter().map(Scalar::Column))
+        .collect();
+    Some(rel::KeyedWrite {
+        input: seeds.rows,
+        key: Scalar::Call(Function::MatchKey(collations), key),
+        position: seeds::position(),
+        old: outputs.iter().map(|_| scope.new_column("absent")).collect(),
+        rules: vec![Query { steps: Vec::new(), outputs }],
+    })
 }
 
 fn keyed_write(
@@ -160,9 +187,12 @@ fn keyed_write(
         return Err(order::open_order("the order of its writes"));
     }
 
-    let mut steps = write.steps.clone();
+    let (mut steps, mut checks_if_new) = (write.steps.clone(), Vec::new());
     let key: Vec<Scalar> = if let Some(row) = &write.insert {
-        steps.extend(constraints(table, &write, row)?.into_iter().flatten().map(Step::Filter));
+        let OfInsert { guards, checks, checks_if_new: later } =
+            constraints::of_insert(table, &write, row)?;
+        steps.extend(guards.into_iter().chain(checks).map(Step::Filter));
+        checks_if_new = later;
         steps.extend(
             row.iter()
                 .filter(|value| value.may_fail())
@@ -204,6 +234,7 @@ fn keyed_write(
         key,
         position: position.scalar(),
         write,
+        checks_if_new,
     })
 }
 
@@ -217,10 +248,13 @@ fn as_relation(scope: &mut Scope, table: &Table, own: &KeyedWrite) -> rel::Keyed
         steps: conditions.into_iter().filter(|c| *c != Scalar::TRUE).map(Step::Filter).collect(),
         outputs,
     };
-    let mut rules =
-        Vec::from_iter(insert.as_ref().map(|values| {
-            when(vec![Scalar::Column(written_at).apply(Function::IsNull)], row(values))
-        }));
+    let mut rules = Vec::from_iter(insert.as_ref().map(|values| {
+        when(
+            [&[Scalar::Column(written_at).apply(Function::IsNull)], &own.checks_if_new[..]]
+                .concat(),
+            row(values),
+        )
+    }));
     rules.extend(match present {
         Present::Keep => None,
         Present::Fail => {
@@ -243,13 +277,7 @@ fn as_relation(scope: &mut Scope, table: &Table, own: &KeyedWrite) -> rel::Keyed
             Some(when(vec![is_present, condition.clone()], Vec::new()))
         }
         Present::Set { values, condition } => {
-            let changed = (0..values.len()).filter(|at| {
-                table.columns[*at].not_null
-                    && values[*at] != Scalar::Column(old[*at])
-                    && values[*at].may_be_null()
-            });
-            let checks =
-                changed.map(|at| demand(values[at].clone().not_null(), null_failure(table, at)));
+            let checks = constraints::of_update(table, &own.write, values);
             Some(when(
                 [is_present, condition.clone()].into_iter().chain(checks).collect(),
                 row(values),

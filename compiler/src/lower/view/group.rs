@@ -85,7 +85,7 @@ impl Lowering<'_, '_> {
             Total::Total => kept.with(Function::Coalesce, Value::Real(0.0).into()),
             Total::Sum => kept.apply(Function::Summed),
             _ if call.lists_rows() => {
-                call.arguments.insert(0, Scalar::sort_key(rows.order.clone()));
+                call.arguments.insert(0, Scalar::sort_key([&call.order[..], &rows.order].concat()));
                 let columns: Vec<_> =
                     call.arguments.iter().map(|_| self.scope.new_column("listed")).collect();
                 let arguments = columns[1..].iter().copied().map(Scalar::Column).collect();

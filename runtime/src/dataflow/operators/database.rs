@@ -39,9 +39,26 @@ impl KeptDatabase {
         Ok(self.open.insert(database))
     }
 
-    /// Goes back to what the migrations make.
-    pub fn start_over(&mut self) {
-        (self.open, self.image, self.has_changed) = (None, Pages::new(&self.cache), false);
+    /// The bytes of each of its schemas, as they are now.
+    pub fn take_image(&mut self) -> Result<Vec<Arc<[u8]>>> {
+        self.get()?;
+        let (image, database) = self
+            .open
+            .take()
+            .expect("it has just been opened")
+            .image(self.run.derivation(self.id))?;
+        self.open = Some(database);
+        Ok(image)
+    }
+
+    /// Goes back to an image, or without one to what the migrations make.
+    pub fn go_back_to(&mut self, image: &[Arc<[u8]>]) -> Result<()> {
+        (self.image, self.has_changed) = (Pages::new(&self.cache), true);
+        self.open = Some(
+            self.run
+                .database_from(self.id, &Vec::from_iter(image.iter().map(|schema| &**schema)))?,
+        );
+        Ok(())
     }
 }
 

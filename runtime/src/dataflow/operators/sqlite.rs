@@ -2,7 +2,8 @@
 //!
 //! The reads are divided into partitions that share no rows of any table. One trace has each
 //! partition's reads, and another what they published. New reads that sort last continue from the
-//! database as it is. Any other change empties the partition, replays it, and emits the difference.
+//! database as it is. Any other change puts the partition back to a saved point before it, replays the
+//! rest, and emits the difference.
 //! A view is one partition, whose reads only fill its tables. Its query then runs again.
 
 use std::collections::BTreeMap;
@@ -12,8 +13,9 @@ use super::database::KeptDatabase;
 use super::frame::{Restorable, Stateful};
 use super::outputs::{Outputs, Port};
 use super::program::identity;
+use super::saved_points::{Contents, Point, SavedPoints};
 use crate::dataflow::arrangement::{Batcher, Pinned, Run as Reads, Scan, StagedTrace, Trace};
-use crate::dataflow::rows::{Batch, Key, OpaqueRead, Publication, Update};
+use crate::dataflow::rows::{Batch, Key, OpaqueRead, Publication, Row, Update, pack};
 use crate::dataflow::storage::{Archive, Persist};
 use crate::dataflow::worker::{Faults, Stage};
 use crate::dataflow::{Collection, Flow};
@@ -30,10 +32,20 @@ use crate::sql::Value;
 pub enum Partitioning {
     /// No lambda writes, so each read stands alone.
     ByRead,
-    /// These statements, given a partition's value, delete its rows.
-    ByValue(Vec<String>),
+    /// A partition has the rows of these tables that hold its value.
+    ByValue(Vec<PartitionedTable>),
     /// There is one partition, and emptying it is starting a new database.
     Whole,
+}
+
+/// Statements on one table. The first two are given a partition's value, and the last a row.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PartitionedTable {
+    pub delete: String,
+    pub select: String,
+    pub insert: String,
+    /// How many columns it has.
+    pub width: usize,
 }
 
 struct Replayer {
@@ -109,22 +121,77 @@ impl Replayer {
         Ok(())
     }
 
-    /// Undoes all the reads of the partition that `read` belongs to.
-    fn empty_partition(&mut self, partitioning: &Partitioning, read: Update<'_>) -> Result<()> {
-        let rejections = self.rejections.remove(read.key.bytes).into_iter().flatten();
-        rejections.for_each(|rejection| self.run.set_aside(rejection, -1));
-        let value = OpaqueRead::of(read.row).partition;
-        match partitioning {
-            // A read that touches no written table has a key of its own, and no value.
-            Partitioning::ByValue(statements) if read.key.bytes.is_empty() || !value.is_null() => {
-                statements
-                    .iter()
-                    .try_for_each(|sql| self.database.get()?.execute(sql, value.into()))?
+    /// Adds to `saved` what the partition holds, just after `read`.
+    fn save(
+        &mut self,
+        partitioning: &Partitioning,
+        read: Update<'_>,
+        saved: &mut SavedPoints,
+    ) -> Result<()> {
+        let rows_of = |table: &PartitionedTable| {
+            let mut rows = Vec::new();
+            self.database.get()?.execute(
+                &table.select,
+                &[OpaqueRead::of(read.row).partition.into()],
+                |row| {
+                    pack(
+                        rows.push_mut(Vec::new()),
+                        &Vec::from_iter(row.iter().copied().map(Value::from)),
+                        &[],
+                    )
+                },
+            )?;
+            Ok(rows)
+        };
+        let contents = match partitioning {
+            Partitioning::ByValue(tables) => {
+                Contents::Rows(tables.iter().map(rows_of).collect::<Result<_>>()?)
             }
-            Partitioning::Whole => self.database.start_over(),
-            Partitioning::ByRead | Partitioning::ByValue(_) => {}
-        }
+            _ => Contents::Image(self.database.take_image()?),
+        };
+        saved.add(read.position, contents, self.rejections.get(read.key.bytes).map_or(0, Vec::len));
         Ok(())
+    }
+
+    /// Undoes the reads of the partition that `read` belongs to, back to `point` or else all of them.
+    fn go_back(
+        &mut self,
+        partitioning: &Partitioning,
+        read: Update<'_>,
+        point: Option<&Point>,
+    ) -> Result<()> {
+        if let Some(mut rejections) = self.rejections.remove(read.key.bytes) {
+            rejections
+                .drain(point.map_or(0, |point| point.rejections)..)
+                .for_each(|old| self.run.set_aside(old, -1));
+            self.rejections
+                .extend((!rejections.is_empty()).then(|| (read.key.bytes.to_vec(), rejections)));
+        }
+        let value = OpaqueRead::of(read.row).partition;
+        match (partitioning, point.map(|point| &point.contents)) {
+            (_, Some(Contents::Image(image))) => self.database.go_back_to(image),
+            (Partitioning::Whole, _) => self.database.go_back_to(&[]),
+            // A read that touches no written table has a key of its own, and no value.
+            (Partitioning::ByValue(tables), contents)
+                if read.key.bytes.is_empty() || !value.is_null() =>
+            {
+                let database = self.database.get()?;
+                tables.iter().try_for_each(|table| {
+                    database.execute(&table.delete, &[value.into()], |_| ())
+                })?;
+                let Some(Contents::Rows(saved)) = contents else { return Ok(()) };
+                let mut rows = tables
+                    .iter()
+                    .zip(saved)
+                    .flat_map(|(table, rows)| rows.iter().map(move |row| (table, Row::of(row))));
+                rows.try_for_each(|(table, row)| {
+                    let values =
+                        Vec::from_iter((0..table.width).map(|place| row.get(place).into()));
+                    database.execute(&table.insert, &values, |_| ())
+                })
+            }
+            _ => Ok(()),
+        }
     }
 }
 
@@ -136,6 +203,8 @@ struct Partitions {
     published: StagedTrace,
     /// What the partitions that have just been settled publish, and no longer publish.
     changes: Batcher,
+    /// For the partitions that have had many reads, unless no point can be of use.
+    saved: Option<BTreeMap<Vec<u8>, SavedPoints>>,
     faults: Faults,
 }
 
@@ -144,20 +213,36 @@ impl Partitions {
         let (Some(first), mut reads) = (changes.peek(), reads.cursor(changes.key)) else {
             return Ok(());
         };
-        let is_view = self.replayer.run.collection(self.replayer.id).view().is_some();
-        let replays = reads.clone().previous().is_some_and(|last| last.position >= first.position);
-        if replays || is_view {
-            published.updates(first.key).for_each(|old| self.changes.open().push(old.negated()));
+        let (key, is_view) =
+            (first.key, self.replayer.run.collection(self.replayer.id).view().is_some());
+        let mut saved = self.saved.as_mut().map(|all| all.remove(key.bytes).unwrap_or_default());
+        let mut start = first.position.to_vec();
+        if reads.clone().previous().is_some_and(|last| last.position >= first.position) {
+            let point = saved.as_mut().and_then(|saved| saved.rewind(first.position));
+            self.replayer.go_back(&self.partitioning, first, point)?;
+            // That is after all that the point's read has published, and before the next read.
+            start = point.map_or(Vec::new(), |point| [&point.position[..], &[0xff]].concat());
         }
-        if replays {
-            self.replayer.empty_partition(&self.partitioning, first)?;
-            reads.include(changes);
-            reads.seek(&[]);
-            reads.try_for_each(|read| self.replayer.read(read, &mut self.changes))?;
-        } else {
-            changes.into_iter().try_for_each(|read| self.replayer.read(read, &mut self.changes))?;
+        let mut outdated = published.cursor(key);
+        outdated.seek(if is_view { &[] } else { &start });
+        outdated.for_each(|old| self.changes.open().push(old.negated()));
+
+        reads.include(changes);
+        reads.seek(&start);
+        for read in reads {
+            self.replayer.read(read, &mut self.changes)?;
+            if let Some(saved) = &mut saved
+                && saved.count_read()
+            {
+                self.replayer.save(&self.partitioning, read, saved)?;
+            }
         }
-        if is_view { self.replayer.query(first.key, &mut self.changes) } else { Ok(()) }
+        let is_worth_keeping =
+            |saved: &SavedPoints| !saved.is_empty() || self.partitioning == Partitioning::Whole;
+        if let Some((all, saved)) = self.saved.as_mut().zip(saved.filter(is_worth_keeping)) {
+            all.insert(key.bytes.to_vec(), saved);
+        }
+        if is_view { self.replayer.query(key, &mut self.changes) } else { Ok(()) }
     }
 }
 
@@ -218,7 +303,9 @@ impl<'s> Flow<'s> {
     ) -> Collection<'s> {
         let (meter, run, id) = (self.next_meter("sqlite_table"), self.run.clone(), self.derivation);
         let (storage, database) = (self.storage(&meter), self.database());
+        let can_save = run.commits_matter && !run.collection(id).uses_connection();
         let partitions = Partitions {
+            saved: can_save.then(BTreeMap::new),
             partitioning,
             replayer: Replayer { run, id, database, rejections: BTreeMap::new() },
             input: Batcher::new(&storage),
