@@ -70,15 +70,20 @@ fn compiled_catalogs_agree_with_the_interpreter_on_random_streams() {
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 
-/// The short streams never give a key enough events to need several chunks, or a distant seek.
+/// The short streams never give a key enough events to need several chunks, a distant seek or a saved point.
 #[test]
 fn a_busy_key_agrees_with_the_interpreter() {
-    let suite = Suite::build(vec![compile(&catalogs().join("groups/flow.yaml"), false)]);
-    for (seed, workers) in [(0, 1), (1, 3)] {
-        let verdict = suite
-            .verify(0, &busy_stream(seed, 600, 40), on_workers(workers))
-            .unwrap_or_else(|error| panic!("seed {seed}: {error}"));
-        assert_eq!((verdict.commits, verdict.stopped), (40, None));
+    let names = ["groups", "sqlite-operator"];
+    let suite = Suite::build(
+        names.map(|name| compile(&catalogs().join(name).join("flow.yaml"), false)).into(),
+    );
+    for (index, name) in names.iter().enumerate() {
+        for (seed, workers) in [(0, 1), (1, 3)] {
+            let verdict = suite
+                .verify(index, &busy_stream(seed, 600, 40), on_workers(workers))
+                .unwrap_or_else(|error| panic!("{name}, seed {seed}: {error}"));
+            assert_eq!((verdict.commits, verdict.stopped), (40, None));
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! A short run of random catalogs. `cargo xtask conformance` makes a long one.
 
 use codegen_tests::conformance::{Tally, run, shrink};
-use codegen_tests::views;
+use codegen_tests::{catalogs, sqllogictest, views};
 
 #[test]
 fn random_catalogs_agree_with_the_interpreter_and_most_are_lowered() {
@@ -24,4 +24,10 @@ fn random_views_agree_with_the_interpreter_and_nearly_all_are_lowered() {
     let mut tally = views::Tally::default();
     views::run(0..160, &mut tally);
     assert!(tally.is_good(), "{tally}");
+}
+
+#[test]
+fn sqllogictest_counts_the_queries_that_agree_and_those_that_fall_back() {
+    let tally = sqllogictest::run(&catalogs().join("small.test")).unwrap().to_string();
+    assert!(tally.ends_with("3 queries: 3 agree, 0 differ, 1 fall back"), "{tally}");
 }

@@ -51,7 +51,7 @@ collections:
           shuffle: any
           lambda: |
             WITH RECURSIVE up (k) AS (SELECT 0 UNION ALL SELECT k + 1 FROM up WHERE k < $n)
-            SELECT $id, sum(k) OVER (ORDER BY k) AS total FROM up;
+            SELECT $id, sum(k) OVER (ORDER BY k ROWS 2 PRECEDING EXCLUDE CURRENT ROW) AS total FROM up;
 
   # A derivation that reads itself.
   t/countdown:

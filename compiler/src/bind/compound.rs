@@ -109,7 +109,6 @@ impl Binder<'_> {
         branches: &[Relation],
         compared: bool,
     ) -> Lowered<Vec<Named>> {
-        const DIFFER: &str = "the branches of its compound differ in affinity or collation";
         let column = |(index, first): (usize, &Named)| {
             let all = || branches.iter().map(move |branch| &branch.outputs[index].typed);
             let converting =
@@ -126,11 +125,9 @@ impl Binder<'_> {
             };
             let typed = match compared {
                 true if all().any(|own| own.collation() != typed.collation()) => {
-                    return unsupported(DIFFER);
+                    return unsupported("the branches of its compound differ in collation");
                 }
-                true if all().any(|own| converting(own) != affinity) => {
-                    self.mixed(typed, DIFFER)?
-                }
+                true if all().any(|own| converting(own) != affinity) => mixed(typed),
                 _ => typed,
             };
             Ok(Named::maybe(first.name.clone(), typed))
@@ -227,4 +224,16 @@ pub(super) fn mixes_affinities(all: &[Relation]) -> bool {
         Vec::from_iter(branch.outputs.iter().map(|output| output.typed.affinity))
     };
     all.iter().any(|branch| branch.mixes_affinities || affinities(branch) != affinities(&all[0]))
+}
+
+/// Marks a value whose affinity depends on SQLite's plan. Lowering must show that this cannot matter.
+fn mixed(typed: Typed) -> Typed {
+    let marked = typed.scalar.apply(Function::Mixed(typed.affinity.unwrap_or(Affinity::Blob)));
+    Typed { scalar: marked, ..typed }
+}
+
+/// A column of a subquery that is used as a value.
+pub(super) fn of_subquery(output: Typed, mixes_affinities: bool) -> Typed {
+    let converts = output.affinity.is_some_and(|affinity| affinity != Affinity::Blob);
+    if mixes_affinities && converts { mixed(output) } else { output }
 }

@@ -3,6 +3,7 @@
 use flowc_runtime::sql::{self, Affinity, Collation, Rules, Value};
 use sqlparser::ast::{self, BinaryOperator as Op, Expr, InTarget, UnaryOperator};
 
+use super::compound::of_subquery;
 use super::{Binder, Subtype, Typed, name_of};
 use crate::ir::{
     Comparison, Function, Literal, Lowered, Operator, Query, Scalar, Step, Unsupported, unsupported,
@@ -146,7 +147,7 @@ impl Binder<'_> {
                 if !relation.outputs.is_empty() {
                     return unsupported("it uses a subquery as a row value");
                 }
-                let output = self.of_subquery(output, relation.mixes_affinities)?;
+                let output = of_subquery(output, relation.mixes_affinities);
                 let output = output.leave_query();
                 let scalar = Scalar::Subquery(Box::new(Query {
                     steps: relation.steps,
@@ -156,20 +157,6 @@ impl Binder<'_> {
             }
             _ => return unsupported(format!("`{expr}` is not a plain value")),
         })
-    }
-
-    /// A column of a subquery that is used as a value.
-    fn of_subquery(&self, output: Typed, mixes_affinities: bool) -> Lowered<Typed> {
-        if mixes_affinities && output.affinity.is_some_and(|affinity| affinity != Affinity::Blob) {
-            return self.mixed(output, "the affinity of a compound subquery is not defined");
-        }
-        Ok(output)
-    }
-
-    /// Marks a value whose affinity depends on SQLite's plan. A lambda is refused for `why`.
-    pub(super) fn mixed(&self, typed: Typed, why: &str) -> Lowered<Typed> {
-        let marked = typed.scalar.apply(Function::Mixed(typed.affinity.unwrap_or(Affinity::Blob)));
-        if self.is_view { Ok(Typed { scalar: marked, ..typed }) } else { unsupported(why) }
     }
 
     fn literal(&self, value: &ast::Value) -> Lowered<Scalar> {
@@ -374,8 +361,7 @@ impl Binder<'_> {
                     return unsupported("the operands of its IN depend on SQLite's plan");
                 }
                 for output in &mut relation.outputs {
-                    output.typed =
-                        self.of_subquery(output.typed.clone(), relation.mixes_affinities)?;
+                    output.typed = of_subquery(output.typed.clone(), relation.mixes_affinities);
                 }
                 let equal =
                     Scalar::all(left.iter().zip(&relation.outputs).map(|(left, right)| {

@@ -17,7 +17,7 @@ impl Classes {
     pub const NULL: Classes = Classes(1);
     pub const INTEGER: Classes = Classes(2);
     /// A real that no integer equals.
-    const FRACTION: Classes = Classes(4);
+    pub const FRACTION: Classes = Classes(4);
     /// A real that an integer equals.
     const WHOLE: Classes = Classes(64);
 

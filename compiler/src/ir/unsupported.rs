@@ -10,6 +10,11 @@ pub struct Unsupported {
 }
 
 impl Unsupported {
+    pub fn mixed_affinity() -> Self {
+        Unsupported::new("a column of its compound has an affinity in only some branches, and SQLite's plan decides which counts")
+            .rewrite("CAST that column to one type in every branch")
+    }
+
     pub fn new(reason: impl Into<String>) -> Self {
         Unsupported { reason: reason.into(), rewrite: None, at: None }
     }

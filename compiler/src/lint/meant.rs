@@ -51,7 +51,9 @@ fn replacing(sql: &str, mut spell: impl FnMut(&Token) -> Option<String>) -> Opti
 /// A SELECT with `table` as the first item of its FROM.
 fn reading(select: &str, table: &str) -> String {
     match find(select, &["FROM"]) {
-        Some(from) => format!("{} {table},{}", &select[..from.range.end], &select[from.range.end..]),
+        Some(from) => {
+            format!("{} {table},{}", &select[..from.range.end], &select[from.range.end..])
+        }
         None => before(select, &["WHERE"], &format!("FROM {table}")),
     }
 }
@@ -63,15 +65,24 @@ fn before(select: &str, later: &[&str], clause: &str) -> String {
 }
 
 fn grouped(select: &str, by: &str) -> String {
-    match find(select, &["GROUP"]).and_then(|group| Some((group.range.end, find(&select[group.range.end..], &["BY"])?))) {
-        Some((start, word)) => format!("{} {by},{}", &select[..start + word.range.end], &select[start + word.range.end..]),
+    match find(select, &["GROUP"])
+        .and_then(|group| Some((group.range.end, find(&select[group.range.end..], &["BY"])?)))
+    {
+        Some((start, word)) => format!(
+            "{} {by},{}",
+            &select[..start + word.range.end],
+            &select[start + word.range.end..]
+        ),
         None => before(select, &["HAVING", "WINDOW", "ORDER"], &format!("GROUP BY {by}")),
     }
 }
 
 /// SQLite has no LATERAL, so the rows that a SELECT gives for each document go through an array.
 fn for_each_document(select: &str, columns: &[String]) -> String {
-    let list = |item: &dyn Fn(usize, String) -> String| Vec::from_iter(columns.iter().enumerate().map(|(at, column)| item(at, name(column)))).join(", ");
+    let list = |item: &dyn Fn(usize, String) -> String| {
+        Vec::from_iter(columns.iter().enumerate().map(|(at, column)| item(at, name(column))))
+            .join(", ")
+    };
     format!(
         "SELECT DISTINCT {}\nFROM {SOURCE}, json_each((SELECT json_group_array(json_array({})) FROM (\n  {select}\n))) AS item",
         list(&|at, column| format!("item.value ->> {at} AS {column}")),
@@ -104,8 +115,11 @@ impl Use<'_> {
     /// The rows that an INSERT gives its table, as a table of a WITH.
     fn as_common_table(&self, tables: &[Table]) -> Option<String> {
         let (sql, write) = (&self.written.sql, self.bound.as_ref()?.write.as_ref()?);
-        let accumulates = |(value, old): (&Scalar, _)| value.column() != Some(old) && write.old.iter().any(|old| value.free().contains(old));
-        if matches!(&write.present, Present::Set { values, .. } if values.iter().zip(write.old.iter().copied()).any(accumulates)) {
+        let accumulates = |(value, old): (&Scalar, _)| {
+            value.column() != Some(old) && write.old.iter().any(|old| value.free().contains(old))
+        };
+        if matches!(&write.present, Present::Set { values, .. } if values.iter().zip(write.old.iter().copied()).any(accumulates))
+        {
             return None;
         }
         let table = &tables[write.table];
@@ -131,30 +145,42 @@ impl Use<'_> {
 
     /// Its SELECT, over the columns of `SOURCE`.
     fn select(&self, catalog: &Catalog) -> Option<String> {
-        let (sql, definition) = (&self.written.sql, &catalog.collections[self.reading.source].definition);
-        let is_edge = |token: &Token| ["SELECT", "DISTINCT", ",", "FROM", "WHERE", ";"].iter().any(|word| token.is(sql, word));
+        let (sql, definition) =
+            (&self.written.sql, &catalog.collections[self.reading.source].definition);
+        let is_edge = |token: &Token| {
+            ["SELECT", "DISTINCT", ",", "FROM", "WHERE", ";"].iter().any(|word| token.is(sql, word))
+        };
         let (tokens, end) = (outermost(sql), find(sql, &["FROM", "WHERE", ";"])?.range.end);
         tokens[0].is(sql, "SELECT").then_some(())?;
         let select = replacing(sql, |token| {
             let spelling = &sql[token.range.clone()];
             // A parameter that is a whole result column names that column.
-            let is_column = tokens.array_windows().any(|[before, own, after]| own.range == token.range && is_edge(before) && is_edge(after));
+            let is_column = tokens.array_windows().any(|[before, own, after]| {
+                own.range == token.range && is_edge(before) && is_edge(after)
+            });
             let field = definition.resolve_parameter(spelling)?.0;
-            Some(if is_column && token.range.end < end { format!("{} AS {}", alias(spelling), name(&field)) } else { alias(spelling) })
+            Some(if is_column && token.range.end < end {
+                format!("{} AS {}", alias(spelling), name(&field))
+            } else {
+                alias(spelling)
+            })
         })?;
         Some(select[tokens[0].range.start..].trim_end().trim_end_matches(';').to_owned())
     }
 
     /// The forms that the view's query may take, the plainest first.
     fn queries_of_view(&self, select: &str) -> Vec<String> {
-        let aliases = Vec::from_iter(self.written.parameters.iter().map(|(spelling, _)| alias(spelling)));
+        let aliases =
+            Vec::from_iter(self.written.parameters.iter().map(|(spelling, _)| alias(spelling)));
         if aliases.is_empty() {
             return vec![select.to_owned()];
         }
         let joined = reading(select, SOURCE);
-        let is_about_all_rows = find(select, &["UNION", "INTERSECT", "EXCEPT", "LIMIT", "OVER"]).is_some();
+        let is_about_all_rows =
+            find(select, &["UNION", "INTERSECT", "EXCEPT", "LIMIT", "OVER"]).is_some();
         let plain = self.query().filter(|_| !is_about_all_rows).map(|query| {
-            let is_grouped = find(select, &["GROUP"]).is_some() || query.steps.iter().any(|step| matches!(step, Step::Aggregate { .. }));
+            let is_grouped = find(select, &["GROUP"]).is_some()
+                || query.steps.iter().any(|step| matches!(step, Step::Aggregate { .. }));
             if is_grouped { grouped(&joined, &aliases.join(", ")) } else { joined }
         });
         plain.into_iter().chain([for_each_document(select, &self.written.columns)]).collect()
@@ -172,33 +198,56 @@ impl Meant<'_> {
     /// A warning about a statement, whose help also shows the view if there is one.
     pub fn help(&self, statement: &Use, warning: Diagnostic, help: &str) -> Diagnostic {
         warning.help(match self.view(statement) {
-            Some(view) => format!("{help}; or add this view to flowc.toml, which follows every change:\n{view}"),
+            Some(view) => format!(
+                "{help}; or add this view to flowc.toml, which follows every change:\n{view}"
+            ),
             None => help.to_owned(),
         })
     }
 
     fn view(&self, own: &Use) -> Option<String> {
-        let fields = own.written.parameters.iter().map(|(spelling, _)| Some(format!("{} AS {}", own.column(spelling)?, alias(spelling))));
+        let fields =
+            own.written.parameters.iter().map(|(spelling, _)| {
+                Some(format!("{} AS {}", own.column(spelling)?, alias(spelling)))
+            });
         let fields = fields.collect::<Option<Vec<_>>>()?.join(", ");
-        let mut common = Vec::from_iter((!fields.is_empty()).then(|| format!("{SOURCE} AS (SELECT DISTINCT {fields} FROM {})", quoted(&own.source.name))));
+        let mut common = Vec::from_iter((!fields.is_empty()).then(|| {
+            format!("{SOURCE} AS (SELECT DISTINCT {fields} FROM {})", quoted(&own.source.name))
+        }));
         let tables = &self.catalog.collections[self.id].derive.as_ref()?.tables;
-        for filler in self.uses.iter().filter(|each| !each.written.access.inserts.is_disjoint(&own.written.access.reads)) {
+        for filler in self
+            .uses
+            .iter()
+            .filter(|each| !each.written.access.inserts.is_disjoint(&own.written.access.reads))
+        {
             common.push(filler.as_common_table(tables)?);
         }
         let queries = own.queries_of_view(&own.select(self.catalog)?).into_iter();
-        let sql = queries.map(|query| format!("WITH {}\n{query}", common.join(",\n  "))).find(|sql| self.is_valid(sql))?;
+        let sql = queries
+            .map(|query| format!("WITH {}\n{query}", common.join(",\n  ")))
+            .find(|sql| self.is_valid(sql))?;
 
         let collection = &self.catalog.pipeline.collections[self.id];
         let key = Vec::from_iter(collection.key.iter().map(|part| part.field.pointer.to_string()));
-        Some(format!("[views.\"{}-view\"]\nkey = {}\nsql = '''\n{sql}\n'''", collection.name, serde_json::json!(key)))
+        Some(format!(
+            "[views.\"{}-view\"]\nkey = {}\nsql = '''\n{sql}\n'''",
+            collection.name,
+            serde_json::json!(key)
+        ))
     }
 
     /// Whether SQLite takes it, and TOML's quotes can hold it.
     fn is_valid(&self, sql: &str) -> bool {
         let Ok(connection) = open_database() else { return false };
-        for source in self.uses.iter().map(|each| &self.catalog.collections[each.reading.source].definition) {
-            let columns = Vec::from_iter(source.projections.keys().map(|name| format!("0 AS {}", quoted(name)))).join(", ");
-            let create = format!("CREATE TABLE IF NOT EXISTS {} AS SELECT {columns}", quoted(&source.name));
+        for source in
+            self.uses.iter().map(|each| &self.catalog.collections[each.reading.source].definition)
+        {
+            let columns = Vec::from_iter(
+                source.projections.keys().map(|name| format!("0 AS {}", quoted(name))),
+            )
+            .join(", ");
+            let create =
+                format!("CREATE TABLE IF NOT EXISTS {} AS SELECT {columns}", quoted(&source.name));
             if connection.execute_batch(&create).is_err() {
                 return false;
             }

@@ -120,10 +120,14 @@ pub fn find_in_plan(catalog: &Catalog, plan: &Plan, report: &mut Report) {
         }
         for early in &derivation.findings.early {
             let (id, uses) = (derivation.id, uses_of(catalog, derivation.id));
-            for statement in uses.iter().filter(|each| std::ptr::eq(each.written, catalog.statement(id, *early))) {
+            for statement in
+                uses.iter().filter(|each| std::ptr::eq(each.written, catalog.statement(id, *early)))
+            {
                 report.add(Meant { catalog, id, uses: &uses }.help(
                     statement,
-                    statement.warning("this side of a join also publishes rows whose match has not come yet"),
+                    statement.warning(
+                        "this side of a join also publishes rows whose match has not come yet",
+                    ),
                     "such a row stays, unless the other side overwrites it under the same key",
                 ));
             }

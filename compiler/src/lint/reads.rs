@@ -44,7 +44,8 @@ pub fn find(
             warnings.extend(read.find_map(|table| partial_total(statement, table, meant, fields)));
         } else if !deletes {
             warnings.extend(
-                lapsing_condition(statement, meant, fields).or_else(|| moving_key(statement, meant, &key)),
+                lapsing_condition(statement, meant, fields)
+                    .or_else(|| moving_key(statement, meant, &key)),
             );
         }
     }
@@ -140,7 +141,9 @@ fn moving_key(statement: &Use, meant: &Meant, key: &[&str]) -> Option<Diagnostic
     let member = key.iter().find(|member| {
         is_among_first(member) || is_alias_of_extreme(&statement.written.sql, member)
     })?;
-    let message = format!("the key `{member}` depends on the rows so far, and what an earlier read published under another value stays");
+    let message = format!(
+        "the key `{member}` depends on the rows so far, and what an earlier read published under another value stays"
+    );
     let help = "publish one document for each group, with its rows in an array, and flatten that in a second derivation";
     Some(meant.help(statement, statement.warning(message), help))
 }

@@ -54,6 +54,9 @@ impl Origins {
             Step::Each { arguments, .. } => {
                 step.defines().into_iter().for_each(|column| self.define(column, arguments))
             }
+            Step::Unpack { list, columns, .. } => {
+                columns.iter().for_each(|column| self.define(*column, [list]))
+            }
             Step::Union { branches, columns } => {
                 for (at, column) in columns.iter().enumerate() {
                     self.define(*column, branches.iter().map(|branch| &branch.outputs[at]));
@@ -142,6 +145,13 @@ impl Origins {
             .for_each(|members| rounded.add(members.clone()));
         rounded
     }
+}
+
+/// Whether a query has a sum whose terms may be added in another order than SQLite's.
+pub fn adds_in_open_order(query: &Query) -> bool {
+    let mut origins = Origins::default();
+    origins.add_query(&query.steps, &query.outputs);
+    !origins.sums.is_empty()
 }
 
 pub fn origins(scope: &Scope, publishers: &[Publisher]) -> Origins {

@@ -30,6 +30,8 @@ pub struct Publisher {
     pub read_at: Option<Scalar>,
     /// It stands for the statements of several transforms.
     pub is_merged: bool,
+    /// Columns that tell apart the rows of one read, if any are known to.
+    pub row_key: Option<Vec<ColumnId>>,
 }
 
 impl Publisher {
@@ -71,6 +73,7 @@ pub fn publisher(
         cause: None,
         read_at: None,
         is_merged: false,
+        row_key: None,
     })
 }
 

@@ -119,7 +119,12 @@ pub fn check_publication_order(
             || is_one_value && !has_ties(scope, name, field, &classes)
     };
     let Template { base, members } = &publisher.template;
-    let hidden = base.iter().all(|base| known.has_exactly(base)) && members.iter().all(is_hidden);
+    let has_own_keys = publisher
+        .row_key
+        .as_ref()
+        .is_some_and(|key| key.iter().all(|part| known.has(&(*part).into())));
+    let hidden = has_own_keys
+        || base.iter().all(|base| known.has_exactly(base)) && members.iter().all(is_hidden);
     let is_read_in_order = !scope.is_table() && scope.readers.documents.is_some();
     if hidden && !is_read_in_order {
         return Ok(());

@@ -16,17 +16,22 @@ use super::{reading, reads, state};
 use crate::ir::{Attribute, ColumnSet, Function, Lowered, Query, Scalar, Step, unsupported};
 use crate::rel::{Gate, Grouping, OnFailure, Rel, RelId};
 
-/// Whether trying a read has no effect. Fails if SQLite has to do every read.
+/// Whether a read can be tried by itself, and without effect. Fails if SQLite has to do every read.
 pub fn can_screen_reads(derivation: &Derivation) -> Lowered<bool> {
     let writes = derivation.checked_statements().any(|statement| statement.writes);
+    let has_seeds = derivation.tables().iter().any(|table| !table.seeds.is_empty());
     if derivation.checked_statements().any(|statement| statement.volatile) {
         return unsupported(
             "with --rejects, a read that uses random() or the current time cannot be tried first",
         );
     } else if writes && !derivation.is_table() {
         return unsupported("with --rejects, a failing read of a log has to be undone");
+    } else if has_seeds && !derivation.is_table() {
+        return unsupported(
+            "with --rejects, a read of a log cannot be tried first on a seeded table",
+        );
     }
-    Ok(!writes)
+    Ok(!writes && !has_seeds)
 }
 
 /// The gate that tries each list of `steps`, unless none can fail or failures stop the run.

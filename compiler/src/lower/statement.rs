@@ -16,6 +16,8 @@ pub struct Statement {
     pub write: Option<Write>,
     /// For a write, its RETURNING: a scan of the table that stands for the rows written.
     pub query: Option<Query>,
+    /// Its queries that mix affinities, as they were before they were simplified.
+    pub mixed: Vec<Query>,
 }
 
 impl Statement {
@@ -51,14 +53,21 @@ pub fn bind_all(scope: &mut Scope) -> Lowered<Vec<Statement>> {
         (0..spec.statements.len()).map(move |index| (transform, index))
     });
     let bind = |(transform, index)| {
-        let Bound { write, query } =
-            bind(scope, (transform, index)).map_err(|why| why.at(transform, index))?;
-        Ok(Statement { transform, index, write, query })
+        let bound =
+            as_written(scope, (transform, index)).map_err(|why| why.at(transform, index))?;
+        let queries = bound.write.iter().map(Write::to_query).chain(bound.query.clone());
+        let mixed = queries.filter(|query| query.has(super::state::is_mixed)).collect();
+        let Bound { write, query } = simplified(scope, bound);
+        Ok(Statement { transform, index, write, query, mixed })
     };
     places.map(bind).collect()
 }
 
-pub fn bind(scope: &mut Scope, (transform, index): StatementId) -> Lowered<Bound> {
+pub fn bind(scope: &mut Scope, id: StatementId) -> Lowered<Bound> {
+    as_written(scope, id).map(|bound| simplified(scope, bound))
+}
+
+fn as_written(scope: &mut Scope, (transform, index): StatementId) -> Lowered<Bound> {
     let checked = &scope.catalog.transforms(scope.id)[transform].lambda.statements[index];
     let resolved = &scope.transform(transform).statements[index];
     let spellings = checked.parameters.iter().map(|(spelling, _)| spelling.as_str());
@@ -67,15 +76,18 @@ pub fn bind(scope: &mut Scope, (transform, index): StatementId) -> Lowered<Bound
     let (tables, constants) = (scope.tables(), scope.constants);
     let binder =
         Binder::new(&mut scope.graph.columns, constants, tables, parameters, checked.volatile);
-    let mut bound = { binder }.bind(&checked.sql)?;
-    if let Some(write) = &mut bound.write {
-        write.as_query(|query| simplify(query, constants));
-    }
-    if let Some(query) = &mut bound.query {
-        if query.outputs.len() != checked.columns.len() {
-            return unsupported("SQLite reads its columns differently");
-        }
-        simplify(query, constants);
+    let bound = { binder }.bind(&checked.sql)?;
+    if bound.query.as_ref().is_some_and(|query| query.outputs.len() != checked.columns.len()) {
+        return unsupported("SQLite reads its columns differently");
     }
     Ok(bound)
+}
+
+fn simplified(scope: &Scope, mut bound: Bound) -> Bound {
+    bound
+        .write
+        .iter_mut()
+        .for_each(|write| write.as_query(|query| simplify(query, scope.constants)));
+    bound.query.iter_mut().for_each(|query| simplify(query, scope.constants));
+    bound
 }

@@ -40,7 +40,7 @@ pub fn is_ordered(graph: &Graph, id: RelId) -> bool {
 
 /// Whether its rows leave the worker of the document that they come from.
 pub fn is_exchanged(graph: &Graph, id: RelId) -> bool {
-    matches!(graph[id], Rel::Join { .. } | Rel::AsOf(_))
+    matches!(graph[id], Rel::Join { .. } | Rel::Match(_) | Rel::AsOf(_))
         || extended(graph, id).is_some_and(|input| is_exchanged(graph, input))
 }
 

@@ -20,7 +20,10 @@ fn explain_opens_with_what_a_change_costs() {
         &[
             derived("copy", "", "", &["SELECT $id;"]),
             stateful("larger", "SELECT $id, count(*) AS c FROM seen WHERE g = $g AND n > $n;"),
-            stateful("ranked", "SELECT id, rank() OVER (ORDER BY n) AS place FROM seen;"),
+            stateful(
+                "ranked",
+                "SELECT id, row_number() OVER (ORDER BY n + random()) AS place FROM seen;",
+            ),
             stateful("values", "SELECT $id, count(DISTINCT n) AS c FROM seen WHERE g = $g;"),
         ],
     );

@@ -21,6 +21,7 @@ mod live;
 mod losses;
 mod manual;
 mod meanings;
+mod migrations;
 mod plans;
 mod previews;
 mod python;
@@ -31,6 +32,7 @@ mod state;
 mod tables;
 mod text;
 mod upstream;
+mod views;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

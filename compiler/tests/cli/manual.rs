@@ -76,6 +76,11 @@ fn the_readme_works() {
 }
 
 #[test]
+fn the_page_on_views_works() {
+    assert_eq!(follow(&Project::starter(), &page("docs/views.md"), |_| {}), 1);
+}
+
+#[test]
 fn the_tutorial_works_on_postgres() {
     assert!(
         follow_on(&Postgres::new().unwrap(), &Project::new(&[]), &page("docs/tutorial.md")) >= 12
@@ -90,7 +95,7 @@ fn every_skill_is_installed_and_works_on_postgres() {
         .unwrap()
         .map(|entry| entry.unwrap().file_name().into_string().unwrap())
         .collect();
-    assert_eq!(skills.len(), 10);
+    assert_eq!(skills.len(), 11);
     for name in &skills {
         let (skill, project) =
             (home.read(&format!(".claude/skills/{name}/SKILL.md")), Project::new(&[]));

@@ -93,7 +93,8 @@ fn check_warns_where_a_change_costs_its_group() {
     };
     let listed = warnings("SELECT $id, count(*) AS c FROM seen WHERE g = $g AND n > $n;");
     assert!(listed.contains("in `a/out`, one change costs every row of its group"), "{listed}");
-    let replayed = warnings("SELECT id, rank() OVER (ORDER BY n) AS place FROM seen;");
+    let replayed =
+        warnings("SELECT id, row_number() OVER (ORDER BY n + random()) AS place FROM seen;");
     assert!(replayed.contains("one change costs every row\n"), "{replayed}");
     let totalled = warnings("SELECT $id, count(*) AS c FROM seen WHERE g = $g;");
     assert!(!totalled.contains("one change costs"), "{totalled}");

@@ -241,12 +241,31 @@ impl Collection {
 
     /// Whether its SQL may show state that a connection has, and an image of its database lacks.
     pub fn uses_connection(&self) -> bool {
-        const SIGNS: [&str; 4] = ["last_insert_rowid", "changes", "total_changes", "virtual"];
-        let migrations = self.derivation.iter().flat_map(|own| &own.migrations);
-        let statements = self.transforms().iter().flat_map(|transform| &transform.statements);
-        let texts = migrations.chain(statements.map(|statement| &statement.sql));
-        let mut words = texts.flat_map(|sql| sql.split(|c: char| !c.is_alphanumeric() && c != '_'));
-        words.any(|word| SIGNS.iter().any(|sign| word.eq_ignore_ascii_case(sign)))
+        fn words(sql: &str) -> impl Iterator<Item = String> {
+            let words = sql.split(|c: char| !c.is_alphanumeric() && c != '_');
+            words.filter(|word| !word.is_empty()).map(str::to_ascii_lowercase)
+        }
+        let has_sign = |sql: &str, follows_write: bool| {
+            words(sql).any(|word| match &*word {
+                "last_insert_rowid" | "total_changes" | "virtual" => true,
+                // After a write of the same read, it tells only of that.
+                "changes" => !follows_write,
+                _ => false,
+            })
+        };
+        let is_write = |statement: &Statement| {
+            let sql = statement.sql.trim_start();
+            sql.starts_with(char::is_alphabetic)
+                && words(sql).next().is_some_and(|first| {
+                    ["insert", "update", "delete", "replace"].contains(&&*first)
+                })
+        };
+        let in_lambda = |Transform { statements, .. }: &Transform| {
+            (0..statements.len())
+                .any(|at| has_sign(&statements[at].sql, statements[..at].iter().any(is_write)))
+        };
+        self.derivation.iter().flat_map(|own| &own.migrations).any(|sql| has_sign(sql, false))
+            || self.transforms().iter().any(in_lambda)
     }
 
     pub fn has_delay(&self) -> bool {

@@ -237,9 +237,6 @@ fn obstacle(prepared: &Prepared, inference: &Lowered<Inference>) -> Option<Unsup
     match inference {
         _ if prepared.is_volatile => Some(Unsupported::new("it uses random() or the current time")),
         Err(why) => Some(why.clone()),
-        Ok(inference) => inference.shows_mixed_affinity().then(|| {
-            Unsupported::new("a column of its compound has an affinity in only some branches, and SQLite's plan decides which counts")
-                .rewrite("CAST that column to one type in every branch")
-        }),
+        Ok(inference) => inference.shows_mixed_affinity().then(Unsupported::mixed_affinity),
     }
 }

@@ -4,6 +4,7 @@
 
 use flowc_runtime::sql::Rules;
 
+use super::decorrelate;
 use super::lookup::{look_up_list, look_up_row, look_up_totals};
 use super::matching::{Conditions, filters, spread_equalities};
 use super::mirror::Mirror;
@@ -77,7 +78,9 @@ pub fn read_tables(
             || rewrite_first(scope, &mut access, &mut query, ungroup)
             || rewrite_first(scope, &mut access, &mut query, look_up_totals)
             || rewrite_first(scope, &mut access, &mut query, look_up_list);
-        if !found {
+        if !found && decorrelate::is_possible(scope, &access, &query) {
+            return decorrelate::decorrelate(scope, &access, query);
+        } else if !found {
             return Err(Unsupported::new(format!(
                 "it looks rows of `{}` up by a value that only a subquery or another row knows",
                 scope.tables()[table].name
@@ -87,6 +90,30 @@ pub fn read_tables(
         simplify::simplify(&mut query, scope.constants);
     }
     Ok((access.stream, query))
+}
+
+/// For a query that has at most a row for each row of one scan, the parts of that table's key which
+/// it does not pin.
+pub fn row_key(scope: &Scope, models: &Models, query: &Query) -> Option<Vec<ColumnId>> {
+    let (mut steps, mut conditions, local) = (&query.steps, Vec::new(), all_defined(query));
+    let (id, columns) = loop {
+        conditions.extend(filters(steps));
+        match Vec::from_iter(steps.iter().filter(|step| step.multiplies()))[..] {
+            [Step::Scan { table, columns }] => break (*table, columns),
+            [Step::Window { input, .. } | Step::Sort { input, .. } | Step::Limit { input, .. }] => {
+                steps = input
+            }
+            _ => return None,
+        }
+    };
+    let table = &scope.tables()[id];
+    let found =
+        Conditions::of(table, columns, conditions.into_iter(), |used| used.is_disjoint(&local));
+    let free = table.keys.first()?.iter().filter(|part| found.pinned(**part).is_none());
+    free.map(|part| {
+        (table.columns[*part].not_null || models.is_never_null(id, *part)).then_some(columns[*part])
+    })
+    .collect()
 }
 
 /// Applies `rewrite` to the first list of steps that it has a use for.

@@ -4,7 +4,9 @@
 //! query over the tables becomes a stream of joins and lookups, followed by steps that touch no table.
 
 mod access;
+mod affinity;
 mod constraints;
+mod decorrelate;
 mod last_read;
 mod lookup;
 mod matching;
@@ -18,6 +20,7 @@ mod totals;
 mod ungroup;
 mod versions;
 
+pub use affinity::is_mixed;
 pub use partition::partitions;
 
 use super::derivation::Derivation;
@@ -41,6 +44,11 @@ pub fn queries(scope: &mut Scope, statements: &[Statement]) -> Lowered<Queries> 
     let models = model::model_tables(scope, statements)?;
     let mut queries = Vec::new();
     for statement in statements {
+        statement
+            .mixed
+            .iter()
+            .try_for_each(|query| affinity::check(&models, query))
+            .map_err(|why| statement.blame(why))?;
         let query =
             model::returned_rows(scope, &models, statement).map_err(|why| statement.blame(why))?;
         queries.extend(query.filter(|query| !query.is_empty()).map(|query| (statement, query)));
@@ -59,9 +67,12 @@ pub fn queries(scope: &mut Scope, statements: &[Statement]) -> Lowered<Queries> 
 
     scope.findings.early = symmetric::early_sides(scope, &models, &queries);
     let of_query = |(statement, query): (&Statement, Query)| {
+        let row_key = access::row_key(scope, &models, &query);
         let read = access::read_tables(scope, &models, statement, query);
-        read.and_then(|(stream, query)| publisher(scope, statement, stream, query))
-            .map_err(|why| statement.blame(why))
+        read.and_then(|(stream, query)| {
+            Ok(Publisher { row_key, ..publisher(scope, statement, stream, query)? })
+        })
+        .map_err(|why| statement.blame(why))
     };
     let mut publishers: Vec<_> = queries.into_iter().map(of_query).collect::<Lowered<_>>()?;
     if let [only] = &mut publishers[..] {

@@ -146,7 +146,7 @@ impl Lowering<'_, '_> {
         let Step::Aggregate { keys, calls, .. } = step else {
             unreachable!("it is given an aggregate")
         };
-        let by_order = self.view.has_open_order
+        let by_order = self.has_open_order
             || is_sorted && calls.iter().any(|call| call.function == Total::First);
         let key =
             found.group_key(keys.iter().map(|(_, value, order)| (value.clone(), *order)).collect());

@@ -6,6 +6,7 @@
 mod block;
 mod correlate;
 mod group;
+mod lateral;
 mod links;
 mod rank;
 mod result;
@@ -16,7 +17,10 @@ use std::collections::BTreeMap;
 
 use flowc_runtime::sql::{Affinity, Collation, SortKey};
 
+pub use lateral::for_each_row;
+
 use super::derivation::Derivation;
+use super::order::column_classes;
 use super::reading;
 use super::scope::Scope;
 use crate::bind::{Binder, stored};
@@ -45,7 +49,8 @@ struct Stream {
 
 struct Lowering<'l, 'a> {
     scope: &'l mut Scope<'a>,
-    view: &'l View,
+    /// The result may show an order that SQL leaves open.
+    has_open_order: bool,
     classes: ColumnClasses,
     /// The rows of each scan, by the number of its reading.
     scans: BTreeMap<usize, Stream>,
@@ -99,20 +104,12 @@ fn identity(scope: &mut Scope, reading: usize) -> Scalar {
 
 fn as_relations(scope: &mut Scope, view: &View) -> Lowered<Vec<RelId>> {
     let mut query = bind(scope, view)?;
-    let (classes, scans, rank_limits) = Default::default();
-    let mut lowering = Lowering { scope, view, classes, scans, rank_limits, numbers_rows: false };
+    let mut lowering = Lowering::new(scope, view.has_open_order);
     each_list(&mut query, &mut |steps, _| {
-        *steps = std::mem::take(steps).into_iter().flat_map(|step| lowering.read(step)).collect()
+        *steps =
+            std::mem::take(steps).into_iter().flat_map(|step| lowering.read(view, step)).collect()
     });
-    prune(&mut query);
-    simplify(&mut query, lowering.scope.constants);
-    lowering.classes = ColumnClasses::of_query(&query, |_| Classes::ANY);
-    query.walk(
-        &mut |step| {
-            lowering.numbers_rows |= matches!(step, Step::Limit { .. } | Step::Window { .. })
-        },
-        &mut |_| (),
-    );
+    lowering.study(&mut query);
 
     let start = lowering.unit();
     let mut rows = lowering.block(start, query.steps)?;
@@ -121,16 +118,30 @@ fn as_relations(scope: &mut Scope, view: &View) -> Lowered<Vec<RelId>> {
         .concat())
 }
 
-impl Lowering<'_, '_> {
+impl<'l, 'a> Lowering<'l, 'a> {
+    fn new(scope: &'l mut Scope<'a>, has_open_order: bool) -> Self {
+        let (classes, scans, rank_limits) = Default::default();
+        Lowering { scope, has_open_order, classes, scans, rank_limits, numbers_rows: false }
+    }
+
+    /// Simplifies a query whose scans are those of `scans`, and notes what lowering it needs to know.
+    fn study(&mut self, query: &mut Query) {
+        prune(query);
+        simplify(query, self.scope.constants);
+        self.classes = column_classes(self.scope, query);
+        let mut see = |step: &Step| {
+            self.numbers_rows |= matches!(step, Step::Limit { .. } | Step::Window { .. })
+        };
+        query.walk(&mut see, &mut |_| ());
+    }
+
     /// Turns the scan of a table into one of a new reading, and then the table's columns.
-    fn read(&mut self, step: Step) -> Vec<Step> {
+    fn read(&mut self, view: &View, step: Step) -> Vec<Step> {
         let Step::Scan { table, columns } = step else { return vec![step] };
         let (scope, mut lets) = (&mut *self.scope, Vec::new());
         let reading = scope.add_reading(table);
-        for ((column, parameter), declared) in columns
-            .into_iter()
-            .zip(&self.view.parameters[table])
-            .zip(&scope.tables()[table].columns)
+        for ((column, parameter), declared) in
+            columns.into_iter().zip(&view.parameters[table]).zip(&scope.tables()[table].columns)
         {
             let bound = parameter
                 .as_ref()
