@@ -233,6 +233,15 @@ fn cargo_build(folder: &Path, target: &Path, title: &str) -> Result<()> {
     let mut cargo = Command::new("cargo");
     cargo.args(["build", "--release", "--color=never", "--target-dir"]).arg(target);
     cargo.current_dir(folder).env_remove("CARGO_BUILD_TARGET");
+    // An outer cargo sets these for flowc. Some build scripts watch them, and would compile everything again.
+    let is_of_outer_package = |name: &str| {
+        name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") || name == "OUT_DIR"
+    };
+    for (name, _) in
+        std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_of_outer_package))
+    {
+        cargo.env_remove(name);
+    }
     let started = cargo.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
     let mut cargo = started.map_err(|cause| {
         Error::new(format!("compiling a pipeline needs Rust, but cargo cannot be run: {cause}"))

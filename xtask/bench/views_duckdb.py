@@ -6,6 +6,7 @@ import math
 import statistics
 import time
 import tomllib
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ def load(folder: Path, threads: int) -> duckdb.DuckDBPyConnection:
 
 
 def is_same(ours: object, theirs: object) -> bool:
-    if isinstance(ours, int | float) and isinstance(theirs, int | float):
+    if isinstance(ours, int | float) and isinstance(theirs, int | float | Decimal):
         return math.isclose(ours, theirs, rel_tol=1e-9)
     return ours == theirs
 

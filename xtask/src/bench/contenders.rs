@@ -12,6 +12,7 @@ use crate::{release_flowc, root, run};
 
 /// The benchmark's folder, with flowc and its peers in it.
 pub struct Lab {
+    pub cache: PathBuf,
     pub folder: PathBuf,
     flowc: PathBuf,
 }
@@ -26,7 +27,11 @@ pub struct Workload<'l> {
 
 impl Lab {
     pub fn install() -> Result<Lab> {
-        let lab = Lab { folder: root().join("target/bench"), flowc: release_flowc()? };
+        let lab = Lab {
+            folder: root().join("target/bench"),
+            flowc: release_flowc()?,
+            cache: root().join("target/flowc-cache"),
+        };
         lab.clear("scratch")?;
         run(Command::new("python3").args(["-m", "venv"]).arg(lab.folder.join("python")))
             .context("the peers need Python 3.11 or later, with its venv module")?;
@@ -60,10 +65,9 @@ impl Lab {
         with(self.python(), [root().join("xtask/bench").join(script)])
     }
 
-    /// It has a cache of its own, which starts empty.
     pub fn flowc(&self, subcommand: &str, catalog: &Path) -> Command {
         let mut command = Command::new(&self.flowc);
-        command.arg(subcommand).arg(catalog).env("FLOWC_CACHE", self.scratch("cache"));
+        command.arg(subcommand).arg(catalog).env("FLOWC_CACHE", &self.cache);
         command
     }
 

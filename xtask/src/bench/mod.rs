@@ -124,7 +124,9 @@ pub fn run(settings: &Settings) -> Result<()> {
         print!("{table}");
         return report::replace_figures(&root().join("docs/performance.md"), command, &table);
     }
-    let lab = Lab::install()?;
+    // The first build is timed, so the cache starts empty.
+    let mut lab = Lab::install()?;
+    lab.cache = lab.scratch("cache");
     let results = measure_all(&lab, settings.events as usize, settings.rounds)?;
     lab.clear("scratch")?;
     let (tables, chart) = (report::tables(&results)?, chart::draw(&results));

@@ -187,7 +187,9 @@ pub fn table(lab: &Lab, rounds: u32) -> Result<String> {
     let theirs: Vec<f64> = theirs.lines().map(str::parse).collect::<Result<_, _>>()?;
 
     let rebuilds = (1..=rounds).map(|round| {
-        fs::write(&settings, queries.replace("'ASIA'", &format!("'ASIA{round}'")))?;
+        // The cache must not have seen the edit before.
+        let edit = format!("'ASIA {round} {:?}'", std::time::SystemTime::now());
+        fs::write(&settings, queries.replace("'ASIA'", &edit))?;
         Ok(once(&mut lab.flowc("build", &catalog), None)?.seconds)
     });
     let rebuild = quantile(rebuilds.collect::<Result<Vec<_>>>()?, 0.5);
