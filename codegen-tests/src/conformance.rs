@@ -89,7 +89,8 @@ impl fmt::Display for Tally {
 /// A catalog, and if it is `to_edit` its edited form.
 pub fn compile(catalog: &str, settings: &str, to_edit: bool) -> (Compilation, Option<Compilation>) {
     with_catalog(catalog, settings, |path| {
-        let compilation = Compilation::new(path, false)
+        let compilation = std::panic::catch_unwind(|| Compilation::new(path, false))
+            .unwrap_or_else(|_| Err(catalog.to_owned()))
             .unwrap_or_else(|diagnostics| panic!("{diagnostics}\n{settings}"));
         (compilation, to_edit.then(|| edited(path, &path.with_file_name("sources.flow.yaml"))))
     })

@@ -4,13 +4,14 @@ use std::fs;
 use std::path::Path;
 
 use flowc_runtime::error::{Error, Result, counted, tell};
+use flowc_runtime::spec::module::{Language, Module};
 use include_dir::{Dir, include_dir};
 
 use crate::catalog::{self, Catalog};
 
 static STARTER: Dir = include_dir!("$CARGO_MANIFEST_DIR/starter");
 static SKILLS: Dir = include_dir!("$CARGO_MANIFEST_DIR/../skills");
-const GENERATED: &str = "flow_generated/python";
+const GENERATED: &str = "flow_generated";
 
 fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     let written =
@@ -36,39 +37,45 @@ pub fn init(folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Writes each Python derivation's types beside the catalog at `path`, and any module that is missing.
+fn write_if_absent(path: &Path, contents: &str) -> Result<()> {
+    if is_there(path) { Ok(()) } else { write(path, contents) }
+}
+
+/// Writes a module's types, and what an editor needs to find them.
+fn write_types(module: &Module, folder: &Path) -> Result<()> {
+    if module.language == Language::TypeScript {
+        write(&folder.join(GENERATED).join("typescript").join(&module.types_name), &module.types)?;
+        return write_if_absent(&folder.join("deno.json"), &catalog::starter(module, "deno.json"));
+    }
+    let mut package = folder.join(GENERATED).join("python");
+    for part in module.types_name.split('.') {
+        package.push(part);
+        write_if_absent(&package.join("__init__.py"), "")?;
+    }
+    if !is_there(&folder.join("pyproject.toml")) {
+        let settings = serde_json::json!({"extraPaths": [format!("{GENERATED}/python")]});
+        write_if_absent(&folder.join("pyrightconfig.json"), &format!("{settings:#}\n"))?;
+    }
+    write(&package.join("__init__.py"), &module.types)
+}
+
+/// Writes each module's types beside the catalog at `path`, and any of its files that is missing.
 pub fn generate(catalog: &Catalog, path: &Path) -> Result<()> {
     let folder = if path.is_dir() { path } else { path.parent().unwrap_or(path) };
-    let modules: Vec<_> = catalog
-        .pipeline
-        .collections
-        .iter()
-        .zip(&catalog.collections)
-        .filter_map(|(spec, written)| {
-            Some((spec.python()?, written.derive.as_ref()?.python.as_ref()?))
-        })
-        .collect();
-    for (python, module) in &modules {
-        let mut package = folder.join(GENERATED);
-        for part in python.package.split('.') {
-            package.push(part);
-            if !is_there(&package.join("__init__.py")) {
-                write(&package.join("__init__.py"), "")?;
-            }
+    let all = catalog.pipeline.collections.iter().zip(&catalog.collections);
+    let modules = Vec::from_iter(all.filter_map(|(spec, written)| {
+        Some((spec.module()?, written.derive.as_ref()?.module.as_ref()?))
+    }));
+    for (module, project) in &modules {
+        for missing in project.missing.iter().filter(|missing| !is_there(&missing.path)) {
+            write(&missing.path, catalog::starter(module, &missing.name))?;
+            tell(format_args!("wrote `{}`, to be filled in", missing.name));
         }
-        write(&package.join("__init__.py"), &python.types)?;
-        if let Some(missing) = module.missing.as_deref().filter(|path| !is_there(path)) {
-            write(missing, catalog::stub(python))?;
-            tell(format_args!("wrote `{}`, to be filled in", module.file));
-        }
-    }
-    let settings = folder.join("pyrightconfig.json");
-    if !modules.is_empty() && !is_there(&settings) && !is_there(&folder.join("pyproject.toml")) {
-        write(&settings, format!("{:#}\n", serde_json::json!({"extraPaths": [GENERATED]})))?;
+        write_types(module, folder)?;
     }
     tell(format_args!(
         "wrote the types of {} in `{}`",
-        counted(modules.len(), "Python derivation"),
+        counted(modules.len(), "module"),
         folder.join(GENERATED).display()
     ));
     Ok(())

@@ -185,7 +185,7 @@ pub fn caveats(pipeline: &Pipeline, plan: &Plan) -> Vec<String> {
         );
         lines.extend(
             collection
-                .python()
+                .module()
                 .map(|_| format!("`{name}` had the same answers from its module on both sides")),
         );
         let cause = match derivation.findings.has_open_order {

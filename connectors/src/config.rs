@@ -22,6 +22,9 @@ pub enum SslMode {
 pub struct Config {
     pub(crate) host: String,
     pub(crate) port: Option<u16>,
+    /// The address as it is written, if it names a variable. The host and the port are then set as a run starts.
+    #[serde(default)]
+    pub(crate) open_address: Option<String>,
     pub(crate) user: Option<String>,
     pub(crate) database: Option<String>,
     pub(crate) schema: Option<String>,
@@ -66,7 +69,44 @@ pub(crate) fn secret_in(config: &Value) -> Option<String> {
     )
 }
 
+fn host_and_port(address: &str, field: &str) -> Result<(String, Option<u16>)> {
+    let url = url::Url::parse(&format!("any://{address}")).ok().filter(|url| {
+        url.username().is_empty()
+            && url.password().is_none()
+            && url.path().is_empty()
+            && url.query().is_none()
+    });
+    let url = url
+        .ok_or_else(|| Error::new(format!("its `{field}` is not of the form HOST or HOST:PORT")))?;
+    Ok((url.host_str().unwrap_or_default().into(), url.port()))
+}
+
+/// `text` with the value of each `${VARIABLE}`.
+fn expand(text: &str, field: &str) -> Result<String> {
+    let Some((before, (name, after))) =
+        text.split_once("${").and_then(|(before, rest)| Some((before, rest.split_once('}')?)))
+    else {
+        return Ok(text.into());
+    };
+    let value = std::env::var(name).map_err(|_| {
+        Error::new(format!("its `{field}` is in an environment variable that is not set"))
+            .hint(format!("set {name} to it"))
+    })?;
+    Ok(format!("{before}{value}{}", expand(after, field)?))
+}
+
 impl Config {
+    /// With the values of the variables that its address, its user and its database name.
+    pub(crate) fn expanded(mut self) -> Result<Config> {
+        if let Some(address) = self.open_address.take() {
+            (self.host, self.port) = host_and_port(&expand(&address, "address")?, "address")?;
+        }
+        for (value, field) in [(&mut self.user, "user"), (&mut self.database, "database")] {
+            *value = value.as_deref().map(|text| expand(text, field)).transpose()?;
+        }
+        Ok(self)
+    }
+
     /// Fails with what flowc cannot do about it.
     pub fn read(connector: Connector, config: &Value) -> Result<Config> {
         if connector == Connector::Sqlite {
@@ -96,16 +136,9 @@ impl Config {
             return Err(Error::new("its whole `config` is encrypted")
                 .hint("decrypt it with `sops --decrypt`; only the secret may stay encrypted"));
         }
-        let url = url::Url::parse(&format!("any://{address}")).ok();
-        let url = url.filter(|url| {
-            url.username().is_empty()
-                && url.password().is_none()
-                && url.path().is_empty()
-                && url.query().is_none()
-        });
-        let url = url.ok_or_else(|| {
-            Error::new(format!("its `{field}` is not of the form HOST or HOST:PORT"))
-        })?;
+        let is_open = address.contains("${");
+        let (host, port) =
+            if is_open { Default::default() } else { host_and_port(&address, field)? };
         let sslmode = text(&["/advanced/sslmode"]).map(|mode| {
             SslMode::deserialize(Value::from(mode.as_str())).map_err(|_| {
                 Error::new(format!("`{mode}` is not an `sslmode`"))
@@ -114,8 +147,9 @@ impl Config {
         });
         let is_name = |name: &&str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         Ok(Config {
-            host: url.host_str().unwrap_or_default().into(),
-            port: url.port(),
+            host,
+            port,
+            open_address: is_open.then_some(address),
             user,
             database: text(&["/database"]),
             schema: text(&["/schema"]),

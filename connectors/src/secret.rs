@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use flowc_runtime::error::{Error, Result};
-use flowc_runtime::spec::task::{Connector, Overrides, Task};
+use flowc_runtime::spec::task::{Connector, Overrides, Task, secret_variable};
 use serde::Deserialize;
 use serde_json::Value;
 use url::Url;
@@ -34,10 +34,8 @@ impl Login {
             None => Config::deserialize(&endpoint.config)
                 .map_err(|cause| Error::new(cause.to_string()))?,
         };
-        let own = format!(
-            "FLOWC_SECRET_{}",
-            task.name.to_ascii_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_")
-        );
+        let config = config.expanded().map_err(|error| error.at(format!("`{}`", task.name)))?;
+        let own = secret_variable(&task.name);
         let variable = config.secret_variable.clone().unwrap_or_else(|| own.clone());
         let unset = |why: &str| {
             Err(Error::new(format!("the secret of `{}` {why}", task.name))

@@ -15,7 +15,7 @@ use rusqlite::types::ValueRef;
 
 pub use network::Network;
 pub use postgresql::Postgres;
-pub use python::{ClickHouse, Snowflake};
+pub use python::{ClickHouse, Snowflake, deno};
 
 /// What every server here takes.
 pub const PASSWORD: &str = "only-for-loopback";
@@ -24,10 +24,11 @@ pub const PASSWORD: &str = "only-for-loopback";
 pub type Provider = fn() -> Result<PathBuf>;
 
 /// Each by the word that is in the name of every test that needs it.
-pub const SERVERS: [(&str, Provider); 4] = [
+pub const SERVERS: [(&str, Provider); 5] = [
     ("postgres", Postgres::provide),
     ("clickhouse", ClickHouse::provide),
     ("snowflake", Snowflake::provide),
+    ("deno", deno),
     ("namespaces", Network::provide),
 ];
 

@@ -1,4 +1,4 @@
-//! The servers that come as Python packages: ClickHouse's own engine, and a stand-in for Snowflake.
+//! What comes as Python packages: ClickHouse's own engine, a stand-in for Snowflake, and Deno.
 
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
@@ -30,6 +30,11 @@ fn provide(server: &str) -> Result<PathBuf> {
         std::fs::copy(wanted, installed)?;
     }
     Ok(folder.join("bin/python"))
+}
+
+/// Deno, from its makers' package.
+pub fn deno() -> Result<PathBuf> {
+    Ok(provide("deno")?.with_file_name("deno"))
 }
 
 fn serve(command: &mut Command, port: u16) -> Result<Running> {

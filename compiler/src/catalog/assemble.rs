@@ -126,7 +126,7 @@ impl Catalog {
                     reads_rows,
                     priority: transform.priority,
                     loader: reads_rows
-                        && derive.python.is_none()
+                        && derive.module.is_none()
                         && derive.view.is_none()
                         && is_loader(transform, derive),
                     delay: transform.delay,
@@ -158,7 +158,7 @@ impl Catalog {
                 .map(|migration| migration.content.clone())
                 .collect(),
             transforms: transforms.collect(),
-            python: self.python(definition, derive, settings, report),
+            module: self.module(definition, derive, settings, report),
             view: derive.view.as_ref().map(|view| view.query.clone()),
         }
     }

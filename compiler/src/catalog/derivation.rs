@@ -3,12 +3,13 @@
 use base64::prelude::*;
 use flowc_runtime::json::Pointer;
 use flowc_runtime::semantics::clock::{Clock, TICKS_PER_SECOND};
+use flowc_runtime::spec::module::Language;
 
 use super::collection::pointer_at;
 use super::files::Files;
 use super::lambda::{Database, Lambda};
 use super::load::{check_name, is_token};
-use super::module::Module;
+use super::module::Project;
 use super::tables::Table;
 use super::view::View;
 use super::yaml::Node;
@@ -20,7 +21,7 @@ pub struct Derive {
     pub unsupported: Option<Diagnostic>,
     /// Where it says that its shards are disabled, so that it does not run in tests.
     pub disabled_at: Option<Span>,
-    pub python: Option<Module>,
+    pub module: Option<Project>,
     /// A view has a table and a transform for each collection that it reads, and no lambdas.
     pub view: Option<View>,
     pub migrations: Vec<Text>,
@@ -48,6 +49,8 @@ pub struct TransformDefinition {
     pub priority: u32,
     pub delay: Clock,
     pub lambda: Lambda,
+    /// In a module, `lambda` is a setting.
+    pub resource: serde_json::Value,
 }
 
 const SHARD_FIELDS: &[&str] = &[
@@ -62,8 +65,24 @@ const SHARD_FIELDS: &[&str] = &[
 ];
 
 impl Derive {
-    pub fn parse(name: &str, node: &Node, files: &Files, report: &mut Report) -> Option<Derive> {
-        node.allow(&["redactSalt", "shards", "shuffleKeyTypes", "transforms", "using"], report);
+    pub fn parse(
+        name: &str,
+        node: &Node,
+        files: &mut Files,
+        report: &mut Report,
+    ) -> Option<Derive> {
+        node.allow(
+            &[
+                "egress",
+                "redactSalt",
+                "secrets",
+                "shards",
+                "shuffleKeyTypes",
+                "transforms",
+                "using",
+            ],
+            report,
+        );
         node.get("shards").iter().for_each(|shards| shards.allow(SHARD_FIELDS, report));
         let using = report.ok(node.require("using"))?;
         using.allow(&["connector", "local", "python", "sqlite", "typescript"], report);
@@ -89,6 +108,12 @@ impl Derive {
         let (mut database, earlier) = (None, report.diagnostics.len());
         if language == "sqlite" {
             config.allow(&["migrations"], report);
+            for unused in ["egress", "secrets"].iter().filter_map(|field| node.get(field)) {
+                let warning = Diagnostic::warning(format!(
+                    "`{name}` ignores this setting, since SQL has no use for it"
+                ));
+                report.add(warning.at(&unused.key_span()));
+            }
             let listed = config.items_of("migrations", report);
             for migration in &listed {
                 let text = files.text(migration, report);
@@ -100,25 +125,24 @@ impl Derive {
                 report,
             );
             database = Some(report.ok(migrated)?);
-        } else if language == "python" {
-            let module = Module::parse(name, config, files, report);
-            let module = derive.python.insert(report.ok(module)?);
-            let missing = Diagnostic::error(format!(
-                "the module of `{name}` is missing: there is no `{}`",
-                module.file
-            ));
-            derive.unsupported = config
-                .get("module")
-                .filter(|_| module.missing.is_some())
-                .map(|at| missing.at(&at.span()).help("`flowc generate` writes one to start from"));
+        } else if language == "python" || language == "typescript" {
+            let language =
+                if language == "python" { Language::Python } else { Language::TypeScript };
+            let project = Project::parse(name, language, [node, config], files, report);
+            let missing = derive.module.insert(report.ok(project)?).missing.first();
+            derive.unsupported = missing.map(|missing| {
+                let message =
+                    format!("the module of `{name}` is missing: there is no `{}`", missing.name);
+                Diagnostic::error(message)
+                    .at(&missing.span)
+                    .help("`flowc generate` writes one to start from")
+            });
         } else {
-            let language = if language == "typescript" { "TypeScript" } else { "a connector" };
             let unsupported = Diagnostic::error(format!(
-                "`{name}` is unsupported: it uses {language}, and flowc runs only SQLite and Python derivations"
+                "`{name}` is unsupported: it uses a connector, and flowc runs only SQLite, TypeScript and Python derivations"
             ));
             derive.unsupported = Some(unsupported.at(&config.key_span()).help(
-                "rewrite it in SQL or Python, or use --name to choose collections that do not \
-                 depend on it",
+                "rewrite it in one of those, or use --name to choose collections that do not depend on it",
             ));
         }
 
@@ -176,7 +200,7 @@ impl Derive {
         report.diagnostics.truncate(earlier);
         report.add(warning.at(span).help("take out `disable` to see all its faults"));
         self.disabled.extend(self.transforms.drain(..).map(|transform| transform.name));
-        (self.unsupported, self.python, self.migrations) = (None, None, Vec::new());
+        (self.unsupported, self.module, self.migrations) = (None, None, Vec::new());
     }
 }
 
@@ -196,6 +220,7 @@ impl TransformDefinition {
             priority: 0,
             delay: 0,
             lambda: Lambda::default(),
+            resource: Default::default(),
         }
     }
 
@@ -269,6 +294,7 @@ impl TransformDefinition {
                 .and_then(|delay| report.ok(parse_delay(&delay)))
                 .unwrap_or(0),
             lambda: lambda.and_then(|lambda| report.ok(lambda)).unwrap_or_default(),
+            resource: node.value()["lambda"].clone(),
         })
     }
 }

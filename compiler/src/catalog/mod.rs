@@ -18,7 +18,6 @@ mod materialization;
 mod module;
 mod outline;
 mod parameters;
-mod python;
 mod readers;
 mod schemas;
 mod settings;
@@ -38,7 +37,7 @@ pub use assemble::partition_selector;
 pub use collection::Definition;
 pub use derivation::{Derive, TransformDefinition};
 pub use lambda::Statement;
-pub use python::stub;
+pub use module::starter;
 pub use schemas::BuiltSchema;
 pub use tables::{Rowid, Table, TableColumn, quoted};
 pub use test::{Step, Test, inlet_of, observer_of};
@@ -93,7 +92,7 @@ pub fn load_for_review(path: &Path, options: &Options, report: &mut Report) -> O
     let load::Gathered { collections, tasks, tests } = load::gather(&mut files, &url, report);
     let parse = |(name, node): (String, Node)| {
         let derive =
-            node.get("derive").and_then(|derive| Derive::parse(&name, &derive, &files, report));
+            node.get("derive").and_then(|derive| Derive::parse(&name, &derive, &mut files, report));
         let definition = Definition::parse(&name, &node, &mut files, report);
         Collection::new(
             definition.unwrap_or_else(|| Definition::broken(&name, &node.key_span())),

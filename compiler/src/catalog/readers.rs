@@ -63,7 +63,7 @@ impl Catalog {
                 .map(|pointer| Field { pointer, default: None });
             for transform in reader.transforms().iter().filter(|transform| transform.source == id) {
                 for field in
-                    fields_of(transform).chain(&clock).chain(reader.python().map(|_| &whole))
+                    fields_of(transform).chain(&clock).chain(reader.module().map(|_| &whole))
                 {
                     match field.pointer.0.first() {
                         None if reader.is_internal => {

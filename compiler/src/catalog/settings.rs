@@ -44,8 +44,13 @@ pub enum SourceKind {
 #[serde(default, deny_unknown_fields)]
 pub struct DerivationSettings {
     pub history: Vec<Spanned<String>>,
-    /// In seconds, for one document in Python.
+    /// In seconds, for one document in a module.
     pub timeout: Option<std::num::NonZeroU32>,
+    /// How many processes run a module that keeps no state.
+    pub workers: Option<Spanned<std::num::NonZeroU16>>,
+    /// What a TypeScript module may reach.
+    pub hosts: Vec<Spanned<String>>,
+    pub variables: Vec<Spanned<String>>,
 }
 
 #[derive(Deserialize)]

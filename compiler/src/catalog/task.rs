@@ -18,25 +18,30 @@ const CAPTURE: &[&str] = &[
     "autoDiscover",
     "bindings",
     "delete",
+    "egress",
     "endpoint",
     "expectPubId",
     "interval",
     "redactSalt",
     "reset",
+    "secrets",
     "shards",
 ];
 const CAPTURE_BINDING: &[&str] = &["backfill", "disable", "resource", "target"];
 const MATERIALIZATION: &[&str] = &[
     "bindings",
     "delete",
+    "egress",
     "endpoint",
     "expectPubId",
     "onIncompatibleSchemaChange",
     "reset",
+    "secrets",
     "shards",
     "source",
     "sourceCapture",
     "targetNaming",
+    "triggers",
 ];
 const MATERIALIZATION_BINDING: &[&str] = &[
     "backfill",
@@ -49,11 +54,17 @@ const MATERIALIZATION_BINDING: &[&str] = &[
 ];
 
 /// Settings of a task that flowc ignores, each with what to do instead.
-const IGNORED: [(&str, &str); 4] = [
+const IGNORED: [(&str, &str); 7] = [
     ("autoDiscover", "flowc captures only the `bindings`; `flowc discover` writes them"),
+    ("egress", "flowc connects only to the `address` of the `config`"),
+    (
+        "secrets",
+        "flowc takes the password from an environment variable; write `password: \"${NAME}\"`",
+    ),
     ("source", "flowc writes only the `bindings`; add one for each collection"),
     ("sourceCapture", "flowc writes only the `bindings`; add one for each collection"),
     ("targetNaming", "flowc names each table by its binding's `resource`"),
+    ("triggers", "flowc calls no webhooks; `--changes` marks the end of each commit"),
 ];
 
 pub struct Task {
@@ -284,11 +295,10 @@ impl Task {
             self.connector().zip(self.config_node(files, report).ok().flatten())
         {
             self.note_ignored(&config, &Known::of_config(connector, self.is_capture));
-            for (name, instead) in IGNORED {
-                self.node
-                    .get(name)
-                    .inspect(|setting| self.ignore(setting, name, |warning| warning.help(instead)));
-            }
+        }
+        for (name, instead) in IGNORED {
+            let setting = self.node.get(name).filter(|_| self.connector().is_some());
+            setting.inspect(|setting| self.ignore(setting, name, |warning| warning.help(instead)));
         }
         let in_one_line = |warning: &Diagnostic| {
             format!("{}; {}", warning.message, warning.help.as_deref().unwrap_or_default())

@@ -134,7 +134,7 @@ impl Catalog {
             let name = definition.name.clone();
             if let Some(own) = own {
                 if own.disabled_at.is_some() {
-                    (own.transforms, own.unsupported, own.python) = (Vec::new(), None, None);
+                    (own.transforms, own.unsupported, own.module) = (Vec::new(), None, None);
                 }
                 let inlet = ingested
                     .contains(&id)

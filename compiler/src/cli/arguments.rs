@@ -36,6 +36,9 @@ pub enum Command {
         catalog: CatalogFlags,
         #[command(flatten)]
         only: NameFlags,
+        /// Also check the types of each TypeScript module, with `deno check`
+        #[arg(long)]
+        types: bool,
         /// `json` goes to standard output, for editors and agents
         #[arg(long, value_enum, default_value_t)]
         format: TextOrJson,
@@ -157,7 +160,7 @@ pub enum Command {
         #[arg(long, visible_alias = "capture", value_name = "CAPTURE")]
         name: Option<String>,
     },
-    /// Write the types of the Python derivations for an editor, and any module that is missing
+    /// Write the types of the TypeScript and Python derivations for an editor, and any module that is missing
     #[command(mut_arg("as_written", |argument| argument.hide(true)))]
     #[command(after_help = "Example:\n  flowc generate flow.yaml")]
     Generate {

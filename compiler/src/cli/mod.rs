@@ -64,8 +64,8 @@ impl Session {
                 );
                 scaffold::generate(&self.settle(catalog)?, flags.path())?;
             }
-            Command::Check { catalog, only, format } => {
-                return self.check(&catalog, &only.names, format);
+            Command::Check { catalog, only, types, format } => {
+                return self.check(&catalog, &only.names, types, format);
             }
             Command::Test { catalog, names, engine, lowering } => {
                 return self.test(&catalog, &names, engine, lowering.native_only);
@@ -115,9 +115,13 @@ impl Session {
         &mut self,
         flags: &CatalogFlags,
         names: &[String],
+        types: bool,
         format: TextOrJson,
     ) -> Result<ExitCode> {
         let reviewed = self.review(flags, names, true);
+        if let Some((catalog, _)) = reviewed.as_ref().filter(|_| types) {
+            catalog.check_types(&mut self.report)?;
+        }
         let errors = self.report.errors();
         let warnings = self.report.diagnostics.len() - errors;
         if format == TextOrJson::Json {

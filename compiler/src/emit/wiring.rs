@@ -156,7 +156,7 @@ fn operator(
             let how = reduce(how);
             quote!(&#input, #how, #program)
         }
-        Op::Concat | Op::PythonTable | Op::LambdaLog => quote!(&[#(&#inputs),*]),
+        Op::Concat | Op::ModuleTable(_) | Op::LambdaLog => quote!(&[#(&#inputs),*]),
         Op::Exchange | Op::Arrange | Op::History => quote!(&#input),
         Op::Join(_) | Op::LeftJoin(_) | Op::RangeJoin(_) => quote!([#(&#inputs),*], #program),
         Op::TopK(cut @ (Cut::Take(count) | Cut::Skip(count))) => {

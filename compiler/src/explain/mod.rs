@@ -7,6 +7,7 @@ mod stages;
 use std::fmt::Write;
 
 use flowc_runtime::run::watch::Measurement;
+use flowc_runtime::spec::module::Language;
 use flowc_runtime::spec::{CollectionId, Kind};
 use serde::Serialize;
 
@@ -38,7 +39,7 @@ struct Collection {
     kind: &'static str,
     reason: String,
     key: Vec<String>,
-    /// `native`, `sqlite` or `python`.
+    /// `native`, `sqlite`, `python` or `typescript`.
     engine: &'static str,
     /// How much a derivation keeps, and what one change costs it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -163,8 +164,9 @@ fn describe_derivation(
     let (state, cost) =
         cost::of_derivation(&catalog.pipeline.collections[derivation.id], derivation);
     Collection {
-        engine: match catalog.pipeline.collections[derivation.id].python() {
-            Some(_) => "python",
+        engine: match catalog.pipeline.collections[derivation.id].module() {
+            Some(module) if module.language == Language::Python => "python",
+            Some(_) => "typescript",
             None if fallback.is_some() => "sqlite",
             None => "native",
         },

@@ -2,6 +2,7 @@
 
 use flowc_runtime::dataflow::{Cut, DocumentReducer, Merge, Reduce, View};
 use flowc_runtime::spec::Kind;
+use flowc_runtime::spec::module::Language;
 
 use super::Operator;
 use crate::catalog::Catalog;
@@ -187,9 +188,11 @@ pub fn describe(
             "run on SQLite",
             Some("each input document, what it published, and the lambdas' tables"),
         ),
-        Op::PythonTable => ("run in Python", Some("each input document, and what it published")),
-        Op::LambdaLog if spec.python().is_some() => {
-            ("run in Python", Some("the module's own, and the delayed reads"))
+        Op::ModuleTable(language) => {
+            (run_in(*language), Some("each input document, and what it published"))
+        }
+        Op::LambdaLog if let Some(module) = spec.module() => {
+            (run_in(module.language), Some("the module's own, and the delayed reads"))
         }
         Op::LambdaLog => ("run on SQLite", Some("the lambdas' tables, and the delayed reads")),
         Op::Screen(_) => ("set aside what fails", None),
@@ -220,5 +223,12 @@ pub fn describe(
         reads,
         details,
         state: state.map(str::to_owned),
+    }
+}
+
+fn run_in(language: Language) -> &'static str {
+    match language {
+        Language::Python => "run in Python",
+        Language::TypeScript => "run in TypeScript",
     }
 }

@@ -94,9 +94,9 @@ fn lower_derivation(
     derivation: Derivation,
     graph: &mut Graph,
 ) -> (Vec<RelId>, Findings, Option<Origins>) {
-    if derivation.collection().python().is_some() {
+    if let Some(module) = derivation.collection().module() {
         let mut scope = Scope::new(derivation, graph);
-        let roots = opaque::python(&mut scope);
+        let roots = opaque::module(&mut scope, module);
         let (roots, findings) = scope.finish(roots);
         return (roots, findings, None);
     }

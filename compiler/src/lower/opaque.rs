@@ -2,6 +2,7 @@
 
 use flowc_runtime::dataflow::{Header, OpaqueRead, Publication, Reduce, View};
 use flowc_runtime::spec::Parameter;
+use flowc_runtime::spec::module::Module;
 
 use super::export::{self, Exposed};
 use super::publisher::readability;
@@ -28,10 +29,9 @@ pub fn add(scope: &mut Scope, engine: Engine) -> Opaque {
     Opaque { rows, publication, document }
 }
 
-/// Gives the roots of a Python derivation.
-pub fn python(scope: &mut Scope) -> Vec<RelId> {
-    let keeps_state = scope.collection().python().is_some_and(|python| python.keeps_state);
-    scope.note(match (scope.is_table(), keeps_state) {
+/// Gives the roots of a module.
+pub fn module(scope: &mut Scope, module: &Module) -> Vec<RelId> {
+    scope.note(match (scope.is_table(), module.keeps_state) {
         (false, true) => "the module keeps state, and reads only history, so it is never replayed",
         (false, false) => "the module is called once for each document, and nothing is taken back",
         (true, true) => {
@@ -48,7 +48,7 @@ pub fn python(scope: &mut Scope) -> Vec<RelId> {
     }
     reads::open_all(scope);
     let inputs = inputs(scope, |_, _| (Scalar::NULL, Scalar::NULL));
-    let published = add(scope, Engine::PythonTable(inputs));
+    let published = add(scope, Engine::ModuleTable(inputs, module.language));
     reduced(scope, &published)
 }
 
@@ -113,7 +113,7 @@ pub fn document_as_read(scope: &mut Scope, transform: usize) -> Scalar {
         Parameter::PublishedAt => Some(Some("_meta")),
         Parameter::Constant(_) => None,
     });
-    let may_prune = scope.collection().python().is_none() && scope.on_failure == OnFailure::Stop;
+    let may_prune = scope.collection().module().is_none() && scope.on_failure == OnFailure::Stop;
     let Some(names) = names.collect::<Option<Vec<_>>>().filter(|_| may_prune) else {
         return scope.column(transform, Attribute::Document).into();
     };

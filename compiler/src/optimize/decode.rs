@@ -9,23 +9,27 @@ use flowc_runtime::dataflow::View;
 use flowc_runtime::json::Types;
 use flowc_runtime::spec::{Coercion, CollectionId};
 
-use crate::ir::{Attribute, Binding, ColumnId, Function, Query, Scalar};
+use crate::ir::{Attribute, Binding, Column, ColumnId, Function, Query, Scalar};
 use crate::rel::{Graph, Logical, Rel, RelId};
 
 /// The members that are wanted decoded, of each view of a collection.
 type Wanted = BTreeMap<(CollectionId, View), BTreeSet<(String, Coercion)>>;
 
 pub fn decode(logical: &mut Logical) {
-    // The `Get` or the `Rename` that defines each column of a collection's rows.
-    let mut definers = BTreeMap::new();
+    let mut definers = BTreeMap::<_, Vec<_>>::new();
     for id in logical.order() {
         if let Rel::Get { .. } | Rel::Rename { .. } = logical.graph[id] {
-            definers.extend(logical.graph.columns_of(id).into_iter().map(|column| (column, id)));
+            logical
+                .graph
+                .columns_of(id)
+                .into_iter()
+                .for_each(|column| definers.entry(column).or_default().push(id));
         }
     }
     let mut decoder = Decoder {
         graph: &mut logical.graph,
         definers,
+        made: BTreeMap::new(),
         wanted: Wanted::new(),
         slots: BTreeMap::new(),
     };
@@ -53,7 +57,10 @@ fn is_worth_decoding(binding: &Binding) -> bool {
 
 struct Decoder<'g> {
     graph: &'g mut Graph,
-    definers: BTreeMap<ColumnId, RelId>,
+    /// The `Get` and the `Rename`s that define each column of a collection's rows. There are several
+    /// where one use of the rows has been shared, and another has not.
+    definers: BTreeMap<ColumnId, Vec<RelId>>,
+    made: BTreeMap<(ColumnId, Coercion), ColumnId>,
     wanted: Wanted,
     /// The column that has each of a derivation's members decoded.
     slots: BTreeMap<ColumnId, Scalar>,
@@ -90,27 +97,42 @@ impl Decoder<'_> {
 
     /// The column that holds `field` decoded, if that is a member of a collection.
     fn decoded(&mut self, field: ColumnId, coercion: Coercion) -> Option<ColumnId> {
-        let definer = *self.definers.get(&field)?;
+        let definers = self.definers.get(&field)?.clone();
         // A live row's `_meta` is edited as text.
         let Some(Attribute::Member(name)) = self.graph.columns[field].attribute.clone() else {
             return None;
         };
         (name != "_meta").then_some(())?;
-        let slot = match &self.graph[definer] {
-            Rel::Get { collection, view, .. } => {
-                self.wanted
-                    .entry((*collection, *view))
-                    .or_default()
-                    .insert((name.clone(), coercion));
-                self.graph.attribute(definer, Attribute::Decoded(name, coercion), field)
+        let (attribute, made) = (
+            Attribute::Decoded(name.clone(), coercion),
+            self.made.get(&(field, coercion)).copied(),
+        );
+        let get = definers.iter().find_map(|id| match self.graph[*id] {
+            Rel::Get { collection, view, .. } => Some((*id, (collection, view))),
+            _ => None,
+        });
+        let slot = match (made, get) {
+            (Some(slot), _) => slot,
+            (None, Some((get, read))) => {
+                self.wanted.entry(read).or_default().insert((name, coercion));
+                self.graph.attribute(get, attribute, field)
             }
-            Rel::Rename { columns, .. } => {
-                let old = self.decoded(columns[&field], coercion)?;
-                self.graph.renamed(definer, old)
+            (None, None) => {
+                let column =
+                    Column { attribute: Some(attribute), ..self.graph.columns[field].clone() };
+                self.graph.columns.add_column(column)
             }
-            _ => return None,
         };
-        self.slots.insert(field, slot.into());
+        // The guards that look for a slot are those of the derivation in hand.
+        let is_new = self.slots.insert(field, slot.into()) != Some(slot.into());
+        self.made.insert((field, coercion), slot);
+        for id in definers.into_iter().filter(|_| is_new) {
+            let Rel::Rename { columns, .. } = &self.graph[id] else { continue };
+            let old = self.decoded(columns[&field], coercion)?;
+            if let Rel::Rename { columns, .. } = &mut self.graph[id] {
+                columns.insert(slot, old);
+            }
+        }
         Some(slot)
     }
 

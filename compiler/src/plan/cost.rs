@@ -88,7 +88,7 @@ pub fn of_operator(collection: &Collection, op: &Op) -> (State, Cost) {
         Op::Reduce(Reduce { document: DocumentReducer::Fold, .. })
         | Op::SqliteTable(Partitioning::ByValue(_)) => (State::PerRow, Cost::Group),
         Op::SqliteTable(Partitioning::Whole) => (State::PerRow, Cost::Everything),
-        Op::PythonTable if collection.python().is_some_and(|module| module.keeps_state) => {
+        Op::ModuleTable(_) if collection.module().is_some_and(|module| module.keeps_state) => {
             (State::PerRow, Cost::Everything)
         }
         Op::AsOf { .. } | Op::Versions { .. } => (State::PerRow, Cost::AffectedReads),
@@ -104,7 +104,7 @@ pub fn of_operator(collection: &Collection, op: &Op) -> (State, Cost) {
         | Op::Release { .. }
         | Op::Sequence(_)
         | Op::Valve { .. }
-        | Op::PythonTable
+        | Op::ModuleTable(_)
         | Op::SqliteTable(Partitioning::ByRead) => (State::PerRow, Cost::Row),
         _ => (State::None, Cost::Row),
     }

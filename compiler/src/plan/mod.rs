@@ -15,6 +15,7 @@ use flowc_runtime::dataflow::{
     Cut, Field, Keep, Merge, Partitioning, Reduce, Total, View, WindowCall,
 };
 use flowc_runtime::spec::CollectionId;
+use flowc_runtime::spec::module::Language;
 
 pub use outline::{Sharing, outline};
 
@@ -172,7 +173,7 @@ pub enum Op {
     /// One output of a node that has several.
     Part(usize),
     SqliteTable(Partitioning),
-    PythonTable,
+    ModuleTable(Language),
     LambdaLog,
     Screen(Program),
     /// The failures of the nodes from here to `FaultsOf` do not stop the run.
@@ -254,7 +255,8 @@ impl Op {
             Op::Sequence(_) => "sequence",
             Op::Part(_) => "part",
             Op::SqliteTable(_) => "sqlite_table",
-            Op::PythonTable => "python_table",
+            Op::ModuleTable(Language::Python) => "python_table",
+            Op::ModuleTable(Language::TypeScript) => "typescript_table",
             Op::LambdaLog => "lambda_log",
             Op::Screen(_) => "screen",
             Op::Attempt => "attempt",

@@ -431,7 +431,7 @@ impl Operators<'_> {
     fn opaque(&mut self, id: RelId, engine: &Engine) -> NodeId {
         let (op, all) = match engine {
             Engine::SqliteTable(all, partitioning) => (Op::SqliteTable(partitioning.clone()), all),
-            Engine::PythonTable(all) => (Op::PythonTable, all),
+            Engine::ModuleTable(all, language) => (Op::ModuleTable(*language), all),
             Engine::Log(inputs, _) => {
                 let inputs = self.nodes_of(inputs);
                 return self.add(id, "", Op::LambdaLog, inputs);

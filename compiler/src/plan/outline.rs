@@ -33,7 +33,7 @@ fn has_state(op: &Op) -> bool {
         | Op::Release { .. }
         | Op::Sequence(_)
         | Op::SqliteTable(_)
-        | Op::PythonTable
+        | Op::ModuleTable(_)
         | Op::LambdaLog
         | Op::Valve { .. } => true,
         Op::Get { .. }

@@ -114,7 +114,8 @@ impl Printer<'_> {
             },
             Rel::History { .. } => ("History", Vec::new()),
             Rel::Opaque {
-                engine: Engine::SqliteTable(all, _) | Engine::PythonTable(all), ..
+                engine: Engine::SqliteTable(all, _) | Engine::ModuleTable(all, _),
+                ..
             } => {
                 let reads = all
                     .iter()

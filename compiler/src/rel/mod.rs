@@ -16,6 +16,7 @@ use flowc_runtime::dataflow::{
 };
 use flowc_runtime::run::flags::InputFlags;
 use flowc_runtime::spec::CollectionId;
+use flowc_runtime::spec::module::Language;
 use flowc_runtime::sql::SortKey;
 
 pub use graph::{Blame, Graph, RelId, StatementId};
@@ -294,7 +295,7 @@ pub enum Engine {
     /// State: every read, with what it published, and the lambdas' tables.
     SqliteTable(Vec<OpaqueInput>, Partitioning),
     /// State: every read, with what it published.
-    PythonTable(Vec<OpaqueInput>),
+    ModuleTable(Vec<OpaqueInput>, Language),
     /// A log derivation in either language, which orders its reads itself. It uses these columns of
     /// its inputs. State: its code's own, and the delayed reads.
     Log(Vec<RelId>, ColumnSet),

@@ -62,7 +62,8 @@ macro_rules! parts {
                 scalars.extend([identity, arrival, clock, document])
             }
             Rel::Opaque {
-                engine: Engine::SqliteTable(all, _) | Engine::PythonTable(all), ..
+                engine: Engine::SqliteTable(all, _) | Engine::ModuleTable(all, _),
+                ..
             } => {
                 for OpaqueInput { key, position, read, document, .. } in all {
                     let OpaqueRead { transform, identity, arrival, time, partition } = read;
@@ -164,7 +165,8 @@ impl Rel {
             Rel::AsOf(lookup) => vec![lookup.reads, lookup.entries],
             Rel::Versions(versions) => versions.writes.iter().map(|write| write.input).collect(),
             Rel::Opaque {
-                engine: Engine::SqliteTable(all, _) | Engine::PythonTable(all), ..
+                engine: Engine::SqliteTable(all, _) | Engine::ModuleTable(all, _),
+                ..
             } => all.iter().map(|reads| reads.input).collect(),
             Rel::Faults { given, attempted } => [&given[..], attempted].concat(),
         }

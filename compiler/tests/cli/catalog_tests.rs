@@ -172,17 +172,17 @@ fn faults_in_a_test_are_found_before_it_runs() {
 }
 
 #[test]
-fn what_does_not_depend_on_typescript_still_runs() {
+fn what_does_not_depend_on_a_connector_still_runs() {
     let project = project(PASSING);
     let late = "using: { sqlite: {} }\n      transforms: [{ name: wait";
     let catalog = project
         .read("flow.yaml")
-        .replace(late, &late.replace("sqlite: {}", "typescript: { module: a.ts }"));
+        .replace(late, &late.replace("sqlite: {}", "connector: { image: a, config: {} }"));
     project.write("flow.yaml", catalog);
-    project.flowc("check").failed_with("`t/late` is unsupported: it uses TypeScript");
+    project.flowc("check").failed_with("`t/late` is unsupported: it uses a connector");
     let all = project.flowc("test");
     assert!(
-        all.out.contains("uses TypeScript") && all.out.ends_with("2 passed, 3 failed\n"),
+        all.out.contains("uses a connector") && all.out.ends_with("2 passed, 3 failed\n"),
         "{}",
         all.out
     );

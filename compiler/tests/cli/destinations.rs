@@ -233,3 +233,26 @@ fn the_music_example_follows_an_update_and_a_delete_in_snowflake() {
         "{states:?}"
     );
 }
+
+#[test]
+fn a_postgres_endpoint_takes_variables_and_warns_of_what_it_ignores() {
+    let postgres = Postgres::new().unwrap();
+    let config = json!({"address": "${HOST}:${PORT}", "user": "${WHO}", "database": "${WHO}", "password": "${WORD}"});
+    let mut task = materialization(
+        "postgres",
+        &config,
+        json!([{"source": "d/out", "resource": {"table": "kept"}}]),
+    );
+    (task["triggers"], task["secrets"]) = (json!({"config": []}), json!({"/password": "d/word"}));
+    let project = Project::new(&[
+        ("flow.yaml", &format!("{CATALOG}materializations: {}", json!({"d/to": task}))),
+        ("in", r#"["d/in", {"id": 1, "part": "a", "n": 1}]"#),
+    ]);
+    ["`triggers`", "`secrets`"].iter().for_each(|setting| project.flowc("check").noted(setting));
+    let mut run = project.command("run --engine sqlite --materialize --fixture in");
+    run.envs([("HOST", "127.0.0.1"), ("WHO", "postgres"), ("WORD", testbed::PASSWORD)])
+        .env_remove("PORT");
+    crate::Outcome::of(run.output().unwrap()).failed_with("set PORT to it");
+    crate::Outcome::of(run.env("PORT", postgres.port.to_string()).output().unwrap()).noted("");
+    assert_eq!(postgres.sql("SELECT part FROM kept"), "a");
+}

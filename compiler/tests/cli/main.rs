@@ -31,6 +31,7 @@ mod scenarios;
 mod state;
 mod tables;
 mod text;
+mod typescript;
 mod upstream;
 mod views;
 

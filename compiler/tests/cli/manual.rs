@@ -37,6 +37,9 @@ fn follow(project: &Project, page: &str, prepare: impl Fn(&mut Command)) -> usiz
                 .current_dir(project.path(&folder))
                 .env("PATH", &path)
                 .env("FLOWC_CACHE", crate::cache());
+            shell.envs(
+                page.contains("typescript").then(|| ("FLOWC_DENO", testbed::deno().unwrap())),
+            );
             prepare(&mut shell);
             let outcome = Outcome::of(shell.output().unwrap());
             let trimmed = |text: &str| {
@@ -88,14 +91,14 @@ fn the_tutorial_works_on_postgres() {
 }
 
 #[test]
-fn every_skill_is_installed_and_works_on_postgres() {
+fn every_skill_is_installed_and_works_on_postgres_and_deno() {
     let (home, postgres) = (Project::new(&[]), Postgres::new().unwrap());
     home.ok("skills install");
     let skills: Vec<_> = std::fs::read_dir(home.path(".claude/skills"))
         .unwrap()
         .map(|entry| entry.unwrap().file_name().into_string().unwrap())
         .collect();
-    assert_eq!(skills.len(), 11);
+    assert_eq!(skills.len(), 12);
     for name in &skills {
         let (skill, project) =
             (home.read(&format!(".claude/skills/{name}/SKILL.md")), Project::new(&[]));

@@ -1,5 +1,6 @@
 //! Python derivations, on both engines.
 
+use std::collections::BTreeSet;
 use std::process::Stdio;
 
 use anyhow::Context;
@@ -290,4 +291,56 @@ fn a_dependency_is_a_package_and_never_an_option() {
     let outcome = project.flowc("check");
     outcome.failed_with("is not the name of a package");
     outcome.failed_with("expected a version specifier");
+}
+
+#[test]
+fn a_project_has_its_files_its_config_and_workers_by_shuffle_key() {
+    let project = project("");
+    let using = "files: [pyproject.toml, out-put/__init__.py, out-put/scale.py], config: { add: 1 }, \
+        spec: { configSchema: { properties: { times: { default: 10 } } } }";
+    project.edit("flow.yaml", "module: module.py", using);
+    project.edit("flow.yaml", "py/doubled, shuffle: any", "py/doubled, shuffle: { key: [/n] }");
+    project.ok("generate");
+    project.write(
+        "out-put/scale.py",
+        "def scaled(n, config):\n    return n * config.times + config.add\n",
+    );
+    let module = "import os
+from py.out_put import ConnectorState, Document, IDerivation
+from .scale import scaled
+
+class Derivation(IDerivation):
+    def __init__(self, open, config):
+        self.config, self.commits = config, open.state.get('commits', 0)
+        assert open.resources[0].readOnly
+    async def from_rows(self, read):
+        yield Document(id=read.doc.id, n=scaled(read.doc.n, self.config), maybe=str(os.getpid()))
+";
+    project.write("out-put/__init__.py", module);
+    project.write("in", fixture(&[&Vec::from_iter((0..40).map(|id| (id, 1 + id % 8)))]));
+    let run =
+        || project.ok("run --engine sqlite --workers 4 --sorted --fixture in --name py/out-put");
+    let processes = |output: String| {
+        let rows =
+            output.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()[1].take());
+        let pairs: BTreeSet<_> =
+            rows.map(|row| (row["maybe"].to_string(), row["n"].as_u64())).collect();
+        assert_eq!((pairs.len(), pairs.iter().filter_map(|pair| pair.1).min()), (8, Some(21)));
+        BTreeSet::from_iter(pairs.into_iter().map(|pair| pair.0)).len()
+    };
+    assert_eq!(processes(run()), 1);
+    project.write("flowc.toml", "[derivations.\"py/out-put\"]\nworkers = 2");
+    assert_eq!(processes(run()), 2);
+
+    let flush = "    async def flush(self, patches, flushed):
+        flushed.state, flushed.more = ConnectorState(updated={'commits': self.commits + 1}), not patches
+        yield Document(id=100 + len(patches), n=self.commits)
+";
+    project.write("out-put/__init__.py", format!("{module}{flush}"));
+    for commits in [0, 1] {
+        project.write("in", fixture(&[&[(commits, 1)]]));
+        let output =
+            project.ok("run --engine sqlite --sorted --fixture in --name py/out-put --state state");
+        assert!(numbers(&output).ends_with(&[json!(commits), json!(commits)]), "{output}");
+    }
 }

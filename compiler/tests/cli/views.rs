@@ -254,3 +254,14 @@ fn a_warning_about_rows_that_stay_shows_a_view_in_which_they_do_not() {
         );
     }
 }
+
+#[test]
+fn rows_that_are_used_twice_can_have_one_use_shared() {
+    let second =
+        "SELECT * FROM (SELECT id, rank() OVER (ORDER BY id DESC) AS place FROM @) WHERE place = 2";
+    let sql = format!(
+        "SELECT l.id, r.id AS other, total FROM (SELECT id, sum(id) OVER (ORDER BY id + 2 GROUPS 1 PRECEDING) AS total FROM ({second})) l \
+         FULL JOIN @ r ON l.id = r.n"
+    );
+    assert_eq!(checked(&["id", "other"], &sql).err, "no errors in 2 collections\n");
+}

@@ -28,7 +28,7 @@ pub struct Feed {
     state: Option<State>,
     /// A live run needs a state, even if it is not to be kept.
     scratch: Option<TempDir>,
-    /// For `flowc verify`, a state that holds only what Python has answered.
+    /// For `flowc verify`, a state that holds only what modules have answered.
     shared_answers: Option<State>,
     restore: Option<Restore>,
     fresh: Fresh,

@@ -42,7 +42,7 @@ impl<'c> Read<'c> {
         (Reverse(transform.priority), !transform.loader, time, self.arrival.into(), self.transform)
     }
 
-    fn for_python(&self, transforms: &[Transform]) -> calls::Read {
+    fn for_module(&self, transforms: &[Transform]) -> calls::Read {
         let document = match self.document {
             Document::Text(text) => text.into(),
             Document::Tree(tree) => json::to_text(tree).into(),
@@ -70,7 +70,7 @@ impl<'c> Read<'c> {
 
 /// What the last backfill of a derivation has left.
 pub struct Previous {
-    /// What Python has been told, so that nothing is asked twice.
+    /// What the module has been told, so that nothing is asked twice.
     told: calls::ModuleTable<Position>,
     rejections: Vec<Rejection>,
 }
@@ -95,13 +95,13 @@ pub fn backfill(
         return view(run, id, reads, rejections);
     }
     let (transforms, by_clock) = (&derivation.transforms, collection.has_delay());
-    let mut database = derivation.python.is_none().then(|| run.database(id)).transpose()?;
+    let mut database = derivation.module.is_none().then(|| run.database(id)).transpose()?;
     if database.is_none() {
         told.replace(
             run,
             reads
                 .iter()
-                .map(|read| (read.position(transforms, by_clock), read.for_python(transforms)))
+                .map(|read| (read.position(transforms, by_clock), read.for_module(transforms)))
                 .collect(),
         )?;
     }

@@ -66,7 +66,7 @@ enum Producer {
     Source(Source),
     /// With whether its rows are out of date.
     Table(backfill::Previous, bool),
-    /// With its database, unless it is in Python.
+    /// With its database, unless it is a module.
     Log(Box<(LogDerivation, LogResults, Option<Database>)>),
 }
 
@@ -95,7 +95,7 @@ impl<'r> Interpreter<'r> {
                 }
                 (Some(_), Kind::Log) => {
                     let database =
-                        collection.python().is_none().then(|| run.database(id)).transpose()?;
+                        collection.module().is_none().then(|| run.database(id)).transpose()?;
                     Producer::Log(Box::new((
                         LogDerivation::new(run, id),
                         LogResults::default(),

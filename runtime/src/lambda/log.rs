@@ -1,4 +1,4 @@
-//! A log derivation on SQLite or in Python: as Estuary runs it on one shard, with nothing taken back.
+//! A log derivation on SQLite or in a module: as Estuary runs it on one shard, with nothing taken back.
 
 use std::rc::Rc;
 
@@ -53,7 +53,7 @@ impl LogDerivation {
     }
 
     /// Offers each entry to its transform, and gives what is published, validated and in order.
-    /// Delayed reads are also made up to `now`. Python has no `database`.
+    /// Delayed reads are also made up to `now`. A module has no `database`.
     pub fn advance(
         &mut self,
         run: &Run,
@@ -86,8 +86,8 @@ impl LogDerivation {
                 // A document that fails can only be left out if it is a transaction of its own.
                 None if run.model.skips_failures => due
                     .chunks(1)
-                    .try_for_each(|read| read_in_python(run, self.id, read, &mut published))?,
-                None => read_in_python(run, self.id, &due, &mut published)?,
+                    .try_for_each(|read| read_in_module(run, self.id, read, &mut published))?,
+                None => read_in_module(run, self.id, &due, &mut published)?,
             }
 
             let loops = (0..transforms.len()).filter(|t| transforms[*t].source == self.id);
@@ -157,7 +157,7 @@ fn read_in_sql(
     Ok(())
 }
 
-fn read_in_python(
+fn read_in_module(
     run: &Run,
     id: CollectionId,
     reads: &[Due<Entry>],
@@ -176,17 +176,14 @@ fn read_in_python(
     let outcomes = run.tolerate(
         id,
         reads.first().and_then(|read| read.document.line),
-        run.call_python(id, &calls),
+        run.call_module(id, &calls),
     )?;
     for (read, (outcome, _)) in reads.iter().zip(outcomes.unwrap_or_default()) {
         let documents =
             outcome.map_err(|rejection| run.set_aside(rejection, 1)).unwrap_or_default();
-        published.extend(
-            documents
-                .into_iter()
-                .zip(0..)
-                .map(|(document, row)| entry(run.collection(id), read, document, 0, row)),
-        );
+        published.extend(documents.into_iter().zip(0..).map(|((_, text), row)| {
+            entry(run.collection(id), read, json::to_value(&text), 0, row)
+        }));
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 pub(crate) mod calls;
 pub(crate) mod log;
-pub(crate) mod python;
+pub mod module;
 pub mod sandbox;
 pub mod view;
 mod virtual_rows;

@@ -190,7 +190,7 @@ impl Output {
         // An empty fixture has no commit.
         self.replace_files()?;
         self.note_file_ends(true)?;
-        self.run.close_python()?;
+        self.run.close_modules()?;
         self.delivery.finish()?;
         feed.finish()?;
         discards.report(&self.run, feed.lines_of_files());
@@ -205,7 +205,7 @@ impl Output {
     /// Removes the files that will now never be whole. Earlier commits still reach the destinations that are up.
     pub fn abandon(&self) {
         self.targets.iter().for_each(|target| lock(target).replaces = None);
-        self.run.abandon_python();
+        self.run.abandon_modules();
         self.run.watch.stop();
         drop(self.delivery.finish());
     }

@@ -1,4 +1,4 @@
-//! Where builds and Python environments are kept.
+//! Where builds, modules and Python environments are kept.
 
 use std::path::{Path, PathBuf};
 

@@ -188,7 +188,7 @@ pub struct LiveFlags {
     #[arg(long, value_name = "ADDR")]
     pub metrics: Option<String>,
 
-    /// How the runs of `flowc verify` share what Python has answered.
+    /// How the runs of `flowc verify` share what modules have answered.
     #[arg(long, value_name = "DIR", hide = true, conflicts_with = "state")]
     pub answers: Option<PathBuf>,
 

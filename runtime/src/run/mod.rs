@@ -17,7 +17,7 @@ use std::sync::{Arc, Mutex};
 use crate::error::{Error, Result, excerpt};
 use crate::input::chunk::Ending;
 use crate::input::origin::{Files, Origin};
-use crate::lambda::python::Module;
+use crate::lambda::module::Session;
 use crate::run::flags::RunFlags;
 use crate::run::memory::Memory;
 use crate::run::progress::Replay;
@@ -73,8 +73,8 @@ pub struct Run {
     pub(crate) memory: Arc<Memory>,
     /// Where it keeps what outgrows memory.
     pub(crate) folder: Arc<Folder>,
-    /// Each Python derivation that it needs.
-    pub(crate) modules: BTreeMap<CollectionId, Mutex<Module>>,
+    /// Each module that it needs.
+    pub(crate) modules: BTreeMap<CollectionId, Mutex<Session>>,
     pub files: Files,
     /// If not, the whole input is taken as one commit.
     pub commits_matter: bool,
@@ -116,12 +116,22 @@ impl Run {
         let needed =
             pipeline.collections.iter().enumerate().filter(|(id, _)| selection.needed[*id]);
         let sets_failures_aside = model.sets_failures_aside(&flags);
-        let modules = needed.filter_map(|(id, each)| {
-            Some((id, Mutex::new(Module::new(each, each.python()?, sets_failures_aside))))
-        });
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+        let workers = flags.input.workers.map_or_else(cores, usize::from);
+        let modules = needed.filter_map(|(id, each)| {
+            Some((
+                id,
+                Mutex::new(Session::new(
+                    each,
+                    each.module()?,
+                    workers,
+                    sets_failures_aside,
+                    commits_matter,
+                )),
+            ))
+        });
         Ok(Arc::new(Run {
-            workers: flags.input.workers.map_or_else(cores, usize::from),
+            workers,
             modules: modules.collect(),
             pipeline: Arc::new(pipeline),
             progress: Arc::new(Replay::new(&flags)),

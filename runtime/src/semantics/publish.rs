@@ -33,7 +33,7 @@ impl Collection {
     pub fn accept(&self, document: Value) -> Result<Value> {
         let annotations = annotate(self.write_schema(), &document).map_err(|violation| {
             let error = invalid("published", &violation);
-            let is_sql = self.python().is_none();
+            let is_sql = self.module().is_none();
             if is_sql && is_boolean_as_number(&violation, &document, self.write_schema()) {
                 error.hint(boolean_help("$field"))
             } else {

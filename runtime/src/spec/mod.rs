@@ -3,6 +3,7 @@
 //! The interpreter runs this directly. A compiled pipeline carries it for names, schemas and the
 //! text of the lambdas.
 
+pub mod module;
 pub mod task;
 
 use std::sync::OnceLock;
@@ -14,6 +15,7 @@ use crate::error::{Error, Result};
 use crate::json::{Pointer, order};
 use crate::schema::{Schema, Shape};
 use crate::semantics::clock::Clock;
+use module::Module;
 use task::Tasks;
 
 pub type CollectionId = usize;
@@ -88,7 +90,8 @@ pub struct Derivation {
     pub migrations: Vec<String>,
     pub transforms: Vec<Transform>,
     /// Present if a module takes the place of the transforms' statements.
-    pub python: Option<Python>,
+    #[serde(alias = "python")]
+    pub module: Option<Module>,
     /// Present in a view. Its migrations make a table for each transform, whose statement fills it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub view: Option<ViewQuery>,
@@ -112,23 +115,6 @@ pub enum FieldForm {
     /// It is a string, even if it looks like JSON.
     Text,
     Boolean,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Python {
-    /// The user's source, and what a traceback calls it.
-    pub module: String,
-    pub file: String,
-    /// The source of the generated types, and the name that they are imported by.
-    pub types: String,
-    pub package: String,
-    /// For each transform, its method and the class of its reads.
-    pub transforms: Vec<(String, String)>,
-    pub requirements: Vec<String>,
-    /// It defines `flush` or `start_commit`.
-    pub keeps_state: bool,
-    /// For one document.
-    pub timeout: std::time::Duration,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -231,8 +217,8 @@ impl Collection {
         self.derivation.as_ref().map_or(&[], |derivation| &derivation.transforms)
     }
 
-    pub fn python(&self) -> Option<&Python> {
-        self.derivation.as_ref()?.python.as_ref()
+    pub fn module(&self) -> Option<&Module> {
+        self.derivation.as_ref()?.module.as_ref()
     }
 
     pub fn view(&self) -> Option<&ViewQuery> {
@@ -342,7 +328,7 @@ impl Pipeline {
                     && self.readers(id, selection).any(|(_, transform)| !transform.reads_rows)
                     || collection.kind == Kind::Log
                         && (collection.has_priorities()
-                            || collection.python().is_some_and(|python| python.keeps_state))
+                            || collection.module().is_some_and(|module| module.keeps_state))
                     || collection.transforms().iter().any(|transform| transform.source == id)
             },
         )

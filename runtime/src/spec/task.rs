@@ -159,3 +159,11 @@ impl DestinationTable {
         self.columns.iter().filter(|column| column.is_key)
     }
 }
+
+/// The environment variable that has the secret of a task, or the secret with this name.
+pub fn secret_variable(name: &str) -> String {
+    format!(
+        "FLOWC_SECRET_{}",
+        name.to_ascii_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+    )
+}

@@ -1,13 +1,13 @@
-//! Keeps what Python has answered, in step with the input that it was asked about.
+//! Keeps what modules have answered, in step with the input that it was asked about.
 
 use super::State;
 use crate::error::Result;
-use crate::lambda::python::Module;
+use crate::lambda::module::Session;
 use crate::run::Run;
 use crate::run::mutex::lock;
 use crate::spec::CollectionId;
 
-fn scope(run: &Run, id: CollectionId, module: &Module) -> String {
+fn scope(run: &Run, id: CollectionId, module: &Session) -> String {
     format!("{} {}", run.collection(id).name, module.version())
 }
 
@@ -22,7 +22,7 @@ impl State {
         Ok(())
     }
 
-    /// Adds to the open transaction what Python has answered since the last call.
+    /// Adds to the open transaction what modules have answered since the last call.
     pub fn put_answers(&self, run: &Run) -> Result<()> {
         for (id, module) in &run.modules {
             let mut module = lock(module);

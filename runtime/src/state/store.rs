@@ -13,7 +13,7 @@ use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::error::{Error, Result};
-use crate::lambda::python::{Answer, Question};
+use crate::lambda::module::{Answer, Question};
 
 /// It also opens format 1, which has no checkpoint and no places, and upgrades it with its first write.
 const FORMAT: i64 = 2;
@@ -301,7 +301,7 @@ impl Store {
             Some((sum, answer)) if *sum == result_checksum(&key, answer) => {
                 Ok((key, answer.into()))
             }
-            _ => Err(damaged(&self.folder, "a Python result fails its checksum")),
+            _ => Err(damaged(&self.folder, "a module's result fails its checksum")),
         };
         rows.into_iter().map(checked).collect()
     }

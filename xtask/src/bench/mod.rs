@@ -9,6 +9,7 @@ mod nexmark;
 mod report;
 mod state;
 mod tpch;
+mod typescript;
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, BufWriter, Write};
@@ -58,6 +59,9 @@ struct Others {
     /// Time the views of Nexmark instead
     #[arg(long)]
     nexmark: bool,
+    /// Time a TypeScript derivation instead
+    #[arg(long)]
+    typescript: bool,
 }
 
 const BANKING: [(&str, &str); 6] = [
@@ -118,6 +122,10 @@ pub fn run(settings: &Settings) -> Result<()> {
         Others { nexmark: true, .. } => {
             Some(("bench --nexmark", nexmark::table(&Lab::install()?, settings.rounds)?))
         }
+        Others { typescript: true, .. } => Some((
+            "bench --typescript",
+            typescript::table(&Lab::install()?, FULL_SIZE as usize, settings.rounds)?,
+        )),
         _ => None,
     };
     if let Some((command, table)) = other {

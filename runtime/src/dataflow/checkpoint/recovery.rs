@@ -116,7 +116,7 @@ impl Marks {
         let collection = run.collection(id);
         let has_unsettled_input = inputs(run, id).any(|input| self.unsettled[input]);
         // An exception may not come again, so each run asks the module anew.
-        let may_have_raised = run.sets_failures_aside() && collection.python().is_some();
+        let may_have_raised = run.sets_failures_aside() && collection.module().is_some();
         self.computed[id] |= has_unsettled_input
             || may_have_raised
             || outline.cannot_be_saved

@@ -1,4 +1,4 @@
-//! The operator that runs the SQL or the Python of a log derivation as it is written.
+//! The operator that runs the SQL or the module of a log derivation as it is written.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -40,7 +40,7 @@ impl LogOperator {
         if self.offered.is_empty() && self.derivation.delayed_reads() == 0 {
             return Ok(Vec::new());
         }
-        let is_sql = self.run.collection(self.id).python().is_none();
+        let is_sql = self.run.collection(self.id).module().is_none();
         let database = is_sql.then(|| self.database.get()).transpose()?;
         let (offered, now) = (std::mem::take(&mut self.offered), self.ending.get().now);
         self.derivation.advance(&self.run, database, offered, now)

@@ -66,6 +66,9 @@ impl RangeJoin {
         within
             .take_while(|point| point.position <= upper)
             .for_each(|point| pair(&mut self.runner, point, interval, out));
+        if !self.runner.run.commits_matter {
+            return;
+        }
         let depth = shared_bits(lower, upper);
         self.depths.insert(depth);
         for (end, is_upper) in [(lower, false), (upper, true)] {
@@ -80,6 +83,9 @@ impl RangeJoin {
     }
 
     fn add_point(&mut self, point: Update<'_>, intervals: &Pinned, out: &mut Port) {
+        if self.depths.is_empty() {
+            return;
+        }
         let limits = [false, true].map(|is_upper| position(point.position, is_upper));
         for &depth in &self.depths {
             let is_upper = bit(point.position, depth);
@@ -98,22 +104,21 @@ impl Stateful for RangeJoin {
         self.inputs[input].add(batch);
     }
 
-    /// New intervals meet the old points, and then new points meet all the intervals.
+    /// New points meet the old intervals, and then new intervals meet all the points. An interval
+    /// needs one seek and a point many, so that is the cheaper way round for a first commit.
     fn flush(&mut self, out: &mut Outputs) -> bool {
-        if let Some((part, whole)) = self.inputs[1].next_part() {
-            let points = self.points.pin();
-            part.runs()
-                .flatten()
-                .for_each(|interval| self.add_interval(interval, &points, out.only()));
-            whole.is_some().then(|| self.intervals.commit());
+        if let Some((part, whole)) = self.inputs[0].next_part() {
+            let intervals = self.intervals.trace.pin();
+            part.runs().flatten().for_each(|point| self.add_point(point, &intervals, out.only()));
+            drop(part);
+            self.points.insert(whole);
             return true;
         }
-        let Some((part, whole)) = self.inputs[0].next_part() else { return false };
-        let (intervals, is_left) = (self.intervals.trace.pin(), whole.is_none());
-        part.runs().flatten().for_each(|point| self.add_point(point, &intervals, out.only()));
-        drop(part);
-        self.points.insert(whole.filter(|_| self.runner.run.commits_matter));
-        is_left
+        let Some((part, whole)) = self.inputs[1].next_part() else { return false };
+        let points = self.points.pin();
+        part.runs().flatten().for_each(|interval| self.add_interval(interval, &points, out.only()));
+        whole.is_some().then(|| self.intervals.commit());
+        whole.is_none()
     }
 }
 

@@ -1,4 +1,4 @@
-//! A table derivation in Python: its present reads, each with what it published.
+//! A table derivation that is a module: its present reads, each with what it published.
 //!
 //! A module without state is called once for a read, and never to take one back. One that keeps
 //! state goes on with reads that sort last, and is replayed from nothing after any other change.
@@ -11,8 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Call;
 use crate::error::Result;
-use crate::json;
-use crate::lambda::python::Answer;
+use crate::lambda::module::{Answer, Published};
 use crate::run::mutex::lock;
 use crate::run::rejection::Rejection;
 use crate::run::{Identity, Run};
@@ -27,9 +26,6 @@ pub struct Read {
     pub arrival: Vec<u8>,
     pub time: Option<Clock>,
 }
-
-/// A key, and a valid document as canonical text.
-pub type Published = (Vec<u8>, Arc<[u8]>);
 
 #[derive(Serialize, Deserialize)]
 pub struct Held {
@@ -60,7 +56,7 @@ impl<P: Ord + Clone> ModuleTable<P> {
     ) -> Result<()> {
         let module = &run.modules[&self.id];
         let keeps_state =
-            run.derivation(self.id).python.as_ref().is_some_and(|python| python.keeps_state);
+            run.derivation(self.id).module.as_ref().is_some_and(|module| module.keeps_state);
         for (position, Held { read, published, answer, mut rejection }) in
             removed.iter().filter_map(|position| self.held.remove_entry(position))
         {
@@ -89,16 +85,12 @@ impl<P: Ord + Clone> ModuleTable<P> {
                 identity: &read.identity,
             })
             .collect();
-        let (outcomes, collection) = (run.call_python(self.id, &calls)?, run.collection(self.id));
+        let outcomes = run.call_module(self.id, &calls)?;
         for ((position, read), (outcome, answer)) in added.into_iter().zip(outcomes) {
             let mut rejection = None;
-            let documents = outcome
+            let published = outcome
                 .map_err(|new| run.replace_rejection(&mut rejection, Some(new)))
                 .unwrap_or_default();
-            let published: Vec<_> = documents
-                .iter()
-                .map(|document| (collection.key_of(document), json::to_text(document).into()))
-                .collect();
             emit(&position, &read, &published, 1);
             self.held.insert(position, Held { read, published, answer, rejection });
         }

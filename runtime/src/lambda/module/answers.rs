@@ -1,4 +1,4 @@
-//! Remembers what Python said, so that it is not asked again.
+//! Remembers what a module said, so that it is not asked again.
 
 use std::collections::VecDeque;
 use std::sync::Arc;

@@ -7,7 +7,9 @@ use std::process::{Command, Stdio};
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::project::lay_out;
 use crate::error::{Error, Result, tell};
+use crate::spec::module::Module;
 
 const WORKER: &str = include_str!("worker.py");
 const PYDANTIC: &str = "pydantic>=2,<3";
@@ -62,21 +64,21 @@ fn install(folder: &Path, base: &str, own: &Path, requirements: &[String]) -> Re
     let installed = run(installer.args(["--", PYDANTIC]).args(requirements));
     installed
         .map(drop)
-        .map_err(|error| error.hint("check the names and versions under `dependencies`"))
+        .map_err(|error| error.hint("check the names and versions of its `dependencies`"))
 }
 
-/// The command that starts a worker with these packages.
-pub fn worker_command(requirements: &[String]) -> Result<Command> {
-    let python = find_python()?;
+pub fn cannot_start(cause: &std::io::Error) -> Error {
+    Error::io("start Python", cause).hint("remove the `python` folder of flowc's cache")
+}
+
+pub fn worker_command(module: &Module) -> Result<Command> {
+    let (python, requirements) = (find_python()?, &module.requirements[..]);
     let name =
         format!("{:016x}", xxh3_64(format!("{python}\n{}", requirements.join("\n")).as_bytes()));
     let folder: PathBuf = crate::run::cache::folder()?.join("python").join(name);
     let own = folder.join(if cfg!(windows) { "Scripts/python.exe" } else { "bin/python" });
-    let (done, worker) = (
-        folder.join("installed"),
-        folder.join(format!("worker-{:016x}.py", xxh3_64(WORKER.as_bytes()))),
-    );
-    if !worker.exists() {
+    let done = folder.join("installed");
+    if !done.exists() {
         let in_cache = |cause: std::io::Error| crate::run::cache::cannot_write(&folder, &cause);
         fs::create_dir_all(&folder).map_err(in_cache)?;
         let lock = File::create(folder.with_extension("lock")).map_err(in_cache)?;
@@ -88,15 +90,14 @@ pub fn worker_command(requirements: &[String]) -> Result<Command> {
             ));
             fs::remove_dir_all(&folder).map_err(in_cache)?;
             install(&folder, python.lines().next().unwrap_or_default(), &own, requirements)?;
+            fs::write(&done, "").map_err(in_cache)?;
         }
-        // The worker appears whole and last, so whoever finds it needs no lock.
-        let partial = worker.with_extension("partial");
-        fs::write(&done, "")
-            .and_then(|()| fs::write(&partial, WORKER))
-            .and_then(|()| fs::rename(&partial, &worker))
-            .map_err(in_cache)?;
     }
+    let generated =
+        [("flow_generated/worker.py", WORKER), ("flow_generated/types.py", &module.types)];
     let mut command = Command::new(own);
-    command.args(["-P", "-u"]).arg(worker);
+    command
+        .args(["-P", "-B", "-u"])
+        .arg(lay_out(module, &generated, |_| None)?.join(generated[0].0));
     Ok(command)
 }

@@ -1,4 +1,4 @@
-//! The operator of a table derivation in Python.
+//! The operator of a table derivation that is a module.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -14,7 +14,8 @@ use crate::dataflow::storage::{Archive, Persist};
 use crate::dataflow::worker::{Faults, Stage};
 use crate::dataflow::{Collection, Flow};
 use crate::input::chunk::Ending;
-use crate::lambda::calls::{ModuleTable, Published, Read};
+use crate::lambda::calls::{ModuleTable, Read};
+use crate::lambda::module::Published;
 use crate::run::Run;
 use crate::run::mutex::lock;
 use crate::semantics::arrival;
@@ -101,7 +102,7 @@ impl Stateful for Operator {
 impl<'s> Flow<'s> {
     /// The [`Publication`]s of the derivation's module, given each transform's [`OpaqueRead`]s.
     /// State: every read, and what it published.
-    pub fn python_table(&self, inputs: &[&Collection<'s>]) -> Collection<'s> {
+    fn module_table(&self, kind: &'static str, inputs: &[&Collection<'s>]) -> Collection<'s> {
         let operator = Operator {
             run: self.run.clone(),
             id: self.derivation,
@@ -112,6 +113,14 @@ impl<'s> Flow<'s> {
             faults: self.faults.clone(),
         };
         let inputs = inputs.iter().map(|input| input.on_first_worker()).chain([self.nothing()]);
-        self.stateful(self.next_meter("python_table"), inputs, operator)
+        self.stateful(self.next_meter(kind), inputs, operator)
+    }
+
+    pub fn python_table(&self, inputs: &[&Collection<'s>]) -> Collection<'s> {
+        self.module_table("python_table", inputs)
+    }
+
+    pub fn typescript_table(&self, inputs: &[&Collection<'s>]) -> Collection<'s> {
+        self.module_table("typescript_table", inputs)
     }
 }

@@ -2,19 +2,20 @@
 //!
 //! The questions are stored, so how they are made is part of the state's format.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::answers::{Answer, Answers, Question};
-use super::worker::{Worker, raised};
+use super::pool::Pool;
+use super::worker::raised;
 use crate::error::{Error, Result};
-use crate::spec::{Collection, Python};
-
-/// The most that is sent to a worker at once.
-const BATCH_READS: usize = 1000;
-const BATCH_BYTES: usize = 4 << 20;
+use crate::spec::module::{Language, Module};
+use crate::spec::{Collection, Kind};
 
 /// A transform, and the canonical text of the document that it reads.
 pub type Call<'d> = (usize, &'d [u8]);
@@ -22,19 +23,28 @@ pub type Call<'d> = (usize, &'d [u8]);
 /// An error, with the call that it arose in. One from `flush` is the last call's.
 pub type Blamed = (usize, Error);
 
-/// What a call published or the exception that it raised, and the answer that says so.
-pub type Answered = (Result<Vec<Value>>, Answer);
+/// A key, and a valid document as canonical text.
+pub type Published = (Vec<u8>, Arc<[u8]>);
+
+/// Checks a JSON array of documents, as a worker wrote it.
+pub type Accept<'a> = &'a (dyn Fn(&[u8]) -> Result<Vec<Published>> + Sync);
+
+/// What a call published or why that is wrong, and the answer that says so.
+pub type Answered = (Result<Vec<Published>>, Answer);
 
 /// What the worker said in one transaction of a module that keeps state.
 #[derive(Deserialize)]
 struct Transaction {
-    reads: Vec<Vec<Value>>,
+    reads: Vec<Box<RawValue>>,
     end: End,
 }
 
 #[derive(Deserialize)]
 struct End {
-    flushed: Vec<Value>,
+    flushed: Box<RawValue>,
+    /// From each round of `flush`, and then from the start of the commit.
+    #[serde(default)]
+    updates: Vec<StateUpdate>,
     state: Option<StateUpdate>,
 }
 
@@ -56,17 +66,14 @@ pub struct Progress {
     transactions: Vec<(Question, Answer)>,
 }
 
-pub struct Module {
-    python: Python,
+pub struct Session {
+    pool: Pool,
     transforms: Vec<String>,
-    worker: Option<Worker>,
-    /// An exception in a read is an answer, and the worker goes on.
-    survives_exceptions: bool,
     pub answers: Answers,
     /// Whether `copies` is needed, which it is not if no answer will be looked for again.
     pub remembers: bool,
     pub progress: Progress,
-    /// The history that the worker's `Derivation` has been through.
+    /// The history that each running worker's `Derivation` has been through.
     worker_at: Option<Question>,
 }
 
@@ -79,33 +86,39 @@ fn hash(parts: &[&[u8]]) -> Question {
 
 fn parse<T: serde::de::DeserializeOwned>(answer: &[u8]) -> Result<T> {
     serde_json::from_slice(answer)
-        .map_err(|cause| Error::new(format!("cannot read what Python gave: {cause}")))
+        .map_err(|cause| Error::new(format!("cannot read what the module gave: {cause}")))
 }
 
 fn is_exception(answer: &[u8]) -> bool {
     answer.starts_with(b"\"")
 }
 
-fn settled(mut documents: Vec<Value>) -> Result<Vec<Value>> {
-    let outcome = documents.iter_mut().try_for_each(crate::json::settle_numbers);
-    outcome
-        .map(|()| documents)
-        .map_err(|cause| Error::new(format!("cannot read what Python gave: {cause}")))
+fn outcome(answer: &[u8], language: Language, accept: Accept) -> Result<Vec<Published>> {
+    if is_exception(answer) {
+        Err(raised(language, &parse::<String>(answer)?))
+    } else {
+        accept(answer)
+    }
 }
 
-impl Module {
-    pub fn new(collection: &Collection, python: &Python, sets_failures_aside: bool) -> Module {
-        Module {
-            survives_exceptions: sets_failures_aside && !python.keeps_state,
-            python: python.clone(),
+impl Session {
+    /// `threads` is how many workers the run has.
+    pub fn new(
+        collection: &Collection,
+        module: &Module,
+        threads: usize,
+        sets_failures_aside: bool,
+        commits_matter: bool,
+    ) -> Session {
+        Session {
+            pool: Pool::new(module, threads, sets_failures_aside),
             transforms: collection
                 .transforms()
                 .iter()
                 .map(|transform| transform.name.clone())
                 .collect(),
-            worker: None,
             answers: Answers::default(),
-            remembers: collection.kind == crate::spec::Kind::Table,
+            remembers: collection.kind == Kind::Table && commits_matter,
             progress: Progress {
                 copies: HashMap::default(),
                 history: Question::default(),
@@ -118,9 +131,16 @@ impl Module {
 
     /// Changes when the module does, and with it all its answers.
     pub fn version(&self) -> String {
-        let version =
-            hash(&[self.python.module.as_bytes(), self.python.requirements.join("\n").as_bytes()]);
-        hex::encode(&version[..16])
+        let module = &self.pool.module;
+        let mut parts = vec![module.files[&module.entry].clone(), module.requirements.join("\n")];
+        // Python in a single file has no `config`, and states hold its answers under those two alone.
+        if !module.config.is_null() {
+            let resources = Vec::from_iter(module.methods.iter().map(|method| &method.resource));
+            parts.push(
+                json!([module.files, module.config, module.environment, resources]).to_string(),
+            );
+        }
+        hex::encode(&hash(&Vec::from_iter(parts.iter().map(String::as_bytes)))[..16])
     }
 
     fn content(&self, (transform, document): Call) -> Question {
@@ -128,10 +148,19 @@ impl Module {
     }
 
     /// What each call publishes, and for a module without state the answer to give back with it.
-    pub fn publish(&mut self, calls: &[Call]) -> Result<Vec<Answered>, Blamed> {
-        let outcome =
-            if self.python.keeps_state { self.transact(calls) } else { self.answer_each(calls) };
-        outcome.inspect_err(|_| (self.worker, self.worker_at) = (None, None))
+    pub fn publish(&mut self, calls: &[Call], accept: Accept) -> Result<Vec<Answered>, Blamed> {
+        let language = self.pool.module.language;
+        let outcome = if self.pool.module.keeps_state {
+            self.transact(calls, accept)
+        } else if self.remembers {
+            self.answer_each(calls, accept)
+        } else {
+            let nothing = Answer::default();
+            self.pool.ask(calls, &self.progress.state, &|reply| {
+                (outcome(&reply, language, accept), nothing.clone())
+            })
+        };
+        outcome.inspect_err(|_| drop(self.pool.drain()))
     }
 
     /// Says that a read of a module without state has been taken back.
@@ -151,7 +180,7 @@ impl Module {
             .for_each(|(question, answer)| self.answers.release(question, answer));
     }
 
-    fn answer_each(&mut self, calls: &[Call]) -> Result<Vec<Answered>, Blamed> {
+    fn answer_each(&mut self, calls: &[Call], accept: Accept) -> Result<Vec<Answered>, Blamed> {
         let mut question = |call: &Call| {
             let content = self.content(*call);
             let copies =
@@ -159,39 +188,33 @@ impl Module {
             hash(&[&content, &(*copies - 1).to_be_bytes()])
         };
         let questions: Vec<_> = calls.iter().map(&mut question).collect();
-        if !self.remembers {
-            self.progress.copies.clear();
-        }
-        let mut answers: Vec<_> =
-            questions.iter().map(|question| self.answers.take(question)).collect();
-        let unknown: Vec<_> = (0..calls.len()).filter(|index| answers[*index].is_none()).collect();
-        let asked: Vec<_> = unknown.iter().map(|index| calls[*index]).collect();
-        for (index, answer) in
-            unknown.iter().zip(self.ask(&asked).map_err(|(at, error)| (unknown[at], error))?)
+        let known: Vec<_> = questions.iter().map(|question| self.answers.take(question)).collect();
+        let unknown: Vec<_> = (0..calls.len()).filter(|index| known[*index].is_none()).collect();
+        let (asked, language) =
+            (Vec::from_iter(unknown.iter().map(|index| calls[*index])), self.pool.module.language);
+        let answered = |answer: Answer| (outcome(&answer, language, accept), answer);
+        let new = self.pool.ask(&asked, &self.progress.state, &|reply| answered(reply.into()));
+        let new = new.map_err(|(at, error)| (unknown[at], error))?;
+        // An exception may not come again, so a later run asks anew.
+        for (index, (_, answer)) in
+            unknown.iter().zip(&new).filter(|(_, (_, answer))| !is_exception(answer))
         {
-            let answer = answers[*index].insert(answer.into());
-            // An exception may not come again, so a later run asks anew.
-            if !is_exception(answer) {
-                self.answers.record(questions[*index], answer);
-            }
+            self.answers.record(questions[*index], answer);
         }
-        let parsed = |(index, answer): (usize, Answer)| {
-            let outcome = match is_exception(&answer) {
-                true => parse::<String>(&answer).map(|traceback| Err(raised(&traceback))),
-                false => parse(&answer).and_then(|documents| settled(documents).map(Ok)),
-            };
-            Ok((outcome.map_err(|error| (index, error))?, answer))
-        };
-        answers.into_iter().flatten().enumerate().map(parsed).collect()
+        let mut new = new.into_iter();
+        Ok(known
+            .into_iter()
+            .filter_map(|answer| answer.map(answered).or_else(|| new.next()))
+            .collect())
     }
 
     /// The calls are one transaction, except for those at the start that earlier runs made as others.
-    fn transact(&mut self, calls: &[Call]) -> Result<Vec<Answered>, Blamed> {
+    fn transact(&mut self, calls: &[Call], accept: Accept) -> Result<Vec<Answered>, Blamed> {
         let after = calls.iter().scan(self.progress.history, |history, call| {
             *history = hash(&[history, &self.content(*call)]);
             Some(*history)
         });
-        let (after, mut published): (Vec<_>, _) = (after.collect(), Vec::new());
+        let (after, mut published): (Vec<_>, Vec<Answered>) = (after.collect(), Vec::new());
         while published.len() < calls.len() {
             let (first, before) = (published.len(), self.progress.history);
             let up_to = |last: usize| hash(&[&before, &after[last]]);
@@ -212,20 +235,19 @@ impl Module {
                     (all, answer)
                 }
             };
-            let Transaction { mut reads, end } = parse(&answer).map_err(|error| (last, error))?;
-            reads
-                .last_mut()
-                .into_iter()
-                .zip([end.flushed])
-                .for_each(|(read, flushed)| read.extend(flushed));
-            published
-                .extend(reads.into_iter().map(|documents| (settled(documents), Answer::default())));
-            match end.state {
-                Some(StateUpdate { updated, merge_patch: true }) => {
-                    json_patch::merge(&mut self.progress.state, &updated)
+            let Transaction { reads, end } = parse(&answer).map_err(|error| (last, error))?;
+            published.extend(
+                reads.iter().map(|read| (accept(read.get().as_bytes()), Answer::default())),
+            );
+            if let Some((Ok(documents), _)) = published.last_mut() {
+                documents
+                    .extend(accept(end.flushed.get().as_bytes()).map_err(|error| (last, error))?);
+            }
+            for StateUpdate { updated, merge_patch } in end.updates.into_iter().chain(end.state) {
+                match merge_patch {
+                    true => json_patch::merge(&mut self.progress.state, &updated),
+                    false => self.progress.state = updated,
                 }
-                Some(StateUpdate { updated, .. }) => self.progress.state = updated,
-                None => {}
             }
             self.progress.history = after[last];
             self.progress.transactions.extend(self.remembers.then(|| (up_to(last), answer)));
@@ -234,50 +256,27 @@ impl Module {
     }
 
     fn ask_transaction(&mut self, calls: &[Call]) -> Result<Answer, Blamed> {
-        let reads = self.ask(calls)?.join(&b',');
-        let end = self
-            .worker()
-            .and_then(|worker| worker.ask("commit"))
+        let Progress { history, state, .. } = &self.progress;
+        if self.worker_at.replace(*history) != Some(*history) {
+            self.pool
+                .running()
+                .try_for_each(|worker| worker.open(state))
+                .map_err(|error| (0, error))?;
+        }
+        let reads = self.pool.ask(calls, state, &|reply| reply)?.join(&b',');
+        let worker = self.pool.running().next().expect("it has just answered");
+        let end = worker
+            .ask("commit")
             .map_err(|error| (calls.len() - 1, error.at("then, at the end of the commit")))?;
         Ok([br#"{"reads":["#, &reads[..], br#"],"end":"#, &end, b"}"].concat().into())
     }
 
-    /// A worker whose `Derivation` has the present state.
-    fn worker(&mut self) -> Result<&mut Worker> {
-        let started = self.worker.take().map_or_else(|| Worker::start(&self.python), Ok)?;
-        let worker = self.worker.insert(started);
-        if self.worker_at.replace(self.progress.history) != Some(self.progress.history) {
-            worker.open(&self.progress.state)?;
-        }
-        Ok(worker)
-    }
-
-    fn ask(&mut self, calls: &[Call]) -> Result<Vec<Vec<u8>>, Blamed> {
-        let mut replies = Vec::with_capacity(calls.len());
-        let verb = if self.survives_exceptions { "try" } else { "read" };
-        while replies.len() < calls.len() {
-            let worker = self.worker().map_err(|error| (replies.len(), error))?;
-            let (mut lines, mut count) = (Vec::new(), 0);
-            for (transform, document) in calls[replies.len()..].iter().take(BATCH_READS) {
-                lines.extend([format!("{verb} {transform} ").as_bytes(), document, b"\n"].concat());
-                count += 1;
-                if lines.len() >= BATCH_BYTES {
-                    break;
-                }
-            }
-            worker.send(lines);
-            for _ in 0..count {
-                replies.push(worker.reply().map_err(|error| (replies.len(), error))?);
-            }
-        }
-        Ok(replies)
-    }
-
-    /// Ends the worker. After a test, the module first clears up.
+    /// Ends the workers. After a test, the module first clears up.
     pub fn close(&mut self, resets: bool) -> Result<()> {
-        let Some(mut worker) = self.worker.take() else { return Ok(()) };
-        resets.then(|| worker.ask("reset")).transpose()?;
-        worker.close();
+        for mut worker in self.pool.drain() {
+            resets.then(|| worker.ask("reset")).transpose()?;
+            worker.close();
+        }
         Ok(())
     }
 }
