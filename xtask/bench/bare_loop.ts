@@ -13,7 +13,9 @@ for await (const chunk of input.readable.pipeThrough(new TextDecoderStream())) {
   for (const line of lines) {
     const entry = JSON.parse(line);
     if (entry[0] !== "bank/payments") continue;
-    for (const document of derivation.eachTag({ doc: entry[1] })) output += `${JSON.stringify(document)}\n`;
+    for (const document of derivation.eachTag({ doc: entry[1] })) {
+      output += `${JSON.stringify(document)}\n`;
+    }
   }
   const bytes = encoder.encode(output);
   for (let done = 0; done < bytes.length;) done += Deno.stdout.writeSync(bytes.subarray(done));

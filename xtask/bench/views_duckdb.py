@@ -41,7 +41,7 @@ def check(database: duckdb.DuckDBPyConnection, sql: str, written: Path) -> None:
     def order(row: Row) -> Row:
         return [row[at] for at in exact]
 
-    pairs = zip(sorted(ours, key=order), sorted(theirs, key=order))
+    pairs = zip(sorted(ours, key=order), sorted(theirs, key=order), strict=False)
     differing = next((pair for pair in pairs if not all(map(is_same, *pair))), None)
     if differing or len(ours) != len(theirs) or not theirs:
         raise SystemExit(f"{written}: {len(ours)} rows, and DuckDB {len(theirs)}; {differing}")

@@ -151,6 +151,12 @@ fn root() -> PathBuf {
 fn cargo(subcommand: &str) -> Command {
     let mut command = Command::new(env!("CARGO"));
     command.args([subcommand, "--locked", "--manifest-path"]).arg(root().join("Cargo.toml"));
+    // Cargo has set these for xtask. Some build scripts watch them, and would compile much again.
+    for (name, _) in std::env::vars()
+        .filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+    {
+        command.env_remove(name);
+    }
     command
 }
 

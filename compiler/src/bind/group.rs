@@ -69,7 +69,7 @@ impl Binder<'_> {
             .flat_map(|result| result.free())
             .filter(|column| scope.local.contains(column))
         {
-            if !has_operators && !(extremes.is_empty() && order.is_empty()) {
+            if !(has_operators || extremes.is_empty() && order.is_empty()) {
                 return Err(Unsupported::new(
                     "a column beside `min`, `max` or an ordered aggregate is neither grouped nor \
                      aggregated",

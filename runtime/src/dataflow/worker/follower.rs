@@ -19,6 +19,7 @@ use crate::run::mutex::lock;
 use crate::state::{Draft, State};
 
 type Drafted = (Draft, Ending);
+type Saver = (Sender<Drafted>, JoinHandle<Result<()>>);
 
 pub struct Follower {
     run: Arc<Run>,
@@ -26,7 +27,7 @@ pub struct Follower {
     requests: Mutex<Channel>,
     limit: AtomicU64,
     /// The thread that writes its shares, and at last gives the leader's outcome.
-    saving: Mutex<Option<(Sender<Drafted>, JoinHandle<Result<()>>)>>,
+    saving: Mutex<Option<Saver>>,
 }
 
 fn hear<T: serde::de::DeserializeOwned>(leader: &mut Channel) -> Result<T> {
@@ -134,9 +135,11 @@ impl Role for Follower {
     }
 
     fn begin_checkpoint(&self, draft: Draft, ending: Ending) -> Result<()> {
-        let sent = lock(&self.saving).as_ref().map(|(drafts, _)| drafts.send((draft, ending)));
+        let sent = lock(&self.saving)
+            .as_ref()
+            .is_some_and(|(drafts, _)| drafts.send((draft, ending)).is_ok());
         // The thread ends early only with an error.
-        if sent.is_some_and(|sent| sent.is_ok()) { Ok(()) } else { self.finish() }
+        if sent { Ok(()) } else { self.finish() }
     }
 
     fn finish(&self) -> Result<()> {

@@ -25,7 +25,9 @@ pub struct Worker {
     language: Language,
     /// Threads do the reading and the writing, so that neither can keep flowc waiting.
     requests: Sender<Vec<u8>>,
-    replies: Receiver<Vec<u8>>,
+    /// As many come at a time as are there, since waking a thread costs more than a reply.
+    replies: Receiver<Vec<Vec<u8>>>,
+    received: std::vec::IntoIter<Vec<u8>>,
     timeout: Duration,
 }
 
@@ -77,16 +79,24 @@ fn spawn(command: &mut Command) -> std::io::Result<(Child, Option<Child>)> {
 }
 
 /// Passes on what follows `mark` in a line. All else is what the module has printed.
-fn read_replies(output: ChildStdout, mark: &str, replies: &Sender<Vec<u8>>) -> Option<()> {
+fn read_replies(output: ChildStdout, mark: &str, replies: &Sender<Vec<Vec<u8>>>) -> Option<()> {
     let (mut output, mut line, finder) =
         (BufReader::with_capacity(1 << 16, output), Vec::new(), Finder::new(mark));
+    let mut read = Vec::new();
     while output.read_until(b'\n', &mut line).ok()? > 0 {
         let start = finder.find(&line);
-        drop(std::io::stderr().write_all(&line[..start.unwrap_or(line.len())]));
-        if let Some(start) = start {
-            replies.send(line[start + mark.len()..].strip_suffix(b"\n")?.to_vec()).ok()?;
+        if start != Some(0) {
+            drop(std::io::stderr().write_all(&line[..start.unwrap_or(line.len())]));
         }
+        read.extend(
+            start
+                .and_then(|start| line[start + mark.len()..].strip_suffix(b"\n"))
+                .map(<[u8]>::to_vec),
+        );
         line.clear();
+        if !read.is_empty() && memchr::memchr(b'\n', output.buffer()).is_none() {
+            replies.send(std::mem::take(&mut read)).ok()?;
+        }
     }
     None
 }
@@ -111,8 +121,15 @@ impl Worker {
         std::thread::spawn(move || to_write.iter().try_for_each(|batch| input.write_all(&batch)));
         std::thread::spawn(move || read_replies(output, &mark, &read));
 
-        let mut worker =
-            Worker { process, watchdog, language, requests, replies, timeout: module.timeout };
+        let mut worker = Worker {
+            process,
+            watchdog,
+            language,
+            requests,
+            replies,
+            received: Default::default(),
+            timeout: module.timeout,
+        };
         worker.send(format!("load {settings}").into_bytes());
         if worker.reply_within(START_TIME.max(module.timeout))? == b"true" && !module.keeps_state {
             return Err(Error::new(
@@ -145,9 +162,24 @@ impl Worker {
     }
 
     fn reply_within(&mut self, limit: Duration) -> Result<Vec<u8>> {
+        if self.received.len() == 0 {
+            self.received = self.receive_within(limit)?.into_iter();
+        }
+        let (mut line, language) = (self.received.next().unwrap_or_default(), self.language);
+        match (!line.is_empty()).then(|| line.remove(0)) {
+            Some(b'+') => Ok(line),
+            Some(b'!') => {
+                Err(raised(language, &serde_json::from_slice::<String>(&line).unwrap_or_default()))
+            }
+            _ => Err(Error::new(format!("the {language} worker died ({})", self.end(END_TIME)))),
+        }
+    }
+
+    /// Gives no replies if it has died.
+    fn receive_within(&mut self, limit: Duration) -> Result<Vec<Vec<u8>>> {
         let (started, language) = (Instant::now(), self.language);
         // A child of the module's may hold the pipe open after the worker has died.
-        let mut line = loop {
+        loop {
             match self.replies.recv_timeout(END_TIME.min(limit)) {
                 Err(RecvTimeoutError::Timeout) if started.elapsed() >= limit => {
                     return Err(Error::new(format!(
@@ -157,15 +189,8 @@ impl Worker {
                     .hint("if it needs longer, give the derivation a `timeout` in flowc.toml"));
                 }
                 Err(RecvTimeoutError::Timeout) if matches!(self.process.try_wait(), Ok(None)) => {}
-                received => break received.unwrap_or_default(),
+                received => return Ok(received.unwrap_or_default()),
             }
-        };
-        match (!line.is_empty()).then(|| line.remove(0)) {
-            Some(b'+') => Ok(line),
-            Some(b'!') => {
-                Err(raised(language, &serde_json::from_slice::<String>(&line).unwrap_or_default()))
-            }
-            _ => Err(Error::new(format!("the {language} worker died ({})", self.end(END_TIME)))),
         }
     }
 

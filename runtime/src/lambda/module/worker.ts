@@ -38,7 +38,7 @@ function isPast53Bits(value: unknown): value is number {
 /** An integer that a number cannot hold becomes a BigInt. */
 function read(text: string): unknown {
   if (given.size > 0) given.clear();
-  if (!mayHaveLongInteger(text) && !/\de\+?[12]\d\b/.test(text)) return parse(text);
+  if (!mayHaveLongInteger(text) && !text.includes("e+")) return parse(text);
   return parse(text, (_name: string, value: unknown, written?: { source?: string }) => {
     if (!isPast53Bits(value)) return value;
     if (/^-?\d+$/.test(written?.source ?? "")) return BigInt(written?.source ?? "");
@@ -51,7 +51,9 @@ function exactly(name: string, value: unknown): unknown {
   if (typeof value === "bigint") return rawJSON(value.toString());
   if (!isPast53Bits(value) || Math.abs(value) >= 1e21) return value;
   if (given.has(value)) return rawJSON(value.toExponential());
-  throw new RangeError(`\`${name}\` is ${value}, which is past 53 bits and may have lost digits; use a BigInt`);
+  throw new RangeError(
+    `\`${name}\` is ${value}, which is past 53 bits and may have lost digits; use a BigInt`,
+  );
 }
 
 function write(value: unknown): string {
@@ -66,10 +68,15 @@ function write(value: unknown): string {
 
 /** The stack trace, without the worker's own frames or Deno's. */
 function describe(error: unknown): string {
-  const lines = (error instanceof Error ? error.stack ?? String(error) : Deno.inspect(error)).split("\n");
-  const isOwn = (line: string) => /^\s+at /.test(line) && /flow_generated\/(worker|main)\.ts|\bext:|<anonymous>\)/.test(line);
+  const lines = (error instanceof Error ? error.stack ?? String(error) : Deno.inspect(error)).split(
+    "\n",
+  );
+  const isOwn = (line: string) =>
+    /^\s+at /.test(line) && /flow_generated\/(worker|main)\.ts|\bext:|<anonymous>\)/.test(line);
   const trace = lines.filter((line) => !isOwn(line)).join("\n").replaceAll(ROOT, "");
-  return error instanceof Error && error.cause ? `${trace}\nCaused by ${describe(error.cause)}` : trace;
+  return error instanceof Error && error.cause
+    ? `${trace}\nCaused by ${describe(error.cause)}`
+    : trace;
 }
 
 class Session {
@@ -102,7 +109,10 @@ class Session {
     await this.reset();
     const resources = this.settings.methods.map(({ resource }) => resource ?? {});
     const range = { keyEnd: 0xffffffff, rClockEnd: 0xffffffff };
-    const derivation = this.#derivation = new this.subclass({ state, range, resources }, this.settings.config);
+    const derivation = this.#derivation = new this.subclass(
+      { state, range, resources },
+      this.settings.config,
+    );
     this.#methods = this.settings.methods.map(({ name }) => {
       const method = Reflect.get(derivation, name);
       if (typeof method !== "function") throw new TypeError(`Derivation has no method ${name}`);
@@ -123,7 +133,10 @@ class Session {
     }
     const started = await this.#derivation?.startCommit({ runtimeCheckpoint: {} });
     updates.push(...(started?.state ? [started.state] : []));
-    const changes = updates.map((each) => ({ updated: each.updated ?? null, merge_patch: !!each.mergePatch }));
+    const changes = updates.map((each) => ({
+      updated: each.updated ?? null,
+      merge_patch: !!each.mergePatch,
+    }));
     return `{"flushed":[${flushed.join(",")}],"updates":${write(changes)}}`;
   }
 
