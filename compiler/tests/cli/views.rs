@@ -195,7 +195,10 @@ fn views_are_kept_in_a_state_and_a_destination_across_edits() {
         r#"["city/trips", {"_meta": {"op": "c"}, "id": 4, "rider": 1, "metres": 1, "fee": "0.9"}]"#,
     );
     assert_eq!(replay("more"), ["Fox|5 Hare|0 Wren|6.2", "Hare Wren", "6501"]);
-    assert_eq!(project.ok("show city/idle --state state").trim(), r#"{"id":2,"name":"Hare"}"#);
+    assert_eq!(
+        project.ok("show city/idle --state state").trim(),
+        r#"["city/idle",{"id":2,"name":"Hare"}]"#
+    );
 }
 
 #[test]
