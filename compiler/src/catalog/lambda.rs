@@ -11,6 +11,7 @@ use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 
 use super::sql_faults::{is_missing_name, sql_fault};
 use super::tables::Table;
+use crate::catalog::decimals;
 use crate::diagnostic::{Diagnostic, Report, Span, Text};
 use crate::sql::{self, Token, TokenKind};
 
@@ -239,8 +240,9 @@ impl Database {
         let volatile = volatile_token(sql, &tokens)
             .map(locate)
             .or_else(|| (self.volatile && touches_tables).then(|| span.clone()));
-        let is_decimal =
-            |[name, next]: &&[Token; 2]| sql::is_decimal_function(sql, name) && next.is(sql, "(");
+        let is_decimal = |[name, next]: &&[Token; 2]| {
+            decimals::is_decimal_function(sql, name) && next.is(sql, "(")
+        };
         let decimal_call =
             tokens.array_windows().find(is_decimal).map(|[name, _]| (spelling(name), locate(name)));
         if let Some(span) = &volatile {
@@ -258,7 +260,7 @@ impl Database {
         let uses = || {
             tokens
                 .iter()
-                .zip(sql::decimal_arguments(sql, &tokens))
+                .zip(decimals::decimal_arguments(sql, &tokens))
                 .filter(|(token, _)| token.kind == TokenKind::Parameter)
         };
         let others: BTreeSet<_> = uses()

@@ -6,6 +6,7 @@
 mod assemble;
 mod collection;
 mod columns;
+mod decimals;
 mod derivation;
 mod files;
 mod graph;

@@ -88,9 +88,9 @@ fn sql_has_a_depth() {
 #[test]
 fn one_call_cannot_go_on_for_ever() {
     let run = |lambda: String| Project::deriving("", &lambda);
-    run(format!("{ENDLESS} SELECT $id, count(*) AS text FROM c;"))
-        .flowc("run --input a/in=in")
-        .failed_with("at in:1: the SQL went past the limit");
+    let counting = run(format!("{ENDLESS} SELECT $id, count(*) AS text FROM c;"));
+    counting.flowc(RUN).failed_with("at in:1: the SQL went past the limit");
+    counting.flowc("run --input a/in=in").failed_with("at in:1: a recursive CTE has not ended");
     run(format!("{ENDLESS} SELECT n AS id, zeroblob(1000) AS text FROM c;"))
         .flowc(RUN)
         .failed_with("documents or 256 MiB");

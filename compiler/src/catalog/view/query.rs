@@ -13,6 +13,7 @@ use rusqlite::hooks::{AuthAction, AuthContext};
 
 use super::inputs::Input;
 use super::{Defined, Definer};
+use crate::catalog::decimals;
 use crate::catalog::lambda::{VOLATILE, volatile_token};
 use crate::catalog::sql_faults::sql_fault;
 use crate::diagnostic::{Diagnostic, Span, Text};
@@ -132,7 +133,7 @@ impl Definer<'_> {
     pub(super) fn prepare(&mut self, text: Text) -> Defined<Prepared> {
         let tokens: Vec<_> = sql::tokenize(&text.content).collect();
         let words = Words {
-            decimal_arguments: sql::decimal_arguments(&text.content, &tokens),
+            decimal_arguments: decimals::decimal_arguments(&text.content, &tokens),
             tokens,
             text,
         };
