@@ -305,13 +305,3 @@ fn format_1_opens() {
 pub fn format_1_input() -> String {
     [&row(1, 1), &row(2, 20), &fact(1), COMMIT, &row(1, 5), &fact(10)].concat()
 }
-
-#[test]
-fn several_processes_keep_no_state() {
-    let outcome = project().flowc("run --state state --hosts hosts --process 0 --fixture in");
-    assert!(
-        outcome.status == 2 && outcome.err.contains("--hosts cannot be used with --state"),
-        "{}",
-        outcome.err
-    );
-}

@@ -105,9 +105,9 @@ fn on_deno_what_a_row_published_is_taken_back_whatever_the_module_prints() {
             json!([3, 10])
         );
     }
-    let verified = module.flowc("verify --fixture in");
-    verified.noted("agrees with SQLite");
-    assert_eq!(verified.err.matches("half a line").count(), 3, "{}", verified.err);
+    let printed = module.flowc("run --fixture in --changes").err;
+    assert_eq!(printed.matches("half a line").count(), 3, "{printed}");
+    module.flowc("verify --fixture in").noted("agrees with SQLite");
     assert!(module.flowc("drift --fixture in").out.contains("ts/total"));
     assert_eq!(module.flowc("preview --fixture in --name ts/out").out.lines().count(), 4);
 }
