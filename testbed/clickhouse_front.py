@@ -1,6 +1,8 @@
 """Serves the ClickHouse engine in `chdb` over as much of the HTTP interface as flowc uses.
 
 Usage: clickhouse_front.py FOLDER PORT PASSWORD
+
+After `LOSE words`, the next statement with those words is run, but answered with a timeout.
 """
 
 import sys
@@ -15,6 +17,7 @@ HTTP_ONLY = {"query", "default_format", "wait_end_of_query"}
 
 session = Session(FOLDER)
 one_at_a_time = threading.Lock()
+to_lose: list[str] = []
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -36,11 +39,18 @@ class Handler(BaseHTTPRequestHandler):
             return 403, b"Code: 516. DB::Exception: Authentication failed. (AUTHENTICATION_FAILED)"
         given = dict(parse_qsl(urlsplit(self.path).query))
         sql = f"{given.get('query', '')}\n{body.decode()}"
+        if body.startswith(b"LOSE "):
+            to_lose.append(body.decode().removeprefix("LOSE "))
+            return 200, b""
         try:
             with one_at_a_time:
                 for name in given.keys() - HTTP_ONLY:
                     session.query(f"SET {name} = '{given[name]}'")
-                return 200, session.query(sql, given.get("default_format", "TSV")).bytes()
+                rows = session.query(sql, given.get("default_format", "TSV")).bytes()
+                if to_lose and to_lose[0] in sql:
+                    to_lose.pop(0)
+                    return 500, b"Code: 209. DB::NetException: Timeout exceeded. (SOCKET_TIMEOUT)"
+                return 200, rows
         except RuntimeError as error:
             return 500, str(error).encode()
 

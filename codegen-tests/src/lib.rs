@@ -28,11 +28,8 @@ pub struct Suite {
 
 impl Suite {
     pub fn build(compilations: Vec<Compilation>) -> Suite {
-        let in_target =
-            || Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("target").join("flowc-cache");
-        let cache = std::env::var_os("FLOWC_CACHE").map_or_else(in_target, PathBuf::from);
-        let binary =
-            build_together(&compilations, &cache).unwrap_or_else(|error| panic!("{error}"));
+        let binary = build_together(&compilations, testbed::quick_cache())
+            .unwrap_or_else(|error| panic!("{error}"));
         Suite { compilations, binary }
     }
 

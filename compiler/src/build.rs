@@ -113,7 +113,7 @@ impl Crate {
                 Vec::from_iter(features)
             );
             pipeline.0.insert("Cargo.toml".into(), MANIFEST.replace("[dependencies]", &dependency));
-            connectors = quote!(flowc_connectors::NETWORK);
+            connectors = quote!(flowc_connectors::BUILT);
         }
         pipeline.add_module("pipeline", module);
         let (declaration, second) = match rejecting {

@@ -10,13 +10,14 @@ use std::io::BufReader;
 use std::path::Path;
 
 use flowc_runtime::error::{Result, excerpt};
-use flowc_runtime::interpreter::{Model, Skipped, interpret_as};
+use flowc_runtime::interpreter::{Model, Skipped};
 use flowc_runtime::json::{self, Pointer};
 use flowc_runtime::run::flags::{InputFlags, RunFlags};
 use flowc_runtime::spec::Pipeline;
 use serde_json::Value;
 
 use crate::compare::{Difference, Replay, RowId, differences, show};
+use crate::interpreter::interpret_as;
 use crate::verify::{make_rereadable, scratch_error};
 
 const EXAMPLES: usize = 3;

@@ -17,6 +17,7 @@ mod drift;
 mod emit;
 mod explain;
 mod infer;
+mod interpreter;
 mod ir;
 mod lint;
 mod lower;

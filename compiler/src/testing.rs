@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use flowc_runtime::error::{Error, Result};
-use flowc_runtime::interpreter::interpret;
 use flowc_runtime::run::flags::{InputFlags, RunFlags};
 use quote::{format_ident, quote};
 
 use crate::build::Crate;
 use crate::catalog::{self, Catalog, Options};
 use crate::diagnostic::Report;
+use crate::interpreter::interpret;
 use crate::plan::{self, Plan};
 use crate::rel::{Members, OnFailure};
 pub use crate::verify::Verdict;
@@ -104,8 +104,7 @@ impl Compilation {
     }
 }
 
-/// Builds one binary whose first argument says which of `compilations` to run. Their own code is
-/// not optimised, since building it is most of what a test costs.
+/// Builds one binary whose first argument says which of `compilations` to run.
 pub fn build_together<'c>(
     compilations: impl IntoIterator<Item = &'c Compilation>,
     cache: &Path,
@@ -127,7 +126,5 @@ pub fn build_together<'c>(
         }
     };
     together.0.insert("src/main.rs".into(), emit::main_file(&main));
-    // The manifest ends with the pipeline's own profile.
-    together.0.entry("Cargo.toml".into()).or_default().push_str("opt-level = 0\n");
     together.build(cache)
 }

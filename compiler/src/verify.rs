@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
 use flowc_runtime::error::{Error, Result};
-use flowc_runtime::interpreter::interpret;
+use flowc_runtime::input::origin::{is_pipe, is_stdin};
 use flowc_runtime::run::flags::{InputFlags, LiveFlags, OutputFlags, RunFlags};
 use flowc_runtime::spec::Pipeline;
 
 use crate::compare::compare;
+use crate::interpreter::interpret;
 use crate::plan::Plan;
 use crate::rel::Members;
 
@@ -29,12 +30,12 @@ pub fn scratch_error(cause: io::Error) -> Error {
 /// Copies into `folder` each input that can be read only once.
 pub fn make_rereadable(flags: &mut InputFlags, folder: &Path) -> Result<()> {
     let paths = flags.fixture.iter_mut().chain(flags.input.iter_mut().map(|(_, path)| path));
-    for (index, path) in paths.enumerate().filter(|(_, path)| {
-        flowc_runtime::input::origin::is_stdin(path) || path.exists() && !path.is_file()
-    }) {
-        let copy = folder.join(format!("input-{}", index + 1));
+    for (index, path) in paths.enumerate().filter(|(_, path)| is_pipe(path)) {
+        // The end of the name tells the format.
+        let name = path.file_name().unwrap_or_default().display();
+        let copy = folder.join(format!("input-{}-{name}", index + 1));
         let mut file = File::create(&copy).map_err(scratch_error)?;
-        let copied = if flowc_runtime::input::origin::is_stdin(path) {
+        let copied = if is_stdin(path) {
             io::copy(&mut io::stdin(), &mut file)
         } else {
             File::open(&*path).and_then(|mut pipe| io::copy(&mut pipe, &mut file))

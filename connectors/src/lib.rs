@@ -1,87 +1,36 @@
-//! flowc's network connectors. Each is a feature, so that a pipeline compiles only those it uses.
+//! flowc's connectors. Each is a feature, so that a pipeline compiles only those that it uses.
 //!
 //! Like the runtime, this crate has no stable interface of its own.
 
-#[cfg(feature = "clickhouse")]
-mod clickhouse;
-mod config;
+#[cfg(feature = "cluster")]
+mod cluster;
+#[cfg(feature = "parquet")]
+mod parquet;
+#[cfg(feature = "servers")]
+mod servers;
+
+use flowc_runtime::run::connectors::Connectors;
 #[cfg(feature = "postgres")]
-pub mod postgres;
-mod secret;
-mod settings;
-#[cfg(feature = "snowflake")]
-mod snowflake;
+pub use servers::postgres;
+#[cfg(feature = "servers")]
+pub use servers::{Config, Ignored, Settings};
 
-use std::path::Path;
-use std::sync::LazyLock;
-use std::time::Duration;
-
-use flowc_runtime::error::{Error, Result};
-use flowc_runtime::input::live::Capturer;
-use flowc_runtime::output::materialize::Dialer;
-use flowc_runtime::run::connectors::{Connectors, not_built};
-use flowc_runtime::run::watch::{Attempt, Failure};
-use flowc_runtime::spec::task::{Capture, Connector, Materialization};
-
-pub use config::Config;
-use secret::Login;
-pub use settings::{Ignored, Settings};
-
-/// How long a server may take to let flowc in.
-const CONNECT_TIME: Duration = Duration::from_secs(15);
-/// How long a destination may take over one statement, before it is taken to have gone.
-const STATEMENT_TIME: Duration = Duration::from_secs(600);
-
-pub const NETWORK: Connectors = Connectors { capture, destination };
-
-fn capture(task: &Capture, catalog: Option<&Path>) -> Result<Box<dyn Capturer>> {
-    let login = Login::of(task, "captures", catalog)?;
-    match login.connector {
-        #[cfg(feature = "postgres")]
-        Connector::Postgres => Ok(Box::new(postgres::Capture::new(task, login)?)),
-        _ => Err(not_built()),
-    }
-}
-
-fn destination(task: &Materialization, catalog: Option<&Path>) -> Result<Dialer> {
-    let login = Login::of(task, "materializations", catalog)?;
-    match login.connector {
-        #[cfg(feature = "clickhouse")]
-        Connector::ClickHouse => Ok(Box::new(move || clickhouse::connect(&login))),
-        #[cfg(feature = "postgres")]
-        Connector::Postgres => Ok(Box::new(move || postgres::connect_destination(&login))),
-        #[cfg(feature = "snowflake")]
-        Connector::Snowflake => Ok(Box::new(move || snowflake::connect(&login))),
-        _ => Err(not_built()),
-    }
-}
-
-/// Runs `work` on this thread, while the connections are served on another.
-fn wait<T>(work: impl Future<Output = Attempt<T>>) -> Attempt<T> {
-    static RUNTIME: LazyLock<std::io::Result<tokio::runtime::Runtime>> = LazyLock::new(|| {
-        // The clients bring two providers between them, so rustls cannot choose.
-        drop(rustls::crypto::aws_lc_rs::default_provider().install_default());
-        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()
-    });
-    RUNTIME.as_ref().map_err(|cause| Error::io("start the network thread", cause))?.block_on(work)
-}
-
-async fn within<T>(limit: Duration, work: impl Future<Output = Attempt<T>>) -> Attempt<T> {
-    let timed = tokio::time::timeout(limit, work).await;
-    timed.unwrap_or_else(|_| {
-        Err(Failure::Passing(format!("the server did not answer in {} s", limit.as_secs())))
-    })
-}
-
-/// An error's message with those of its causes, which say what really happened.
-fn with_causes(error: &dyn std::error::Error) -> String {
-    let mut message = error.to_string();
-    for cause in
-        std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string)
-    {
-        if !message.contains(&cause) {
-            message = format!("{message}: {cause}");
-        }
-    }
-    message
-}
+/// Those that this build has.
+#[allow(clippy::needless_update, reason = "only a build with every feature sets them all")]
+pub const BUILT: Connectors = Connectors {
+    #[cfg(feature = "servers")]
+    capture: servers::capture,
+    #[cfg(feature = "servers")]
+    destination: servers::destination,
+    #[cfg(feature = "parquet")]
+    read_parquet: parquet::read,
+    #[cfg(feature = "parquet")]
+    write_parquet: parquet::write,
+    #[cfg(feature = "cluster")]
+    tls: |secret| {
+        let failed =
+            |cause| flowc_runtime::error::Error::new(format!("cannot set up TLS: {cause}"));
+        cluster::starter(secret).map_err(failed)
+    },
+    ..Connectors::NONE
+};

@@ -1,8 +1,10 @@
 //! The one error type of a run.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::io;
 use std::process::ExitCode;
+use std::sync::{Arc, Mutex};
 
 /// Why a run stopped.
 #[derive(
@@ -125,4 +127,23 @@ pub fn excerpt(value: impl fmt::Display) -> String {
         text.push('…');
     }
     text
+}
+
+/// Says each warning once, whichever threads come upon it.
+#[derive(Clone, Default)]
+pub struct Warnings {
+    said: Arc<Mutex<BTreeSet<String>>>,
+    is_quiet: bool,
+}
+
+impl Warnings {
+    pub fn new(is_quiet: bool) -> Warnings {
+        Warnings { is_quiet, ..Warnings::default() }
+    }
+
+    pub fn add(&self, warning: String) {
+        if !self.is_quiet && crate::run::mutex::lock(&self.said).insert(warning.clone()) {
+            tell(format_args!("warning: {warning}"));
+        }
+    }
 }

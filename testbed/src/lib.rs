@@ -1,12 +1,14 @@
 //! Throwaway servers on loopback, and networks. Each is stopped, and its files removed, when it is dropped.
 
 mod network;
+mod pgbouncer;
 mod postgresql;
 mod python;
 
-use std::net::TcpListener;
-use std::path::PathBuf;
-use std::process::{Child, Command};
+use std::net::{TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -14,8 +16,9 @@ use anyhow::{Context, Result, bail, ensure};
 use rusqlite::types::ValueRef;
 
 pub use network::Network;
+pub use pgbouncer::PgBouncer;
 pub use postgresql::Postgres;
-pub use python::{ClickHouse, Snowflake, deno};
+pub use python::{ClickHouse, DuckDb, Snowflake, deno};
 
 /// What every server here takes.
 pub const PASSWORD: &str = "only-for-loopback";
@@ -24,13 +27,32 @@ pub const PASSWORD: &str = "only-for-loopback";
 pub type Provider = fn() -> Result<PathBuf>;
 
 /// Each by the word that is in the name of every test that needs it.
-pub const SERVERS: [(&str, Provider); 5] = [
+pub const SERVERS: [(&str, Provider); 8] = [
     ("postgres", Postgres::provide),
     ("clickhouse", ClickHouse::provide),
     ("snowflake", Snowflake::provide),
+    ("postgres18", Postgres::provide_18),
+    ("pgbouncer", PgBouncer::provide),
+    ("duckdb", DuckDb::provide),
     ("deno", deno),
     ("namespaces", Network::provide),
 ];
+
+/// The cache in which tests build their pipelines.
+///
+/// Building is most of what a test costs. So this folder has settings for cargo that optimise the
+/// runtime only lightly, and generated code not at all.
+pub fn quick_cache() -> &'static Path {
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("target/test-cache");
+        std::fs::create_dir_all(folder.join(".cargo")).expect("a folder in `target`");
+        let settings = tempfile::NamedTempFile::new_in(&folder).expect("a temporary file");
+        std::fs::write(&settings, include_str!("../quick-builds.toml")).expect("room on the disk");
+        settings.persist(folder.join(".cargo/config.toml")).expect("a file in `target`");
+        folder
+    });
+    &FOLDER
+}
 
 pub trait Sql {
     /// Each row as text, with `|` between values and NULL as nothing.
@@ -99,6 +121,27 @@ pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
             Err(_) => std::thread::sleep(Duration::from_millis(20)),
         }
     }
+}
+
+/// Installs one of Debian's packages.
+fn install(package: &str) -> Result<()> {
+    let apt = || {
+        let mut command = Command::new("apt-get");
+        command.arg("-qy").env("DEBIAN_FRONTEND", "noninteractive");
+        command
+    };
+    run(apt().arg("update")).and_then(|_| run(apt().args(["install", package]))).map(drop)
+}
+
+/// Starts a server, and waits until it listens.
+fn serve(command: &mut Command, port: u16) -> Result<Running> {
+    let mut running = Running(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
+    let listens = eventually(|| {
+        Ok(running.0.try_wait()?.is_none()
+            && TcpStream::connect(("127.0.0.1", port)).map(|_| true)?)
+    })?;
+    ensure!(listens, "{command:?} ended at once; run it to see why");
+    Ok(running)
 }
 
 /// Gives its standard output.

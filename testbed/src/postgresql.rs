@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use postgres::{Client, NoTls, SimpleQueryMessage};
 use tempfile::TempDir;
 
-use crate::{PASSWORD, Sql, free_port, run};
+use crate::{PASSWORD, Sql, free_port, install, run};
 
 /// PostgreSQL refuses to run as root.
 const NOBODY: u32 = 65534;
@@ -40,26 +40,35 @@ fn find() -> Option<PathBuf> {
 impl Postgres {
     pub fn provide() -> Result<PathBuf> {
         if find().is_none() {
-            run(Command::new("sh")
-                .args(["-c", "apt-get update -q && apt-get install -qy postgresql"])
-                .env("DEBIAN_FRONTEND", "noninteractive"))
-            .context("install PostgreSQL 13 or later, and put its `initdb` on PATH")?;
+            install("postgresql")
+                .context("install PostgreSQL 13 or later, and put its `initdb` on PATH")?;
         }
         find().context("PostgreSQL's `initdb` is not on PATH")
     }
 
+    /// Version 18 from conda-forge. It is not kept in `target`, which its user may be unable to reach.
+    pub fn provide_18() -> Result<PathBuf> {
+        let folder = std::env::temp_dir().join("flowc-postgres-18");
+        if !folder.join("bin/initdb").exists() {
+            run(Command::new("micromamba")
+                .args(["create", "--yes", "--channel", "conda-forge", "postgresql=18", "--prefix"])
+                .arg(&folder))
+            .context("install micromamba, which fetches PostgreSQL 18")?;
+        }
+        Ok(folder.join("bin"))
+    }
+
     pub fn new() -> Result<Postgres> {
+        Postgres::of(find().context("PostgreSQL is not installed; `cargo xtask test` installs it")?)
+    }
+
+    /// The version whose programs are in that folder.
+    pub fn of(programs: PathBuf) -> Result<Postgres> {
         let folder = TempDir::with_prefix("flowc-postgres-")?;
         let owner = (folder.path().metadata()?.uid() == 0).then_some(NOBODY);
         std::os::unix::fs::chown(folder.path(), owner, owner)?;
-        let server = Postgres {
-            programs: find()
-                .context("PostgreSQL is not installed; `cargo xtask test` installs it")?,
-            folder,
-            owner,
-            port: free_port(),
-            idle: Mutex::default(),
-        };
+        let server =
+            Postgres { programs, folder, owner, port: free_port(), idle: Mutex::default() };
         server.put_file("password", PASSWORD)?;
         run(server.program("initdb").args([
             "--no-sync",

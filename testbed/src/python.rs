@@ -1,14 +1,13 @@
-//! What comes as Python packages: ClickHouse's own engine, a stand-in for Snowflake, and Deno.
+//! What comes as Python packages: ClickHouse's own engine, a stand-in for Snowflake, DuckDB and Deno.
 
-use std::net::TcpStream;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{PASSWORD, Running, Sql, eventually, free_port, run};
+use crate::{PASSWORD, Running, Sql, free_port, run, serve};
 
 fn here() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -37,14 +36,23 @@ pub fn deno() -> Result<PathBuf> {
     Ok(provide("deno")?.with_file_name("deno"))
 }
 
-fn serve(command: &mut Command, port: u16) -> Result<Running> {
-    let mut running = Running(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
-    let listens = eventually(|| {
-        Ok(running.0.try_wait()?.is_none()
-            && TcpStream::connect(("127.0.0.1", port)).map(|_| true)?)
-    })?;
-    ensure!(listens, "{command:?} ended at once; run it to see why");
-    Ok(running)
+/// DuckDB, working in a folder.
+pub struct DuckDb(pub PathBuf);
+
+impl DuckDb {
+    pub fn provide() -> Result<PathBuf> {
+        provide("duckdb")
+    }
+}
+
+impl Sql for DuckDb {
+    fn try_rows(&self, sql: &str) -> Result<Vec<String>> {
+        const SCRIPT: &str = "import duckdb, json, sys; \
+            print(json.dumps(duckdb.execute(sys.argv[1]).fetchall(), default=str))";
+        let rows =
+            run(Command::new(DuckDb::provide()?).args(["-c", SCRIPT, sql]).current_dir(&self.0))?;
+        Ok(serde_json::from_str::<Vec<Value>>(&rows)?.iter().map(line).collect())
+    }
 }
 
 fn post(url: &str, header: (&str, &str), body: &str) -> Result<String> {
@@ -96,6 +104,11 @@ impl ClickHouse {
         self.try_rows("CREATE DATABASE IF NOT EXISTS flow").map(drop)
     }
 
+    /// Has the next statement with these `words` run, but time out.
+    pub fn lose_answer(&self, words: &str) {
+        self.sql(&format!("LOSE {words}"));
+    }
+
     pub fn kill(&mut self) {
         self.running = None;
     }
@@ -143,6 +156,22 @@ impl Snowflake {
             port,
         )?;
         Ok(Snowflake { _running: running, url: format!("http://127.0.0.1:{port}"), port })
+    }
+
+    /// Of the statements with these `words`, refuses the one that follows `after` others. A `code` of
+    /// three digits is a status of HTTP.
+    pub fn refuse(&self, words: &str, after: usize, code: &str) -> Result<()> {
+        self.control(json!({"refuse": [words, after, code]})).map(drop)
+    }
+
+    /// Those that have run since this was last asked.
+    pub fn statements(&self) -> Result<Vec<String>> {
+        Ok(serde_json::from_str(&self.control(json!({}))?)?)
+    }
+
+    fn control(&self, request: Value) -> Result<String> {
+        let kind = ("Content-Type", "application/json");
+        post(&format!("{}/control", self.url), kind, &request.to_string())
     }
 
     /// With a new key, which the stand-in does not check.

@@ -202,7 +202,7 @@ fn column(
                     && (may_be_null || !must_exist && shape.default.is_none())
         }
     };
-    let (content, kind) = match kind_of(shape, is_key) {
+    let (content, kind) = match own_kind(connector, shape, is_key) {
         _ if pointer.is(PUBLISHED_AT) => (Content::PublishedAt, ColumnKind::DateTime),
         kind => (Content::Field(definition.field(pointer.clone())), kind),
     };
@@ -216,6 +216,25 @@ fn column(
         kind: if is_cast { ColumnKind::Text } else { kind },
         is_key,
         is_nullable,
+    }
+}
+
+/// Some destinations have a type of their own for what is otherwise text or JSON.
+fn own_kind(connector: Connector, shape: &Shape, is_key: bool) -> ColumnKind {
+    let is_string = shape.types - Types::NULL == Types::STRING;
+    match (connector, kind_of(shape, is_key)) {
+        (Connector::Postgres, ColumnKind::Text)
+            if is_string && shape.format == Some(Format::Uuid) =>
+        {
+            ColumnKind::Uuid
+        }
+        (Connector::Postgres | Connector::Snowflake, ColumnKind::Text)
+            if shape.base64 && !is_key =>
+        {
+            ColumnKind::Binary
+        }
+        (Connector::Postgres, ColumnKind::Json) if shape.is_jsonb => ColumnKind::Jsonb,
+        (_, kind) => kind,
     }
 }
 

@@ -37,6 +37,16 @@ pub fn check_columns(connector: Connector, table: &DestinationTable) -> Result<(
         return Err(refusal(why)
             .help("select fewer, with `fields.recommended: false` and `fields.require`"));
     }
+    let has_column = |name: &&String| {
+        table
+            .columns
+            .iter()
+            .any(|column| name_form(connector, &column.name) == name_form(connector, name))
+    };
+    if let Some(name) = table.cluster_by.iter().find(|name| !has_column(name)) {
+        return Err(refusal(format!("has no column `{name}` to be clustered by"))
+            .help("name columns of the table in `clustering.fields`"));
+    }
     let mut taken = BTreeMap::new();
     for name in table.columns.iter().map(|column| column.name.as_str()) {
         if reserved.contains(&name) {

@@ -103,6 +103,18 @@ impl Catalog {
             resource.optional("schema", report).filter(|schema: &String| !schema.is_empty());
         table.is_delta = resource.optional("delta_updates", report).unwrap_or(false);
         table.after_create = resource.optional("additional_table_create_sql", report);
+        table.partition_by =
+            resource.optional("partition_by", report).filter(|by: &String| !by.trim().is_empty());
+        let clustering = &resource.value()["clustering"];
+        if clustering["enabled"] != false {
+            let listed =
+                clustering["fields"].as_array().into_iter().flatten().filter_map(Value::as_str);
+            let names = listed.chain(clustering["fields"].as_str().unwrap_or_default().split(','));
+            table.cluster_by = names
+                .map(|name| name.trim().into())
+                .filter(|name: &String| !name.is_empty())
+                .collect();
+        }
         table.backfill = binding.optional("backfill", report).unwrap_or(0);
         let on_change = [binding, &task.node]
             .iter()

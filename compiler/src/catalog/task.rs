@@ -242,6 +242,7 @@ impl Task {
             };
             let skips_snapshot =
                 resource.value()["mode"] == "Only Changes" || skipped.split(',').any(is_listed);
+            let filter = resource.value()["advanced"]["additional_backfill_filter"].as_str();
             let backfill = binding.optional("backfill", report).unwrap_or(0);
             Ok((
                 target.clone(),
@@ -253,6 +254,8 @@ impl Task {
                     backfill,
                     redaction: None,
                     readers: Default::default(),
+                    filter: filter.filter(|filter| !filter.trim().is_empty()).map(Into::into),
+                    forms: Default::default(),
                 },
             ))
         };

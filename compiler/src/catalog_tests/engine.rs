@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use flowc_runtime::error::{Error, Result};
-use flowc_runtime::interpreter::interpret;
 use flowc_runtime::run::flags::{InputFlags, OutputFlags, RunFlags};
 use serde_json::Value;
 
 use super::script::Script;
 use crate::diagnostic::{Diagnostic, Sources};
+use crate::interpreter::interpret;
 use crate::verify::scratch_error;
 
 pub enum Engine {

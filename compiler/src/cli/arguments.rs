@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use flowc_runtime::run::flags::{Format, InputFlags, RunFlags};
+use flowc_runtime::run::flags::{FileFlags, Format, InputFlags, RunFlags};
 
 use super::state::{ShowFlags, StateCommand, StatusFlags};
 use crate::explain;
@@ -150,12 +150,23 @@ pub enum Command {
         #[command(flatten)]
         input: InputFlags,
     },
-    /// Print the specs of the collections that a PostgreSQL capture writes
-    #[command(mut_arg("as_written", |argument| argument.hide(true)))]
-    #[command(after_help = "Example:\n  flowc discover flow.yaml > tables.flow.yaml")]
+    /// Print the specs of collections, for sample files or for a catalog's PostgreSQL captures
+    #[command(
+        after_help = "Examples:\n  flowc discover orders.csv shop/customers=people.parquet > sources.flow.yaml\n  \
+        flowc discover flow.yaml > tables.flow.yaml"
+    )]
     Discover {
+        /// Files or folders of data, each perhaps as COLLECTION=FILE; or one catalog [default: flow.yaml]
+        #[arg(value_name = "FILE")]
+        paths: Vec<PathBuf>,
+        /// The catalog, as flowctl names it
+        #[arg(long, value_name = "PATH", conflicts_with = "paths")]
+        source: Option<PathBuf>,
+        /// It has no effect here, but every command that takes a catalog takes it.
+        #[arg(long, hide = true)]
+        as_written: bool,
         #[command(flatten)]
-        catalog: CatalogFlags,
+        files: FileFlags,
         /// Only this capture
         #[arg(long, visible_alias = "capture", value_name = "CAPTURE")]
         name: Option<String>,

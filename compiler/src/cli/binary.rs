@@ -14,23 +14,25 @@ use crate::catalog::Catalog;
 use crate::emit;
 use crate::plan::Plan;
 
-/// The crate has only the network connectors that a run with `flags` can use.
+/// The crate has only the connectors that a run with `flags` can use, or without them that any run can.
 pub fn generate(
     catalog: &Catalog,
     plan: &Plan,
     rejecting: Option<&Plan>,
-    flags: &LiveFlags,
+    flags: Option<&RunFlags>,
 ) -> Crate {
     let tasks = &catalog.pipeline.tasks;
     let captures = tasks
         .captures
         .iter()
-        .filter(|task| flags.live && !task.bindings.is_empty())
+        .filter(|task| flags.is_none_or(|flags| flags.live.live) && !task.bindings.is_empty())
         .map(|task| &task.endpoint);
     let destinations = tasks
         .materializations
         .iter()
-        .filter(|task| flags.materializes() && !task.bindings.is_empty())
+        .filter(|task| {
+            flags.is_none_or(|flags| flags.live.materializes()) && !task.bindings.is_empty()
+        })
         .map(|task| &task.endpoint);
     let features =
         captures.chain(destinations).flatten().filter_map(|endpoint| match endpoint.connector {
@@ -39,14 +41,19 @@ pub fn generate(
             Connector::Snowflake => Some("snowflake"),
             Connector::Sqlite => None,
         });
+    // The processes of a cluster need the same binary, though only the first may have the files.
+    let may_be_cluster = flags.is_none_or(|flags| flags.cluster.hosts.is_some());
+    let has_parquet = may_be_cluster || flags.is_some_and(RunFlags::uses_parquet);
+    let features =
+        features.chain(may_be_cluster.then_some("cluster")).chain(has_parquet.then_some("parquet"));
     let emit = |plan| emit::emit(&catalog.pipeline, plan);
     let (module, rejecting) = (emit(plan), rejecting.map(emit));
     let rejecting = rejecting.filter(|rejecting| *rejecting != module);
     Crate::of_pipeline(module, rejecting, &features.collect())
 }
 
-pub fn binary_for(catalog: &Catalog, plan: &Plan, flags: &LiveFlags) -> Result<PathBuf> {
-    generate(catalog, plan, None, flags).build(&flowc_runtime::run::cache::folder()?)
+pub fn binary_for(catalog: &Catalog, plan: &Plan, flags: &RunFlags) -> Result<PathBuf> {
+    generate(catalog, plan, None, Some(flags)).build(&flowc_runtime::run::cache::folder()?)
 }
 
 /// Runs the pipeline with `--changes`, and gives what each operator did in place of the output.
@@ -61,7 +68,7 @@ pub fn measure(catalog: &Catalog, plan: &Plan, input: InputFlags) -> Result<Vec<
         live: LiveFlags { measurements: Some(file.path().into()), ..LiveFlags::default() },
         ..RunFlags::default()
     };
-    let mut process = Process::new(binary_for(catalog, plan, &flags.live)?);
+    let mut process = Process::new(binary_for(catalog, plan, &flags)?);
     if !process.args(flags.to_arguments()).stdout(Stdio::null()).status().map_err(failed)?.success()
     {
         return Err(Error::new("the run stopped, so nothing was measured"));

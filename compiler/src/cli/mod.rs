@@ -10,12 +10,13 @@ use std::process::{Command as Process, ExitCode};
 
 use clap::{CommandFactory, Parser};
 use flowc_runtime::error::{Error, Result, counted, tell};
-use flowc_runtime::interpreter::{Model, carry_out, interpret_as};
+use flowc_runtime::interpreter::Model;
 use flowc_runtime::run::Run;
-use flowc_runtime::run::flags::{Format, InputFlags, LiveFlags, OutputFlags, RunFlags};
+use flowc_runtime::run::flags::{Format, InputFlags, OutputFlags, RunFlags};
 
 use crate::catalog::{self, Catalog, Options};
 use crate::diagnostic::{Diagnostic, Report, renderer_for};
+use crate::interpreter::{interpret, interpret_as};
 use crate::optimize::Stage;
 use crate::plan::{self, Plan};
 use crate::rel::OnFailure;
@@ -76,13 +77,12 @@ impl Session {
             }
             Command::Build { catalog, only, lowering, output, emit } => {
                 let catalog = self.load(&catalog, &only.names)?;
-                let all = LiveFlags { live: true, ..LiveFlags::default() };
                 let plan = self.lower(&catalog, lowering.native_only, OnFailure::Stop)?;
                 let generated = generate(
                     &catalog,
                     &plan,
                     Some(&plan::compile(&catalog, OnFailure::SetAside)),
-                    &all,
+                    None,
                 );
                 print(&format!("{}\n", deliver(&generated, output, emit)?.display()))?;
             }
@@ -98,10 +98,22 @@ impl Session {
                 let plan = self.lower(&catalog, lowering.native_only, OnFailure::of(&input))?;
                 verify_catalog(&catalog, &plan, input)?;
             }
-            Command::Discover { catalog, name } => print(
-                &discover::discover(catalog.path(), name.as_deref(), &mut self.report)
-                    .or_else(|error| self.settle(Some(())).and(Err(error)))?,
-            )?,
+            Command::Discover { paths, source, name, files, as_written: _ } => {
+                let catalog = match &paths[..] {
+                    [] => Some(source.unwrap_or("flow.yaml".into())),
+                    [only] if name.is_some() || discover::files::is_catalog(only) => {
+                        Some(only.clone())
+                    }
+                    _ => None,
+                };
+                print(&match catalog {
+                    Some(path) => {
+                        discover::capture::discover(&path, name.as_deref(), &mut self.report)
+                            .or_else(|error| self.settle(Some(())).and(Err(error)))?
+                    }
+                    None => discover::files::discover(&paths, &files)?,
+                })?
+            }
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "flowc", &mut script);
@@ -204,7 +216,7 @@ impl Session {
             .transpose()?;
         let engine = match plan.filter(|_| engine == Engine::Native && !catalog.tests.is_empty()) {
             Some(plan) => {
-                catalog_tests::Engine::Binary(binary_for(&catalog, &plan, &LiveFlags::default())?)
+                catalog_tests::Engine::Binary(binary_for(&catalog, &plan, &RunFlags::default())?)
             }
             None => catalog_tests::Engine::Interpreter,
         };
@@ -228,6 +240,7 @@ impl Session {
         flags.as_written = true;
         let catalog = self.load_for(&flags, &input)?;
         let output = OutputFlags { format, bare: input.names.len() == 1, ..OutputFlags::default() };
+        output.demand_sense();
         let (flags, model) = (
             RunFlags { input, output, ..RunFlags::default() },
             Model { previews: true, ..Model::default() },
@@ -253,13 +266,11 @@ impl Session {
         Run::check(&catalog.pipeline, &flags)?;
         if engine == Engine::Native {
             let plan = self.lower(&catalog, native_only, OnFailure::of(&flags.input))?;
-            return hand_over(&binary_for(&catalog, &plan, &flags.live)?, &flags);
+            return hand_over(&binary_for(&catalog, &plan, &flags)?, &flags);
         } else if native_only {
             self.lower(&catalog, true, OnFailure::Stop)?;
         }
-        let run = Run::new(catalog.pipeline, flags, Model::default())?;
-        carry_out(&run, Box::new(std::io::stdout()), flowc_connectors::NETWORK)
-            .map(|()| ExitCode::SUCCESS)
+        interpret(catalog.pipeline, flags, Box::new(std::io::stdout())).map(|()| ExitCode::SUCCESS)
     }
 
     fn drift(&mut self, mut flags: CatalogFlags, input: InputFlags) -> Result<()> {
@@ -379,7 +390,8 @@ fn status(is_good: bool) -> ExitCode {
 }
 
 fn verify_catalog(catalog: &Catalog, plan: &Plan, input: InputFlags) -> Result<()> {
-    let binary = binary_for(catalog, plan, &LiveFlags::default())?;
+    let binary =
+        binary_for(catalog, plan, &RunFlags { input: input.clone(), ..RunFlags::default() })?;
     let verdict = verify::verify(&catalog.pipeline, plan, || Process::new(&binary), input, false)?;
     verify::caveats(&catalog.pipeline, plan).into_iter().for_each(tell);
     tell(format_args!(

@@ -7,14 +7,14 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 use flowc_runtime::error::Result;
 use flowc_runtime::inspect::{self, Shown};
-use flowc_runtime::interpreter::interpret;
-use flowc_runtime::run::flags::Format;
+use flowc_runtime::run::flags::{Format, OutputFlags};
 use flowc_runtime::spec::Pipeline;
 
 use super::arguments::{CatalogFlags, TextOrJson};
 use super::binary::hand_over;
 use super::{Session, print};
 use crate::build;
+use crate::interpreter::interpret;
 
 #[derive(Args)]
 pub struct StateFlag {
@@ -100,6 +100,7 @@ impl Session {
     }
 
     pub(super) fn show(&mut self, flags: ShowFlags) -> Result<ExitCode> {
+        OutputFlags { format: flags.format, ..OutputFlags::default() }.demand_sense();
         let (catalog, wanted) =
             (self.pipeline_at(flags.source.as_deref())?, (&*flags.collection, &*flags.key));
         if let Shown::ByRunning(run) =
@@ -123,7 +124,7 @@ impl Session {
             }
             StateCommand::Retire { folder, source } => {
                 let catalog = self.pipeline_at(source.as_deref())?.zip(source.as_deref());
-                inspect::retire(&folder.state, catalog, flowc_connectors::NETWORK, say)
+                inspect::retire(&folder.state, catalog, flowc_connectors::BUILT, say)
             }
         }
     }

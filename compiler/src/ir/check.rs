@@ -28,7 +28,9 @@ const MAX_DEPTH: usize = 5;
 
 /// Whether a keyword, by itself, can make a value invalid.
 pub fn asserts(keyword: &Keyword) -> bool {
-    use Keyword::{AllOf, Base64, Default, If, Items, Properties, Redact, Reduce, Ref, TimeZone};
+    use Keyword::{
+        AllOf, Base64, Default, If, Items, Jsonb, Properties, Redact, Reduce, Ref, TimeZone,
+    };
     !matches!(
         keyword,
         AllOf(_)
@@ -39,6 +41,7 @@ pub fn asserts(keyword: &Keyword) -> bool {
             | Default(_)
             | Base64
             | TimeZone
+            | Jsonb
             | Reduce(_)
             | Redact(_)
     )

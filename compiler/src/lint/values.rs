@@ -1,4 +1,4 @@
-//! Lints for what is published: booleans, sums of NULL, extremes of names, and nested documents.
+//! Lints for what is published: booleans, sums of NULL, extremes of names, nested documents, and floats as text.
 
 use std::collections::BTreeSet;
 
@@ -6,13 +6,13 @@ use flowc_runtime::json::{Pointer, Types};
 use flowc_runtime::schema::{Schema, Shape, Strategy};
 use flowc_runtime::semantics::publish::boolean_help;
 use flowc_runtime::spec::{Kind, RowShape};
-use flowc_runtime::sql::Aggregate;
+use flowc_runtime::sql::{Affinity, Aggregate};
 
-use super::Use;
 use super::fields::Fields;
+use super::{Use, field_of};
 use crate::catalog::Definition;
 use crate::diagnostic::{Diagnostic, Span};
-use crate::ir::{Binding, Classes, Function, Literal, Query, Scalar, Step};
+use crate::ir::{Binding, Classes, Function, Literal, Operator, Query, Scalar, Step};
 
 pub fn find(definition: &Definition, uses: &[Use], fields: &Fields) -> Vec<Diagnostic> {
     let (written, mut warnings) = (definition.written(), Vec::new());
@@ -20,6 +20,7 @@ pub fn find(definition: &Definition, uses: &[Use], fields: &Fields) -> Vec<Diagn
     warnings.extend(misnamed(&written.shape, uses));
     for statement in uses {
         warnings.extend(quoted_json(statement, fields));
+        warnings.extend(float_as_text(statement, fields).filter(|_| !definition.is_view));
         let query = statement.query();
         let is_row = matches!(statement.resolved.shape, RowShape::Properties(_));
         for (name, value) in members(statement, query) {
@@ -252,5 +253,32 @@ fn quoted_json(statement: &Use, fields: &Fields) -> Option<Diagnostic> {
                  SQLite embed the array or the object",
             )
             .help("wrap it in `json(…)`, outside the subquery")
+    })
+}
+
+/// The result of a division or of other arithmetic on floats, which is then turned into text.
+fn float_as_text(statement: &Use, fields: &Fields) -> Option<Diagnostic> {
+    let is_computed_float = |value: &Scalar| {
+        let value = fields.resolved(value);
+        matches!(value, Scalar::Call(Function::Operator(_), _))
+            && value.classes().overlaps(Classes::FRACTION)
+            && value.has(|part| {
+                part.classes() != Classes::NULL
+                    && part.classes().within(Classes::REAL | Classes::NULL)
+                    || field_of(part)
+                        .is_some_and(|field| field.facts.types - Types::NULL == Types::NUMBER)
+            })
+    };
+    let makes_text = |scalar: &Scalar| match scalar {
+        Scalar::Call(
+            Function::Operator(Operator::Concatenate) | Function::Cast(Affinity::Text),
+            parts,
+        ) => parts.iter().any(is_computed_float),
+        _ => false,
+    };
+    statement.queries().iter().any(|query| query.has(makes_text)).then(|| {
+        statement
+            .warning("a float is turned into text here, with up to 17 digits, where Estuary's older SQLite writes 15")
+            .help("say how many are wanted, with `round(value, 2)` or `format('%.2f', value)`")
     })
 }

@@ -27,7 +27,7 @@ fn bind(project: &Project, config: &Value, tables: &[&str]) {
     project.write("tables.yaml", project.ok("discover"));
 }
 
-fn documents(project: &Project, table: &str) -> Vec<Value> {
+pub fn documents(project: &Project, table: &str) -> Vec<Value> {
     project.ok(ONCE);
     let rows = project
         .sqlite("out.db")
@@ -67,7 +67,12 @@ fn postgres_types_are_the_same_in_a_snapshot_and_in_the_stream() {
         ("count", "3", json!(3)),
         ("pair", "(1,x)", json!("(1,x)")),
         ("interval", "1 day 2 hours", json!("1 day 02:00:00")),
+        ("interval", "1 year 2 mons 6.5 s", json!("14 mon 00:00:06.500000")),
         ("int4range", "[1,3]", json!("[1,4)")),
+        ("tstzrange", "[2026-02-03 04:05+01,)", json!("[2026-02-03T03:05:00Z,)")),
+        ("inet", "10.0.0.1", json!("10.0.0.1/32")),
+        ("timestamp", "20260-01-01", json!("0000-01-01T00:00:00Z")),
+        ("json", r#"["\ud800"]"#, json!(["\u{fffd}"])),
     ];
     let server = Postgres::new().unwrap();
     let columns: String =

@@ -87,3 +87,16 @@ fn cargo_is_needed_only_for_a_catalog_that_has_changed() {
     project.write("flow.yaml", project.read("flow.yaml").replace("1 AS orders", "2 AS orders"));
     without_rust().failed_with("`--engine sqlite`");
 }
+
+#[test]
+fn no_connector_has_the_runtime_compiled_again() {
+    let [alone, with_connectors] = ["flowc-runtime", "flowc-connectors"].map(|package| {
+        let mut tree = std::process::Command::new(env!("CARGO"));
+        tree.args(["tree", "--locked", "--all-features", "--edges=normal,build", "--prefix=none"]);
+        tree.args(["--format={p} {f}", "--package", package]).current_dir(crate::root());
+        Outcome::of(tree.output().unwrap()).out.replace(" (*)", "")
+    });
+    let changed = alone.lines().filter(|line| with_connectors.lines().all(|other| other != *line));
+    assert_eq!(Vec::from_iter(changed), [""; 0], "runtime/Cargo.toml lacks features of these");
+    assert!(alone.contains("timely"));
+}

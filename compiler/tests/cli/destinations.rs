@@ -1,7 +1,7 @@
 //! What every destination does, tried on each.
 
 use serde_json::{Value, json};
-use testbed::{ClickHouse, Postgres, Snowflake, Sql};
+use testbed::{ClickHouse, PgBouncer, Postgres, Snowflake, Sql};
 
 use crate::Project;
 
@@ -151,6 +151,16 @@ fn postgres_keeps_its_tables() {
             .unwrap()
             .success()
     );
+}
+
+#[test]
+fn postgres_keeps_its_tables_behind_pgbouncer() {
+    let server = Postgres::new().unwrap();
+    let (pooler, mut config) = (PgBouncer::new(&server).unwrap(), server.config());
+    config["address"] = format!("127.0.0.1:{}", pooler.port).into();
+    keeps_its_tables(&Project::new(&[]), "postgres", &config, &server, |sql| {
+        sql.replace("06.5'", "06.5Z'")
+    });
 }
 
 #[test]

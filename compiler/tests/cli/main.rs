@@ -1,6 +1,7 @@
 //! flowc as its users meet it: by its command line.
 
 mod capture;
+mod capture_settings;
 mod catalog_tests;
 mod catalogs;
 mod chaos;
@@ -9,8 +10,11 @@ mod cluster;
 mod comfort;
 mod costs;
 mod crashes;
+mod csv;
+mod debezium;
 mod destinations;
 mod diagnostics;
+mod discovery;
 mod drift;
 mod exactness;
 mod files;
@@ -22,12 +26,16 @@ mod losses;
 mod manual;
 mod meanings;
 mod migrations;
+mod parquet;
 mod plans;
 mod previews;
 mod python;
 mod rejects;
+mod replacing;
 mod runs;
 mod scenarios;
+mod services;
+mod snapshots;
 mod state;
 mod tables;
 mod text;
@@ -71,6 +79,14 @@ impl Outcome {
         );
     }
 
+    /// Checks that it succeeded, and gives the documents that it printed.
+    #[track_caller]
+    fn rows(&self) -> serde_json::Value {
+        self.noted("");
+        let document = |line| serde_json::from_str::<serde_json::Value>(line).unwrap()[1].take();
+        self.out.lines().map(document).filter(|document| !document.is_null()).collect()
+    }
+
     /// Checks that it failed, and that its message has these words.
     #[track_caller]
     fn failed_with(&self, words: &str) {
@@ -95,10 +111,6 @@ fn derived(name: &str, schema: &str, migration: &str, lambdas: &[&str]) -> Strin
 
 fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("")
-}
-
-fn cache() -> PathBuf {
-    std::env::var_os("FLOWC_CACHE").map_or_else(|| root().join("target/flowc-cache"), PathBuf::from)
 }
 
 impl Project {
@@ -142,6 +154,18 @@ impl Project {
         )])
     }
 
+    /// A table `a/in` with these fields, and `a/out`, which is a copy of it.
+    fn copying(fields: &str) -> Project {
+        let lambda = "SELECT json_remove($flow_document, '$._meta');";
+        let schema = format!("properties: {{ {fields} }}");
+        Project::with_table(fields, &[derived("out", &schema, "", &[lambda])])
+    }
+
+    /// What the interpreter makes of a `file` of `a/in`. Flags may follow its name.
+    fn load(&self, file: &str) -> Outcome {
+        self.flowc(&format!("run --engine sqlite --sorted --input a/in={file}"))
+    }
+
     /// Writes the fixture `in`, from each commit's documents of `a/in`.
     fn feed(&self, commits: &[&[&str]]) {
         let commit = |documents: &&[&str]| {
@@ -171,6 +195,10 @@ impl Project {
         testbed::SqliteFile(self.path(name))
     }
 
+    fn duckdb(&self) -> testbed::DuckDb {
+        testbed::DuckDb(self.path(""))
+    }
+
     /// Runs a command that must succeed, and gives its output.
     #[track_caller]
     fn ok(&self, arguments: &str) -> String {
@@ -197,7 +225,7 @@ impl Project {
         command
             .args(arguments.split_whitespace())
             .current_dir(self.0.path())
-            .env("FLOWC_CACHE", cache());
+            .env("FLOWC_CACHE", testbed::quick_cache());
         command
     }
 

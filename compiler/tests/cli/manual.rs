@@ -36,7 +36,7 @@ fn follow(project: &Project, page: &str, prepare: impl Fn(&mut Command)) -> usiz
                 .args(["-c", command])
                 .current_dir(project.path(&folder))
                 .env("PATH", &path)
-                .env("FLOWC_CACHE", crate::cache());
+                .env("FLOWC_CACHE", testbed::quick_cache());
             shell.envs(
                 page.contains("typescript").then(|| ("FLOWC_DENO", testbed::deno().unwrap())),
             );
@@ -143,7 +143,7 @@ fn banking_runs_seven_patterns_from_postgres_to_clickhouse() {
         pipeline
             .args(["--live", "--once", "--state"])
             .arg(project.path("state"))
-            .env("FLOWC_CACHE", crate::cache());
+            .env("FLOWC_CACHE", testbed::quick_cache());
         assert!(
             pipeline
                 .envs([("PGPASSWORD", PASSWORD), ("CLICKHOUSE_PASSWORD", PASSWORD)])

@@ -225,3 +225,13 @@ fn chains_are_checked_or_refused() {
         .flowc("check")
         .noted("no errors in 61 collections");
 }
+
+#[test]
+fn a_float_as_text_draws_a_warning() {
+    let labelled = |share: &str| format!("SELECT $id, {share} || '%' AS label;");
+    warns(
+        "a float is turned into text",
+        "",
+        [&labelled("($n / 3.0)"), &labelled("round($n / 3.0, 2)")],
+    );
+}

@@ -131,7 +131,7 @@ fn a_secret_is_in_neither_the_generated_code_nor_a_message() {
     project.ok("build --emit crate");
     let spec = project.read("crate/src/pipeline/spec.json");
     assert!(spec.contains("db.example") && !spec.contains("hunter2"));
-    assert!(project.read("crate/Cargo.toml").contains("features = [\"postgres\"]"));
+    assert!(project.read("crate/Cargo.toml").contains("\"parquet\", \"postgres\"]"));
     // Nothing connects unless it is asked to.
     project.ok("run --engine sqlite --fixture in");
 }

@@ -75,6 +75,8 @@ fn shared_flags(flags: &RunFlags, hosts: usize, workers: usize) -> Vec<(String, 
         ("--materialize", live.materialize.to_string()),
         ("--to", live.to.is_some().to_string()),
         ("--input", format!("{collections:?}")),
+        ("--input-format, --date-order or --decimal-mark", format!("{:?}", input.files)),
+        ("--replace", live.replace.to_string()),
         ("--commit-every", input.commit_every.map_or("none".into(), |count| count.to_string())),
         ("--rejects", input.rejects.is_some().to_string()),
         ("--now", input.now.map_or("none".into(), clock::to_rfc3339)),
@@ -195,8 +197,7 @@ impl Cluster {
         own: &Greeting,
         patience: Duration,
     ) -> io::Result<(Socket, Greeting)> {
-        let session = self.secret.as_ref().map(|secret| secret.session(is_caller)).transpose();
-        let mut socket = Socket::new(tcp, session.map_err(io::Error::other)?, patience)?;
+        let mut socket = Socket::new(tcp, self.tls.as_ref().map(|tls| (tls, is_caller)), patience)?;
         socket.write_all(format!("{}\n", serde_json::json!(own)).as_bytes())?;
         // A byte at a time, since what follows the line is for another reader.
         let mut line = Vec::new();

@@ -6,7 +6,6 @@
 
 mod channel;
 mod connect;
-mod secret;
 mod socket;
 
 use std::fs::{File, TryLockError};
@@ -16,18 +15,22 @@ use std::time::Duration;
 
 pub use channel::{Channel, Followers};
 pub use connect::{Connections, Link};
-use secret::Secret;
 pub use socket::Socket;
 
 use crate::error::{Error, Result, counted, excerpt};
+use crate::run::Run;
+use crate::run::connectors::TlsStarter;
 use crate::run::flags::RunFlags;
+
+/// Whoever can connect can test guesses of the secret at leisure.
+const SHORTEST_SECRET: usize = 16;
 
 #[derive(Clone)]
 pub struct Cluster {
     addresses: Vec<String>,
     process: usize,
     timeout: Duration,
-    secret: Option<Secret>,
+    tls: Option<TlsStarter>,
 }
 
 fn read_text(path: &Path) -> Result<String> {
@@ -35,6 +38,16 @@ fn read_text(path: &Path) -> Result<String> {
     File::open(path)
         .and_then(read)
         .map_err(|cause| Error::io(format!("read `{}`", path.display()), &cause))
+}
+
+fn read_secret(path: &Path) -> Result<String> {
+    let (secret, shown) = (read_text(path)?.trim().to_owned(), path.display());
+    if secret.len() < SHORTEST_SECRET {
+        let message = format!("the secret in `{shown}` has under {SHORTEST_SECRET} characters");
+        return Err(Error::new(message)
+            .hint("make one with `openssl rand -hex 32`, and copy the file to every host"));
+    }
+    Ok(secret)
 }
 
 fn read_hosts(path: &Path) -> Result<Vec<String>> {
@@ -65,8 +78,8 @@ fn is_loopback(address: &str) -> bool {
 }
 
 impl Cluster {
-    pub fn new(run: &RunFlags) -> Result<Option<Cluster>> {
-        let flags = &run.cluster;
+    pub fn new(run: &Run) -> Result<Option<Cluster>> {
+        let flags = &run.flags.cluster;
         let (Some(path), Some(process)) = (&flags.hosts, flags.process) else { return Ok(None) };
         let (addresses, shown) = (read_hosts(path)?, path.display());
         if process >= addresses.len() {
@@ -76,8 +89,8 @@ impl Cluster {
             ))
             .hint("--process counts from 0"));
         }
-        let secret = flags.hosts_secret.as_deref().map(Secret::read).transpose()?;
-        if run.has_leader()
+        let secret = flags.hosts_secret.as_deref().map(read_secret).transpose()?;
+        if run.flags.has_leader()
             && secret.is_none()
             && let Some(open) = addresses.iter().find(|address| !is_loopback(address))
         {
@@ -88,7 +101,8 @@ impl Cluster {
             .hint("make one with `openssl rand -hex 32 > secret`, and give every process --hosts-secret secret"));
         }
         let timeout = Duration::from_secs(flags.hosts_timeout.unwrap_or(20).into());
-        Ok(Some(Cluster { addresses, process, timeout, secret }))
+        let tls = secret.as_deref().map(run.connectors.tls).transpose()?;
+        Ok(Some(Cluster { addresses, process, timeout, tls }))
     }
 
     fn describe(&self, process: usize) -> String {

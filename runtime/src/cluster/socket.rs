@@ -5,10 +5,10 @@ use std::net::{Shutdown, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use rustls::Connection;
 use socket2::{SockRef, TcpKeepalive};
 use timely::communication::allocator::zero_copy::stream::Stream;
 
+use crate::run::connectors::{TlsSession, TlsStarter};
 use crate::run::mutex::lock;
 
 /// How long a host may be silent before it counts as gone.
@@ -22,16 +22,16 @@ pub struct Socket {
 /// Invariant: the session is never locked while the socket is waited for. Two peers that both write
 /// more than the network holds would otherwise never read.
 struct Tls {
-    session: Arc<Mutex<Connection>>,
+    session: Arc<Mutex<Box<dyn TlsSession>>>,
     incoming: Arc<Mutex<BufReader<TcpStream>>>,
     outgoing: Vec<u8>,
 }
 
 impl Socket {
-    /// Completes the handshake of any `session`. Reads give up after `patience`, until told otherwise.
+    /// With `tls`, and whether this end has called, it makes the handshake. Reads give up after `patience`, until told otherwise.
     pub fn new(
         mut tcp: TcpStream,
-        session: Option<Connection>,
+        tls: Option<(&TlsStarter, bool)>,
         patience: Duration,
     ) -> io::Result<Socket> {
         tcp.set_nonblocking(false)?;
@@ -42,10 +42,8 @@ impl Socket {
         #[cfg(target_os = "linux")]
         SockRef::from(&tcp).set_tcp_user_timeout(Some(SILENCE))?;
 
-        let Some(mut session) = session else { return Ok(Socket { tcp, tls: None }) };
-        while session.is_handshaking() {
-            session.complete_io(&mut tcp)?;
-        }
+        let Some((start, is_caller)) = tls else { return Ok(Socket { tcp, tls: None }) };
+        let session = start(&mut tcp, is_caller)?;
         let incoming = Arc::new(BufReader::with_capacity(64 << 10, tcp.try_clone()?).into());
         let tls = Tls { session: Arc::new(session.into()), incoming, outgoing: Vec::new() };
         Ok(Socket { tcp, tls: Some(tls) })
@@ -61,19 +59,14 @@ impl Tls {
         Tls { session: self.session.clone(), incoming: self.incoming.clone(), outgoing: Vec::new() }
     }
 
-    /// Has `act` give the session something to send, and sends that.
+    /// Sends the bytes that `act` gets from the session.
     fn send<T>(
         &mut self,
         mut tcp: &TcpStream,
-        act: impl FnOnce(&mut Connection) -> io::Result<T>,
+        act: impl FnOnce(&mut dyn TlsSession, &mut Vec<u8>) -> io::Result<T>,
     ) -> io::Result<T> {
-        let mut session = lock(&self.session);
-        let outcome = act(&mut session)?;
         self.outgoing.clear();
-        while session.wants_write() {
-            session.write_tls(&mut self.outgoing)?;
-        }
-        drop(session);
+        let outcome = act(&mut **lock(&self.session), &mut self.outgoing)?;
         tcp.write_all(&self.outgoing).map(|()| outcome)
     }
 }
@@ -83,15 +76,13 @@ impl Read for Socket {
         let Some(Tls { session, incoming, .. }) = &self.tls else { return self.tcp.read(buffer) };
         let mut incoming = lock(incoming);
         loop {
-            match lock(session).reader().read(buffer) {
+            match lock(session).read(buffer) {
                 Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {}
                 outcome => return outcome,
             }
-            let (mut received, mut session) = (incoming.fill_buf()?, lock(session));
-            let taken = session.read_tls(&mut received)?;
+            let received = incoming.fill_buf()?;
+            let taken = lock(session).receive(received)?;
             incoming.consume(taken);
-            let processed = session.process_new_packets();
-            processed.map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, cause))?;
         }
     }
 }
@@ -99,7 +90,7 @@ impl Read for Socket {
 impl Write for Socket {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match &mut self.tls {
-            Some(tls) => tls.send(&self.tcp, |session| session.writer().write(bytes)),
+            Some(tls) => tls.send(&self.tcp, |session, out| session.encrypt(bytes, out)),
             None => self.tcp.write(bytes),
         }
     }
@@ -120,10 +111,7 @@ impl Stream for Socket {
 
     fn shutdown(&self, how: Shutdown) -> io::Result<()> {
         if let Some(tls) = &self.tls {
-            tls.share().send(&self.tcp, |session| {
-                session.send_close_notify();
-                Ok(())
-            })?;
+            tls.share().send(&self.tcp, |session, out| session.close(out))?;
         }
         self.tcp.shutdown(how)
     }

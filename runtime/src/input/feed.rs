@@ -6,17 +6,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use tempfile::TempDir;
 
 use crate::error::{Error, Result, tell};
+use crate::input::blocks::ReadAhead;
 use crate::input::chunk::{CHUNK_BYTES, Chunk, Ending, Step};
 use crate::input::live::{Capturer, Intake};
-use crate::input::{Discards, MergedFiles, Ranges};
+use crate::input::{Discards, MergedFiles};
 use crate::run::Run;
-use crate::run::connectors::Connectors;
 use crate::run::mutex::lock;
-use crate::state::{Draft, Restore, State, expire_answers};
+use crate::state::{Differences, Draft, Restore, State, expire_answers};
 
 /// Where new input comes from.
 enum Fresh {
     Files(MergedFiles),
+    /// With `--replace`, how the files differ from the state.
+    Differences(Differences),
     /// Nothing connects until the state is known to serve.
     Waiting(Vec<(String, Box<dyn Capturer>)>),
     Captures(Box<Intake>),
@@ -45,9 +47,9 @@ pub struct Feed {
 
 impl Feed {
     /// The `fingerprint` is that of the run's binary, unless it is the interpreter's.
-    pub fn open(run: &Arc<Run>, connectors: Connectors, fingerprint: Option<&str>) -> Result<Feed> {
+    pub fn open(run: &Arc<Run>, fingerprint: Option<&str>) -> Result<Feed> {
         let flags = &run.flags.live;
-        let capturers = flags.live.then(|| Intake::check(run, connectors.capture)).transpose()?;
+        let capturers = flags.live.then(|| Intake::check(run)).transpose()?;
         let scratch =
             (flags.live && flags.state.is_none()).then(|| TempDir::with_prefix("flowc-state-"));
         let scratch =
@@ -65,14 +67,18 @@ impl Feed {
             .filter(|_| scratch.is_none())
             .chain(&shared_answers)
             .try_for_each(|state| state.load_answers(run))?;
+        let fresh = match (capturers, &state) {
+            (Some(capturers), _) => Fresh::Waiting(capturers),
+            (None, Some(state)) if flags.replace => {
+                Fresh::Differences(Differences::find(run, state)?)
+            }
+            (None, _) => Fresh::Files(MergedFiles::open(run, state.as_ref())?),
+        };
         Ok(Feed {
             shared_answers,
             run: run.clone(),
             restore: state.as_ref().and_then(|state| Restore::new(run, state)),
-            fresh: match capturers {
-                Some(capturers) => Fresh::Waiting(capturers),
-                None => Fresh::Files(MergedFiles::open(run, state.as_ref())?),
-            },
+            fresh,
             state,
             scratch,
             is_restored: vec![false; run.pipeline.collections.len()],
@@ -83,9 +89,9 @@ impl Feed {
         })
     }
 
-    /// Present if the workers can read the input ahead, by byte ranges.
-    pub fn ranges(&self) -> Option<Arc<Ranges>> {
-        if let Fresh::Files(files) = &self.fresh { files.ranges() } else { None }
+    /// The files that the workers can read ahead.
+    pub fn helpers(&self) -> Arc<ReadAhead> {
+        if let Fresh::Files(files) = &self.fresh { files.helpers.clone() } else { Arc::default() }
     }
 
     pub fn next(&mut self, chunk: &mut Chunk) -> Result<Step> {
@@ -96,6 +102,7 @@ impl Feed {
         while self.pending.is_none() && chunk.text.len() < CHUNK_BYTES {
             self.pending = self.read_line(chunk).transpose();
         }
+        self.pending.take_if(|step| *step == Ok(Step::Chunk));
         if !chunk.lines.is_empty() {
             self.lines_in_commit += chunk.lines.len() as u64;
             self.run.progress.count_lines(chunk.lines.len());
@@ -119,6 +126,7 @@ impl Feed {
         let step = match (&mut self.restore, &mut self.fresh, &mut self.state) {
             (Some(restore), _, Some(state)) => return restore.read_line(&self.run, state, chunk),
             (_, Fresh::Files(files), _) => files.read_line(chunk),
+            (_, Fresh::Differences(differences), _) => differences.read_line(&self.run, chunk),
             (_, Fresh::Captures(intake), Some(state)) => intake.read_line(chunk, state),
             (_, Fresh::Waiting(capturers), Some(state)) => {
                 self.fresh = Fresh::Captures(Box::new(Intake::start(
@@ -179,6 +187,7 @@ impl Feed {
             let seal = |notes| state.seal(&self.run, &ending, rejected, notes);
             match &mut self.fresh {
                 Fresh::Files(files) => seal(files.notes())?,
+                Fresh::Differences(_) => seal(Vec::new())?,
                 Fresh::Captures(intake) => intake.store(seal)?,
                 Fresh::Waiting(_) | Fresh::Closed => {}
             }
@@ -249,7 +258,10 @@ impl Feed {
 
     /// Ends a run that has gone well.
     pub fn finish(&mut self) -> Result<()> {
-        self.close_captures();
+        if let Fresh::Differences(differences) = &self.fresh {
+            differences.summary.iter().for_each(|line| self.run.remark(line));
+        }
+        self.close_input();
         if self.run.flags.live.read_only {
             tell(format_args!("as of commit {}", self.ended.0.number));
         }
@@ -258,15 +270,17 @@ impl Feed {
         finished
     }
 
-    fn close_captures(&mut self) {
-        if let Fresh::Captures(intake) = std::mem::replace(&mut self.fresh, Fresh::Closed) {
-            intake.close();
+    fn close_input(&mut self) {
+        match std::mem::replace(&mut self.fresh, Fresh::Closed) {
+            Fresh::Captures(intake) => intake.close(),
+            Fresh::Differences(differences) => self.lines_of_files = differences.lines_of_files,
+            _ => {}
         }
     }
 
     /// Forgets the commit in hand, and lets go of the state.
     pub fn close(&mut self) {
-        self.close_captures();
+        self.close_input();
         (self.state, self.scratch, self.shared_answers) = (None, None, None);
     }
 }

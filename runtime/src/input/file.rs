@@ -1,24 +1,20 @@
-//! Cuts one input file into records: lines, pretty-printed values, or the items of an array.
+//! Cuts one JSON file into records: lines, pretty-printed values, or the items of an array.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
-use std::ops::Range;
-use std::path::Path;
 use std::sync::Arc;
 
 use indicatif::ProgressBar;
+use positioned_io::Cursor;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::chunk::Chunk;
-use super::decode::{Compression, decode, decompress};
+use super::blocks::{Blocks, ReadAhead, Record};
 use super::line::cause_of;
-use super::ranges::{RangedLines, Ranges};
+use super::ranges;
 use crate::error::{Error, Result};
-use crate::input::origin::Origin;
-use crate::run::progress::Replay;
 
-const MAX_RECORD_MIB: usize = 64;
+pub const MAX_RECORD_MIB: usize = 64;
 
 /// Where in the file the next record is to be found.
 #[derive(Clone, Copy, PartialEq)]
@@ -31,88 +27,64 @@ enum Place {
     AfterComma,
 }
 
-type Record = (Range<usize>, Origin);
-
 pub struct RecordFile {
     reader: BufReader<Box<dyn Read + Send>>,
     /// These come before any line of the `reader`. The bar shows how far they have got.
-    ranged: Option<(RangedLines, ProgressBar)>,
+    ranged: Option<(Blocks, Arc<File>, ProgressBar)>,
     name: String,
-    index: usize,
     /// The line that the next byte is on.
-    line: u64,
+    pub line: u64,
     place: Place,
     /// A line that was read only to see that it starts another record.
     put_back: Vec<u8>,
     /// Reading ahead in a pipe could wait for ever.
     can_look_ahead: bool,
+    pub has_array: bool,
 }
 
 impl RecordFile {
-    pub fn open(
-        path: &Path,
-        index: usize,
+    pub fn new(
+        text: Box<dyn Read + Send>,
+        name: String,
         is_fixture: bool,
-        progress: Option<&Replay>,
-    ) -> Result<Self> {
-        let name = crate::input::origin::name(path);
-        let size = path
-            .metadata()
-            .ok()
-            .filter(|_| !crate::input::origin::is_pipe(path))
-            .map(|file| file.len());
-        let bytes = match (crate::input::origin::is_stdin(path), progress) {
-            (true, _) => decompress(path, io::stdin()),
-            (false, Some(progress)) => {
-                File::open(path).and_then(|file| decompress(path, progress.watch(file, size)))
-            }
-            (false, None) => File::open(path).and_then(|file| decompress(path, file)),
-        };
-        let text = decode(bytes.map_err(|cause| Error::io(format!("read `{name}`"), &cause))?);
-        Ok(RecordFile {
-            reader: BufReader::with_capacity(128 << 10, Box::new(text)),
+        can_look_ahead: bool,
+    ) -> Self {
+        RecordFile {
+            reader: BufReader::with_capacity(128 << 10, text),
             ranged: None,
             name,
-            index,
             line: 1,
             place: if is_fixture { Place::Lines } else { Place::Outside },
             put_back: Vec::new(),
-            can_look_ahead: size.is_some(),
-        })
+            can_look_ahead,
+            has_array: false,
+        }
     }
 
-    /// Has the file, which is at `path` and has not been read yet, read by ranges if it can be.
-    pub fn read_by_ranges(&mut self, path: &Path, progress: &Replay) {
-        let is_plain = self.can_look_ahead && Compression::of(path).is_none();
-        let file = is_plain.then(|| File::open(path).ok()).flatten();
-        self.ranged =
-            file.map(|file| (RangedLines::new(file, self.place == Place::Lines), progress.bar()));
-    }
-
-    pub fn ranges(&self) -> Option<Arc<Ranges>> {
-        self.ranged.as_ref().map(|(lines, _)| lines.ranges.clone())
+    /// Has the text, which is all of `file` and has not been read yet, read by ranges.
+    pub fn read_by_ranges(&mut self, file: File, bar: ProgressBar, helpers: &ReadAhead) {
+        let file = Arc::new(file);
+        let blocks = Blocks::new(ranges::cutter(file.clone(), self.place == Place::Lines), 1);
+        blocks.share(helpers);
+        self.ranged = Some((blocks, file, bar));
     }
 
     /// The ranges, if they have another line. Once they have none, the reader goes on after them.
-    fn ranged(&mut self) -> Result<Option<&mut RangedLines>> {
-        if let Some((lines, bar)) = self.ranged.take_if(|(lines, _)| !lines.has_line())
-            && lines.offset > 0
-        {
-            let rest =
-                lines.rest().map_err(|cause| Error::io(format!("read `{}`", self.name), &cause))?;
-            (*self.reader.get_mut(), self.place) = (Box::new(bar.wrap_read(rest)), Place::Lines);
+    pub fn ranged(&mut self) -> Result<Option<&mut Blocks>> {
+        let Some((blocks, file, bar)) = &mut self.ranged else { return Ok(None) };
+        let before = blocks.offset;
+        if blocks.has_record()? {
+            (blocks.offset > before).then(|| bar.inc(blocks.offset - before));
+        } else {
+            if blocks.offset > 0 {
+                let failed = |cause| Error::io(format!("read `{}`", self.name), &cause);
+                let rest = Cursor::new_pos(file.try_clone().map_err(failed)?, blocks.offset);
+                *self.reader.get_mut() = Box::new(bar.wrap_read(rest));
+                (self.place, self.line) = (Place::Lines, blocks.next_line());
+            }
+            self.ranged = None;
         }
-        Ok(self.ranged.as_mut().map(|(lines, _)| lines))
-    }
-
-    /// Moves to `chunk` some lines that are known to be documents, and gives how many.
-    pub fn move_documents(&mut self, chunk: &mut Chunk) -> Result<u64> {
-        let (index, line) = (self.index, self.line);
-        let origin = |later: usize| Origin::new(index, line + later as u64);
-        let count = self.ranged()?.map_or(0, |lines| lines.move_documents(chunk, origin)) as u64;
-        self.ranged.iter().for_each(|(lines, bar)| bar.set_position(lines.offset));
-        self.line += count;
-        Ok(count)
+        Ok(self.ranged.as_mut().map(|(blocks, ..)| blocks))
     }
 
     fn buffer(&mut self) -> Result<&[u8]> {
@@ -134,9 +106,8 @@ impl RecordFile {
     /// Appends the next record to `text`, and gives where it is, trimmed.
     #[inline]
     pub fn next(&mut self, text: &mut Vec<u8>) -> Result<Option<Record>> {
-        if let Some(range) = self.ranged()?.and_then(|lines| lines.append_line(text)) {
-            self.line += 1;
-            return Ok(Some((range, Origin::new(self.index, self.line - 1))));
+        if let Some(blocks) = self.ranged()? {
+            return blocks.next(text);
         } else if self.place != Place::Lines && self.find_item()? {
             return self.append_item(text).map(Some);
         }
@@ -158,10 +129,8 @@ impl RecordFile {
                 [b'{' | b'[', ..] => self.append_rest(text, start, first_line, indent)?,
                 _ => {}
             }
-            return Ok(Some((
-                first..text.trim_ascii_end().len(),
-                Origin::new(self.index, first_line),
-            )));
+            let range = first..text.trim_ascii_end().len();
+            return Ok(Some(Record { range, line: first_line, digest: None }));
         }
     }
 
@@ -243,6 +212,7 @@ impl RecordFile {
                 self.place = Place::Lines;
                 return Ok(false);
             }
+            self.has_array = true;
             self.pass(indent_of(self.reader.buffer()));
             let fault = |message: &str| Err(self.fault(self.line, message));
             self.place = match (self.place, next) {
@@ -278,7 +248,7 @@ impl RecordFile {
             }
         }
         (self.line, self.place) = (line + newlines(&text[start..]), Place::AfterItem);
-        Ok((start..text.len(), Origin::new(self.index, line)))
+        Ok(Record { range: start..text.len(), line, digest: None })
     }
 
     /// Whether no record is left, as far as can be told without waiting.

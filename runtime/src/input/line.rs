@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::input::formats::Unreadable;
 use crate::input::origin::Origin;
 use crate::json;
 use crate::run::Run;
@@ -21,10 +22,23 @@ pub enum Parsed {
 }
 
 pub fn parse_line(run: &Run, origin: Origin, line: &[u8]) -> Result<Parsed, Refusal> {
+    parse_wanted(run, origin, line, |source| run.selection.needed[source])
+}
+
+/// Ignores the documents of the sources that are not wanted.
+pub fn parse_wanted(
+    run: &Run,
+    origin: Origin,
+    line: &[u8],
+    is_wanted: impl Fn(CollectionId) -> bool,
+) -> Result<Parsed, Refusal> {
+    if let Some(unreadable) = Unreadable::of(line) {
+        return Err(Refusal::Invalid(unreadable.reason));
+    }
+    let malformed =
+        |error| Refusal::Invalid(malformed(&error, run.files.locate(origin).1 as u64, line));
     let (source, mut document) = match run.files.collection(origin) {
-        Some(source) => {
-            (source, json::parse(line).map_err(|error| malformed(&error, origin, line))?)
-        }
+        Some(source) => (source, json::parse(line).map_err(malformed)?),
         None => {
             let (name, document) =
                 json::parse_entry(line).map_err(|_| match json::parse(line) {
@@ -32,7 +46,7 @@ pub fn parse_line(run: &Run, origin: Origin, line: &[u8]) -> Result<Parsed, Refu
                         r#"a fixture line is ["collection", {document}] or {"commit": true}"#
                             .into(),
                     ),
-                    Err(error) => malformed(&error, origin, line),
+                    Err(error) => malformed(error),
                 })?;
             match run.pipeline.find(&name).filter(|id| run.collection(*id).derivation.is_none()) {
                 Some(source) => (source, document),
@@ -41,7 +55,7 @@ pub fn parse_line(run: &Run, origin: Origin, line: &[u8]) -> Result<Parsed, Refu
             }
         }
     };
-    if !run.selection.needed[source] || change::is_acknowledgement(&document) {
+    if !is_wanted(source) || change::is_acknowledgement(&document) {
         return Ok(Parsed::Ignored);
     }
     let admitted = run.collection(source).admit(&mut document)?;
@@ -67,17 +81,23 @@ pub(super) fn cause_of(error: &serde_json::Error) -> String {
     }
 }
 
-fn malformed(error: &serde_json::Error, origin: Origin, record: &[u8]) -> Refusal {
+/// Fails with the reason. The `record` starts on that `line` of its file.
+pub(super) fn parse_document(record: &[u8], line: u64) -> Result<Value, String> {
+    json::parse(record).map_err(|error| malformed(&error, line, record))
+}
+
+pub(super) fn malformed(error: &serde_json::Error, first_line: u64, record: &[u8]) -> String {
     let line =
         record.split(|byte| *byte == b'\n').nth(error.line().saturating_sub(1)).unwrap_or_default();
     let (cause, rest) =
         (cause_of(error), line.get(error.column().saturating_sub(1)..).unwrap_or_default());
     let detail = match record {
-        [0x1f, 0x8b, ..] => "; this is gzip, so the file's name must end in `.gz`".into(),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => "; this is Zstandard, so the file's name must end in `.zst`".into(),
-        _ if record.contains(&0) => "; this is binary, or UTF-16 without a byte-order mark: save it as UTF-8".into(),
+        _ if let Some(kind) = binary_kind(record) => format!("; {kind}"),
         _ if std::str::from_utf8(record).is_err() => "; the text is not UTF-8: save it as that".into(),
-        _ if error.line() == 0 => return Refusal::Invalid(format!("malformed JSON: {cause}")),
+        _ if error.line() == 0 => return format!("malformed JSON: {cause}"),
+        [first, ..] if first_line == 1 && !b"{[".contains(first) && record.iter().any(|byte| b",;\t".contains(byte)) => {
+            "; if this is CSV, end the file's name in `.csv`, or give --input-format csv".into()
+        }
         _ if error.is_eof() || cause == "trailing characters" => {
             "; a line holds one whole value, unless that is indented over several, and ends with LF or CRLF".into()
         }
@@ -85,9 +105,27 @@ fn malformed(error: &serde_json::Error, origin: Origin, record: &[u8]) -> Refusa
     };
     let place = match error.line() {
         0 | 1 => String::new(),
-        within => format!("line {}, ", origin.line() + within as i64 - 1),
+        within => format!("line {}, ", first_line + within as u64 - 1),
     };
-    Refusal::Invalid(format!("malformed JSON at {place}column {}: {cause}{detail}", error.column()))
+    format!("malformed JSON at {place}column {}: {cause}{detail}", error.column())
+}
+
+/// What a file with this `start` is, and what to do about it, if it is not text.
+pub(super) fn binary_kind(start: &[u8]) -> Option<&'static str> {
+    Some(match start {
+        [0x1f, 0x8b, ..] => "this is gzip, so the file's name must end in `.gz`",
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => "this is Zstandard, so the file's name must end in `.zst`",
+        [b'P', b'A', b'R', b'1', ..0x20, ..] => {
+            "this is Parquet, so end the file's name in `.parquet`, or give --input-format parquet"
+        }
+        [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => {
+            "this is a workbook or a zip archive: save the sheet as CSV, or unpack it"
+        }
+        _ if start.contains(&0) => {
+            "this is binary, or UTF-16 without a byte-order mark: save it as UTF-8"
+        }
+        _ => return None,
+    })
 }
 
 /// The start of `text`, with a code for each character that could be taken for a space.

@@ -6,19 +6,18 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
-use super::file::RecordFile;
-use super::ranges::Ranges;
+use super::blocks::ReadAhead;
+use super::sequence::{Reading, Sequence};
 use crate::error::Result;
 use crate::input::chunk::{Chunk, Ending, Step};
 use crate::input::origin::Origin;
 use crate::run::Run;
 use crate::semantics::clock::{self, Clock, Stamp};
-use crate::state::{Note, Prefix, State};
+use crate::state::{KnownFiles, Note, State};
 
 struct Source {
-    file: RecordFile,
+    files: Sequence,
     /// The next line, read ahead to compare its time with the other files'.
     head: Option<(Vec<u8>, Origin)>,
     /// A line without a time stays beside the one before it.
@@ -28,10 +27,7 @@ struct Source {
 pub struct MergedFiles {
     run: Arc<Run>,
     sources: Vec<Source>,
-    /// With a state, what has been read of each file that is not a pipe.
-    prefixes: Vec<Option<Prefix>>,
-    /// The lines that end a file, and are not whole JSON values.
-    unfinished: Vec<Origin>,
+    pub helpers: Arc<ReadAhead>,
     is_fixture: bool,
     commit_every: Option<u64>,
     commit: u64,
@@ -69,45 +65,23 @@ fn mentions(line: &[u8], word: &str) -> bool {
 impl MergedFiles {
     /// Passes over what `state` already has.
     pub fn open(run: &Arc<Run>, state: Option<&State>) -> Result<MergedFiles> {
-        let (mut sources, mut prefixes, mut text) = (Vec::new(), Vec::new(), Vec::new());
-        for (index, (path, collection)) in run.files.given.iter().enumerate() {
-            let open = |progress| RecordFile::open(path, index, collection.is_none(), progress);
-            let mut file = open(Some(&run.progress))?;
-            let mut prefix = None;
-            if let Some(state) = state.filter(|_| !crate::input::origin::is_pipe(path)) {
-                let (mut ahead, name) =
-                    (open(None)?, collection.map(|id| run.collection(id).name.clone()));
-                // A fault in the file is reported when the run itself gets there.
-                let committed = Prefix::committed(run, state, index, name, |prefix| {
-                    text.clear();
-                    ahead
-                        .next(&mut text)
-                        .ok()
-                        .flatten()
-                        .map(|(range, _)| prefix.add(&text[range]))
-                        .is_some()
-                });
-                for _ in 0..committed.records {
-                    text.clear();
-                    file.next(&mut text)?;
-                }
-                prefix = Some(committed);
-            }
-            sources.push(Source { file, head: None, time: None });
-            prefixes.push(prefix);
-        }
         let commit_every = run.flags.input.commit_every.filter(|_| run.commits_matter);
-        // Otherwise each line has to be looked at in turn, or every process has to cut the same chunks.
-        if let ([only], None, None, None) =
-            (&mut sources[..], state, commit_every, &run.flags.cluster.hosts)
-        {
-            only.file.read_by_ranges(&run.files.given[0].0, &run.progress);
-        }
+        let reading = Arc::new(Reading {
+            helpers: Arc::default(),
+            // Otherwise each line has to be looked at in turn, or every process has to cut the same chunks.
+            moves_blocks: matches!(
+                (run.files.given.len(), state, commit_every, &run.flags.cluster.hosts),
+                (1, None, None, None)
+            ),
+            known: state.map(|state| KnownFiles::new(state, run.flags.live.no_resume)),
+        });
+        let source = |index| {
+            Ok(Source { files: Sequence::open(run, index, &reading)?, head: None, time: None })
+        };
         Ok(MergedFiles {
             run: run.clone(),
-            sources,
-            prefixes,
-            unfinished: Vec::new(),
+            sources: (0..run.files.given.len()).map(source).collect::<Result<_>>()?,
+            helpers: reading.helpers.clone(),
             is_fixture: run.flags.input.fixture.is_some(),
             commit_every,
             commit: 0,
@@ -116,19 +90,16 @@ impl MergedFiles {
         })
     }
 
-    pub fn ranges(&self) -> Option<Arc<Ranges>> {
-        self.sources.first()?.file.ranges()
-    }
-
-    /// Adds at most one line to `chunk`, unless the file is read by ranges. Gives what follows, unless
-    /// that is more lines.
+    /// Adds at most one line to `chunk`, or one block's. Gives what follows, unless that is more lines.
     #[inline]
     pub fn read_line(&mut self, chunk: &mut Chunk) -> Result<Option<Step>> {
-        if let [only] = &mut self.sources[..]
-            && let count @ 1.. = only.file.move_documents(chunk)?
-        {
-            self.lines_in_commit += count;
-            return Ok(None);
+        if let [only] = &mut self.sources[..] {
+            if only.files.is_between_blocks() && !chunk.lines.is_empty() {
+                return Ok(Some(Step::Chunk));
+            } else if let count @ 1.. = only.files.move_documents(chunk)? {
+                self.lines_in_commit += count as u64;
+                return Ok(None);
+            }
         }
         let Some((range, origin)) = self.next_line(&mut chunk.text)? else {
             let always_one = self.commit == 0
@@ -138,12 +109,7 @@ impl MergedFiles {
             return Ok(Some(if owed { self.end_commit(true) } else { Step::End }));
         };
         let line = &chunk.text[range.clone()];
-        // The file may still be growing, and must be known again once that line is whole.
-        if let Some(prefix) = &mut self.prefixes[origin.file()]
-            && !self.unfinished.contains(&origin)
-        {
-            prefix.add(line);
-        }
+        self.sources[origin.file()].files.take(line);
         let ends_commit = if self.is_fixture
             && line[0] == b'{'
             && let Ok(CommitLine { commit }) = serde_json::from_slice(line)
@@ -162,7 +128,7 @@ impl MergedFiles {
         }
         let mut last = true;
         for source in &mut self.sources {
-            last &= source.head.is_none() && source.file.is_finished()?;
+            last &= source.head.is_none() && source.files.is_finished()?;
         }
         Ok(Some(self.end_commit(last)))
     }
@@ -177,44 +143,26 @@ impl MergedFiles {
 
     /// What to store with a commit, so that its lines are not read again.
     pub fn notes(&mut self) -> Vec<(Note, String, serde_json::Value)> {
-        self.prefixes.iter_mut().flatten().filter_map(Prefix::note).collect()
+        self.sources.iter_mut().flat_map(|source| source.files.notes()).collect()
     }
 
     /// The earliest of the files' next lines. Lines without a time come first, in file order.
     fn next_line(&mut self, text: &mut Vec<u8>) -> Result<Option<(Range<usize>, Origin)>> {
-        let resumes = self.run.flags.live.state.is_some();
-        let mut next = |file: &mut RecordFile, text: &mut Vec<u8>| {
-            let record = file.next(text)?;
-            if let Some((range, origin)) = &record
-                && resumes
-                && file.is_finished()?
-                && serde_json::from_slice::<IgnoredAny>(&text[range.clone()]).is_err()
-            {
-                self.unfinished.push(*origin);
-            }
-            Ok::<_, crate::error::Error>(record)
-        };
-        if let [Source { file, head: None, .. }] = &mut self.sources[..] {
-            return next(file, text);
+        if let [only] = &mut self.sources[..] {
+            return only.files.next(text);
         }
-        let mut index = 0;
-        while let Some(source) = self.sources.get_mut(index) {
-            if source.head.is_none() {
-                let mut line = Vec::new();
-                let Some((range, origin)) = next(&mut source.file, &mut line)? else {
-                    self.sources.remove(index);
-                    continue;
-                };
-                line.truncate(range.end);
-                line.drain(..range.start);
-                if mentions(&line, "\"uuid\"") {
-                    source.time = clock::of_uuid(meta(&line).uuid.as_bytes()).or(source.time);
-                }
-                source.head = Some((line, origin));
+        for source in self.sources.iter_mut().filter(|source| source.head.is_none()) {
+            let mut line = Vec::new();
+            let Some((range, origin)) = source.files.next(&mut line)? else { continue };
+            line.truncate(range.end);
+            line.drain(..range.start);
+            if mentions(&line, "\"uuid\"") {
+                source.time = clock::of_uuid(meta(&line).uuid.as_bytes()).or(source.time);
             }
-            index += 1;
+            source.head = Some((line, origin));
         }
-        let earliest = self.sources.iter_mut().min_by_key(|source| source.time);
+        let waiting = self.sources.iter_mut().filter(|source| source.head.is_some());
+        let earliest = waiting.min_by_key(|source| source.time);
         Ok(earliest.and_then(|source| source.head.take()).map(|(line, origin)| {
             text.extend_from_slice(&line);
             (text.len() - line.len()..text.len(), origin)

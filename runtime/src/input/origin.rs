@@ -1,12 +1,15 @@
 //! The input files of a run, and where in its input a document is from.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::run::flags::{InputFlags, RunFlags};
-use crate::spec::{CollectionId, Pipeline};
+use crate::run::mutex::lock;
+use crate::spec::{CollectionId, Kind, Pipeline};
 
 /// A line of an input file, or a document of the state or of the captures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -23,6 +26,11 @@ impl Origin {
         (self.0 >> Origin::LINE_BITS) as usize
     }
 
+    #[inline]
+    pub(crate) fn after(self, lines: u64) -> Self {
+        Origin(self.0 + lines as i64)
+    }
+
     pub fn line(self) -> i64 {
         self.0 & ((1 << Origin::LINE_BITS) - 1)
     }
@@ -31,21 +39,31 @@ impl Origin {
 /// The input files of a run, each with the collection it holds unless it is a fixture.
 pub struct Files {
     pub(crate) given: Vec<(PathBuf, Option<CollectionId>)>,
+    /// The name of each file that has been opened, by what comes just before its first line.
+    parts: Mutex<BTreeMap<Origin, String>>,
 }
 
 impl Files {
     pub fn new(pipeline: &Pipeline, flags: &InputFlags) -> Result<Self> {
         let files = Files::named(pipeline, flags)?;
-        for (path, _) in files.given.iter().filter(|(path, _)| !is_stdin(path)) {
-            path.metadata()
-                .map_err(|cause| Error::io(format!("read `{}`", path.display()), &cause))?;
-        }
+        files.given.iter().try_for_each(|(path, _)| paths_in(path).map(drop))?;
         Ok(files)
     }
 
     /// A follower only names the files in its messages, so it need not have them.
     pub(crate) fn of_run(pipeline: &Pipeline, flags: &RunFlags) -> Result<Self> {
-        (if flags.is_follower() { Files::named } else { Files::new })(pipeline, &flags.input)
+        let files =
+            (if flags.is_follower() { Files::named } else { Files::new })(pipeline, &flags.input)?;
+        let mut sources =
+            files.given.iter().filter_map(|(_, id)| Some(&pipeline.collections[(*id)?]));
+        if let Some(log) = sources.find(|source| flags.live.replace && source.kind == Kind::Log) {
+            let name = &log.name;
+            return Err(Error::new(format!(
+                "--replace needs a table, but `{name}` is read as a log"
+            ))
+            .hint(format!("add to flowc.toml:\n[sources.{name:?}]\nkind = \"table\"")));
+        }
+        Ok(files)
     }
 
     fn named(pipeline: &Pipeline, flags: &InputFlags) -> Result<Self> {
@@ -64,7 +82,17 @@ impl Files {
         if files.iter().filter(|(path, _)| is_stdin(path)).count() > 1 {
             return Err(Error::new("only one input can be standard input"));
         }
-        Ok(Files { given: files })
+        let is_given = |name: &&String| flags.input.iter().any(|(given, _)| given == *name);
+        let formats = &flags.files.input_formats;
+        if let Some(name) = formats.iter().flat_map(|(name, _)| name).find(|name| !is_given(name)) {
+            return Err(Error::new(format!("--input-format names `{name}`, but no --input does")));
+        } else if flags.input.is_empty() && flags.files != Default::default() {
+            return Err(Error::new(
+                "--input-format, --date-order and --decimal-mark apply only to --input",
+            )
+            .hint("give the file with --input COLLECTION=FILE"));
+        }
+        Ok(Files { given: files, parts: Mutex::default() })
     }
 
     /// The collection whose documents `origin`'s file holds, unless each line names its own.
@@ -81,6 +109,11 @@ impl Files {
         Origin::new(self.given.len() + 1, number)
     }
 
+    /// That of a deletion which `--replace` has made.
+    pub(crate) fn lacking(&self, number: u64) -> Origin {
+        Origin::new(self.given.len() + 2, number)
+    }
+
     pub(crate) fn is_stored(&self, origin: Origin) -> bool {
         origin.file() == self.given.len()
     }
@@ -93,26 +126,39 @@ impl Files {
         self.given.iter().any(|(path, _)| is_pipe(path))
     }
 
-    pub fn name(&self, origin: Origin) -> String {
-        match self.given.get(origin.file()) {
-            Some((path, _)) => name(path),
-            None if self.is_stored(origin) => "<state>".into(),
-            None => "<capture>".into(),
+    pub(crate) fn begin_part(&self, start: Origin, name: String) {
+        lock(&self.parts).insert(start, name);
+    }
+
+    /// The name of `origin`'s file, and its line there. A follower can only name a folder.
+    pub fn locate(&self, origin: Origin) -> (String, i64) {
+        let parts = lock(&self.parts);
+        if let Some((start, name)) = parts.range(Origin::new(origin.file(), 0)..origin).next_back()
+        {
+            return (name.clone(), origin.line() - start.line());
         }
+        let name = match origin.file().checked_sub(self.given.len()) {
+            None => name(&self.given[origin.file()].0),
+            Some(0) => "<state>".into(),
+            Some(1) => "<capture>".into(),
+            Some(_) => "<replace>".into(),
+        };
+        (name, origin.line())
     }
 
     pub fn describe(&self, origin: Origin) -> String {
-        format!("{}:{}", self.name(origin), origin.line())
+        let (name, line) = self.locate(origin);
+        format!("{name}:{line}")
     }
 
     /// Refuses to let an output overwrite an input.
     pub fn protect(&self, output: &Path) -> Result<()> {
-        let Ok(target) = output.canonicalize() else { return Ok(()) };
-        if self
-            .given
-            .iter()
-            .any(|(input, _)| input.canonicalize().is_ok_and(|input| input == target))
-        {
+        // A file in an input folder would be read by the next run.
+        let folder =
+            std::path::absolute(output).ok().and_then(|whole| whole.parent()?.canonicalize().ok());
+        let targets = [output.canonicalize().ok(), folder];
+        let mut inputs = self.given.iter().filter_map(|(input, _)| input.canonicalize().ok());
+        if inputs.any(|input| targets.contains(&Some(input))) {
             return Err(Error::new(format!(
                 "`{}` is both an input and an output",
                 output.display()
@@ -128,8 +174,36 @@ pub fn is_stdin(path: &Path) -> bool {
 }
 
 /// Whether it can be read only once.
-pub(crate) fn is_pipe(path: &Path) -> bool {
-    is_stdin(path) || !path.is_file()
+pub fn is_pipe(path: &Path) -> bool {
+    is_stdin(path) || path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())
+}
+
+/// The file itself, or a folder's files in order of name. Hidden files and markers such as
+/// `_SUCCESS` are left out.
+pub(crate) fn paths_in(input: &Path) -> Result<Vec<PathBuf>> {
+    let failed = |cause| Error::io(format!("read `{}`", input.display()), &cause);
+    if is_stdin(input) || !input.metadata().map_err(failed)?.is_dir() {
+        return Ok(vec![input.into()]);
+    }
+    let mut paths = Vec::new();
+    for entry in input.read_dir().map_err(failed)? {
+        let entry = entry.map_err(failed)?;
+        if !entry.file_name().to_string_lossy().starts_with(['.', '_', '~']) {
+            paths.push(entry.path());
+        }
+    }
+    paths.sort();
+    match paths.iter().find(|path| path.is_dir()) {
+        Some(inner) => {
+            Err(Error::new(format!("`{}` is a folder within an input", inner.display())).hint(
+                "give each folder an --input of its own; flowc takes no columns from their names",
+            ))
+        }
+        None if paths.is_empty() => {
+            Err(Error::new(format!("the folder `{}` has no files", input.display())))
+        }
+        None => Ok(paths),
+    }
 }
 
 pub(crate) fn name(path: &Path) -> String {

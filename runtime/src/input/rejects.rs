@@ -8,7 +8,8 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::error::{Error, Result, counted, excerpt};
-use crate::input::origin::Origin;
+use crate::input::formats::{Unreadable, debezium};
+use crate::input::origin::{Origin, name};
 use crate::json;
 use crate::output::line_file::LineFile;
 use crate::run::mutex::lock;
@@ -29,11 +30,12 @@ impl Run {
     pub fn reject(&self, origin: Origin, line: &[u8], refusal: Refusal) -> Result<Rejected> {
         let error = match refusal {
             Refusal::Invalid(reason) if self.flags.input.rejects.is_some() => {
-                return Ok(Rejected {
-                    origin,
-                    reason,
-                    line: String::from_utf8_lossy(line).into_owned(),
-                });
+                let written = || String::from_utf8_lossy(line).into_owned();
+                let line = Unreadable::of(line).map_or_else(written, |unreadable| unreadable.text);
+                return Ok(Rejected { origin, reason, line });
+            }
+            Refusal::Invalid(reason) if json::parse(line).is_ok_and(|line| debezium::is_event(&line)) => {
+                Error::new(format!("{reason}; this seems to be an event of Debezium's")).hint(debezium::FLAG)
             }
             Refusal::Invalid(reason) if self.files.is_file(origin) => Error::new(reason)
                 .hint("mend the line, or set such lines aside with --rejects FILE"),
@@ -87,14 +89,15 @@ fn already_written(path: &Path) -> HashSet<String> {
 impl Rejection {
     fn to_record(&self, run: &Run) -> Value {
         let (origin, key) = match &self.identity {
-            Identity::Line(origin) => (Some(*origin), None),
+            Identity::Line(origin) => (Some(run.files.locate(*origin)), None),
             Identity::Key(key) => (None, Some(json::to_value(key))),
         };
+        let (file, line) = origin.unzip();
         json!({
             "collection": self.derivation,
             "transform": self.transform.as_ref().map(|(_, name)| name),
-            "file": origin.map(|origin| run.files.name(origin)),
-            "line": origin.map(Origin::line),
+            "file": file,
+            "line": line,
             "key": key,
             "reason": self.reason,
             "text": self.text,
@@ -107,13 +110,16 @@ impl Rejected {
     fn likely_cause(&self, run: &Run) -> &'static str {
         let is_fixture = run.files.collection(self.origin).is_none();
         match serde_json::from_str::<Value>(&self.line) {
-            Err(_) => "the file is not JSON, with one value on each line",
+            Err(_) if self.reason.starts_with("malformed JSON") => {
+                "the file is not JSON, with one value on each line"
+            }
+            Ok(event) if debezium::is_event(&event) && self.reason.starts_with("invalid") => {
+                "these are Debezium's events, so give --input-format debezium"
+            }
             Ok(Value::Object(_)) if is_fixture => {
                 "these are bare documents, so give the file with --input COLLECTION=FILE"
             }
-            Ok(_) => {
-                "the schema does not describe these documents, or they are another collection's"
-            }
+            _ => "the schema does not describe these documents, or they are another collection's",
         }
     }
 }
@@ -150,10 +156,10 @@ impl Discards {
     pub fn reject(&mut self, run: &Run, lines: impl IntoIterator<Item = Rejected>) -> Result<()> {
         for rejected in lines {
             let Rejected { origin, reason, line } = &rejected;
-            let file = run.files.name(*origin);
+            let (file, number) = run.files.locate(*origin);
             self.write(
                 run,
-                &json!({"file": file, "line": origin.line(), "reason": reason, "text": line}),
+                &json!({"file": file, "line": number, "reason": reason, "text": line}),
             )?;
             self.recent.push(*origin);
             self.lines.entry(origin.file()).or_insert((0, rejected)).0 += 1;
@@ -211,7 +217,7 @@ impl Discards {
                 run.remark(format_args!(
                     "warning: every line that was read from `{}` was rejected, the first with: \
                      {}\n  help: most likely {}",
-                    run.files.name(first.origin),
+                    name(&run.files.given[*file].0),
                     first.reason,
                     first.likely_cause(run)
                 ));

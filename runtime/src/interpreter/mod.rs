@@ -9,7 +9,6 @@ mod log_results;
 mod source;
 
 use std::rc::Rc;
-use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -33,33 +32,25 @@ use crate::semantics::change::Refusal;
 use crate::semantics::clock::Clock;
 use crate::spec::{CollectionId, Kind, Pipeline};
 
-/// Runs `pipeline` on files, writing to `standard` whatever is meant for standard output.
-pub fn interpret(pipeline: Pipeline, flags: RunFlags, standard: Stream) -> Result<()> {
-    interpret_as(pipeline, flags, Model::default(), standard).map(drop)
-}
-
-/// As [`interpret`], by the rules of `model`. Gives the documents that it skipped.
-pub fn interpret_as(
+/// Runs `pipeline` by the rules of `model`, writing to `standard` whatever is meant for standard
+/// output. Gives the documents that the model skipped.
+pub fn interpret(
     pipeline: Pipeline,
     flags: RunFlags,
-    model: Model,
+    (model, connectors): (Model, Connectors),
     standard: Stream,
 ) -> Result<Vec<Skipped>> {
-    let run = Run::new(pipeline, flags, model)?;
-    carry_out(&run, standard, Connectors::NONE)?;
-    Ok(std::mem::take(&mut lock(&run.skipped)))
-}
-
-pub fn carry_out(run: &Arc<Run>, standard: Stream, connectors: Connectors) -> Result<()> {
-    let mut feed = Feed::open(run, connectors, None)?;
+    let run = &Run::new(pipeline, flags, model, connectors)?;
+    let mut feed = Feed::open(run, None)?;
     let mut discards = Discards::open(run)?;
-    let output = Output::open(run, standard, connectors, (feed.state().as_deref(), None))?;
+    let output = Output::open(run, standard, (feed.state().as_deref(), None))?;
     let replayed = Interpreter::new(run)
         .and_then(|mut engine| engine.replay(&mut feed, &mut discards, &output));
     replayed.and_then(|()| output.finish(&mut feed, &discards)).inspect_err(|_| {
         output.abandon();
         feed.close();
-    })
+    })?;
+    Ok(std::mem::take(&mut lock(&run.skipped)))
 }
 
 enum Producer {

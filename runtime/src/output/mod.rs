@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 
 pub use line_file::FileEnd;
 pub use target::Stream;
-use target::{Target, create, file_of};
+use target::{Target, convert, create, file_of};
 pub use writer::{BUFFER_BYTES, Writer};
 pub(crate) use writer::{Outlet, Parcel, Routes};
 
@@ -22,7 +22,6 @@ use crate::input::feed::Feed;
 use crate::output::materialize::Delivery;
 use crate::output::tabulate::tabulate;
 use crate::run::Run;
-use crate::run::connectors::Connectors;
 use crate::run::flags::Format;
 use crate::run::mutex::lock;
 use crate::spec::{CollectionId, Pipeline};
@@ -45,7 +44,6 @@ impl Output {
     pub fn open(
         run: &Arc<Run>,
         standard: Stream,
-        connectors: Connectors,
         (state, checkpoint): (Option<&State>, Option<&CheckpointRecord>),
     ) -> Result<Output> {
         let flags = &run.flags.output;
@@ -67,7 +65,7 @@ impl Output {
         }
         let mut shown = Vec::from_iter((0..run.printed.len()).filter(|id| run.printed[*id]));
         for (folder, id) in flags.out.iter().flat_map(|out| shown.iter().map(move |id| (out, id))) {
-            let path = file_of(folder, &run.collection(*id).name);
+            let path = file_of(folder, &run.collection(*id).name, flags.format);
             run.files.protect(&path)?;
             targets.push(create(path, state.filter(|_| flags.changes))?);
         }
@@ -75,11 +73,7 @@ impl Output {
         let output = Output {
             tables: (flags.format == Format::Table).then_some(shown),
             run: run.clone(),
-            delivery: Delivery::start(
-                run,
-                connectors.destination,
-                checkpoint.zip(state.map(State::commits)),
-            )?,
+            delivery: Delivery::start(run, checkpoint.zip(state.map(State::commits)))?,
             targets: targets.into_iter().map(Mutex::new).collect(),
             routes: Routes::new(run),
             held: flags.is_sorted().then(|| Sorter::new(&run.memory, &run.folder).into()),
@@ -174,9 +168,18 @@ impl Output {
     }
 
     fn replace_files(&self) -> Result<()> {
-        for (temporary, path) in
-            self.targets.iter().filter_map(|target| lock(target).replaces.take())
-        {
+        let printed = self.run.pipeline.collections.iter().zip(&self.run.printed);
+        let printed =
+            printed.filter_map(|(collection, is_printed)| is_printed.then_some(collection));
+        for (target, collection) in self.targets.iter().zip(printed) {
+            let Some((mut temporary, path)) = lock(target).replaces.take() else { continue };
+            if self.run.flags.output.format == Format::Parquet {
+                // A column's type depends on all its values, so the documents are written out first.
+                temporary = convert(&temporary, |lines, file| {
+                    (self.run.connectors.write_parquet)(collection, lines, file)
+                })
+                .map_err(|error| error.at(format_args!("`{}`", path.display())))?;
+            }
             let persisted = temporary.persist(&path);
             persisted.map_err(|failure| {
                 Error::io(format!("write `{}`", path.display()), &failure.error)

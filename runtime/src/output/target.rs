@@ -1,6 +1,6 @@
 //! A stream or a file that results are written to.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -8,6 +8,7 @@ use tempfile::TempPath;
 
 use crate::error::{Error, Result};
 use crate::output::line_file::{FileEnd, LineFile};
+use crate::run::flags::Format;
 use crate::state::State;
 
 pub type Stream = Box<dyn Write + Send>;
@@ -61,8 +62,9 @@ impl Target {
 }
 
 /// A name is never a way out of the folder: a part made of dots has them percent-encoded.
-pub fn file_of(folder: &Path, collection: &str) -> PathBuf {
-    let name = format!("{collection}.jsonl");
+pub fn file_of(folder: &Path, collection: &str, format: Format) -> PathBuf {
+    let name =
+        format!("{collection}.{}", if format == Format::Parquet { "parquet" } else { "jsonl" });
     let parts = name.split('/').map(|part| {
         if part.bytes().all(|byte| byte == b'.') { part.replace('.', "%2E") } else { part.into() }
     });
@@ -98,4 +100,13 @@ pub fn create(path: PathBuf, state: Option<&State>) -> Result<Target> {
         is_terminal: false,
         may_close: true,
     })
+}
+
+/// Has `write` make a new file from a temporary one, beside it.
+pub fn convert(from: &Path, write: impl FnOnce(&File, &File) -> Result<()>) -> Result<TempPath> {
+    let failed = |cause| Error::io("use a temporary file", &cause);
+    let made =
+        tempfile::Builder::new().make_in(from.with_file_name(""), |path| File::create_new(path));
+    let (file, path) = made.map_err(failed)?.into_parts();
+    write(&File::open(from).map_err(failed)?, &file).map(|()| path)
 }

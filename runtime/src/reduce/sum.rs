@@ -155,6 +155,11 @@ impl ExactSum {
             return number::of_integer(integer).map(Value::Number).ok_or_else(overflow);
         }
         let float = || serde_json::Number::from_f64(self.to_float()).map(Value::Number);
-        self.to_decimal_text().map(Value::String).or_else(float).ok_or_else(overflow)
+        // Estuary writes the sum without the zeros that end its fraction.
+        let shortest = |text: String| match text.contains('.') {
+            true => text.trim_end_matches('0').trim_end_matches('.').into(),
+            false => text,
+        };
+        self.to_decimal_text().map(shortest).map(Value::String).or_else(float).ok_or_else(overflow)
     }
 }

@@ -28,7 +28,7 @@ fn sums_are_exact_and_rounded_once() {
     assert_eq!(sum(json!([5e-324, 5e-324])).unwrap(), "1e-323");
     assert_eq!(sum(json!([9007199254740992.0, 1, 1e-300])).unwrap(), "9007199254740994.0");
     assert_eq!(sum(json!([i64::MAX, i64::MAX, -1])).unwrap(), "18446744073709551613");
-    assert_eq!(sum(json!(["0.10", 1, 0.5])).unwrap(), r#""1.60""#);
+    assert_eq!(sum(json!(["0.10", 1, 0.5])).unwrap(), r#""1.6""#);
     assert!(sum(json!([u64::MAX, 1])).unwrap_err().contains("too large"));
     assert!(sum(json!([1e308, 1e308])).unwrap_err().contains("too large"));
     assert_eq!(sum(json!([1, null])).unwrap_err(), "`/v` is null, but `sum` needs a number");

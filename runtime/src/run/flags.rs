@@ -3,6 +3,9 @@
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
+use clap::ValueEnum;
+
+pub use super::file_flags::{DateOrder, DecimalMark, FileFlags, InputFormat};
 use crate::semantics::clock::{self, Clock};
 
 /// What to read.
@@ -13,9 +16,12 @@ pub struct InputFlags {
     #[arg(long, value_name = "FILE", conflicts_with = "input")]
     pub fixture: Option<PathBuf>,
 
-    /// A collection's documents: one a line, pretty-printed, or in one array. Repeatable
+    /// A collection's documents: a file of JSON, CSV, TSV or Parquet, or a folder of those. Repeatable
     #[arg(long, value_name = "COLLECTION=FILE", value_parser = parse_input)]
     pub input: Vec<(String, PathBuf)>,
+
+    #[command(flatten)]
+    pub files: FileFlags,
 
     /// With --input, commit after every N documents instead of once
     #[arg(long, value_name = "N", conflicts_with = "fixture", value_parser = clap::value_parser!(u64).range(1..))]
@@ -66,7 +72,7 @@ To save a collection's documents:
     }
 }
 
-#[derive(clap::ValueEnum, Clone, Copy, Debug, Default, PartialEq)]
+#[derive(ValueEnum, Clone, Copy, Debug, Default, PartialEq)]
 pub enum Format {
     /// One document a line
     #[default]
@@ -74,6 +80,8 @@ pub enum Format {
     Json,
     /// Sorted columns, for reading
     Table,
+    /// With `flowc run --out`, the final state as typed columns
+    Parquet,
 }
 
 /// What to write.
@@ -84,7 +92,7 @@ pub struct OutputFlags {
     #[arg(long)]
     pub changes: bool,
 
-    /// Write DIR/<collection>.jsonl instead of standard output
+    /// Write DIR/<collection>.jsonl, or .parquet, instead of standard output
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
 
@@ -93,7 +101,7 @@ pub struct OutputFlags {
     pub sorted: bool,
 
     /// How to show the results
-    #[arg(long, value_enum, default_value_t, conflicts_with = "out")]
+    #[arg(long, value_enum, default_value_t)]
     pub format: Format,
 
     /// Leave the collection's name off each line.
@@ -106,6 +114,21 @@ pub struct OutputFlags {
 }
 
 impl OutputFlags {
+    /// Ends the process with a usage error, unless the format can be written there.
+    pub fn demand_sense(&self) {
+        let conflict = match self.format {
+            Format::Table if self.out.is_some() => "--format table cannot be used with --out\n",
+            Format::Parquet if self.out.is_none() => {
+                "--format parquet needs `flowc run --out DIR`\n"
+            }
+            Format::Parquet if self.changes => {
+                "--format parquet writes the final state, so it cannot be used with --changes\n"
+            }
+            _ => return,
+        };
+        clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, conflict).exit();
+    }
+
     pub fn wants(&self, key: &[u8]) -> bool {
         self.only_keys.is_empty() || self.only_keys.iter().any(|wanted| wanted.as_bytes() == key)
     }
@@ -147,6 +170,10 @@ pub struct LiveFlags {
     /// With --state, add every line of the input, even if it starts with lines already committed
     #[arg(long, requires = "state")]
     pub no_resume: bool,
+
+    /// Each --input is its whole table: with --state, delete the rows that it lacks
+    #[arg(long, requires = "input", conflicts_with_all = ["fixture", "commit_every", "no_resume"])]
+    pub replace: bool,
 
     /// With --state, save the operators' state about this often [default: 10]
     #[arg(long, value_name = "SECONDS", requires = "state")]
@@ -233,6 +260,16 @@ impl RunFlags {
         if !self.live.live && self.live.state.is_none() {
             self.input.demand_data();
         }
+        self.output.demand_sense();
+    }
+
+    /// Whether it reads or writes Parquet.
+    pub fn uses_parquet(&self) -> bool {
+        let has_parquet = |(collection, input): &(String, PathBuf)| {
+            let mut paths = crate::input::origin::paths_in(input).into_iter().flatten();
+            paths.any(|path| self.input.files.format_of(collection, &path) == InputFormat::Parquet)
+        };
+        self.output.format == Format::Parquet || self.input.input.iter().any(has_parquet)
     }
 
     /// Whether it is one of several processes, of which only the first has the input and the output.
@@ -255,6 +292,7 @@ impl RunFlags {
         let InputFlags {
             fixture,
             input,
+            files: FileFlags { input_formats, date_order, decimal_mark },
             commit_every,
             rejects,
             now,
@@ -278,6 +316,7 @@ impl RunFlags {
             faults,
             measurements,
             no_resume,
+            replace,
             checkpoint_every,
             recompute,
             read_only,
@@ -313,7 +352,9 @@ impl RunFlags {
             process.map(|index| format!("--process={index}")),
             hosts_timeout.map(|seconds| format!("--hosts-timeout={seconds}")),
             metrics.as_ref().map(|address| format!("--metrics={address}")),
-            (*format == Format::Table).then(|| "--format=table".into()),
+            (*format != Format::Json).then(|| format!("--format={}", word(format))),
+            date_order.map(|order| format!("--date-order={}", word(&order))),
+            decimal_mark.map(|mark| format!("--decimal-mark={}", word(&mark))),
         ];
         let switches = [
             ("changes", changes),
@@ -324,12 +365,17 @@ impl RunFlags {
             ("overwrite", overwrite),
             ("recapture", recapture),
             ("no-resume", no_resume),
+            ("replace", replace),
             ("recompute", recompute),
             ("read-only", read_only),
         ];
         let switches =
             switches.into_iter().filter(|(_, is_on)| **is_on).map(|(flag, _)| format!("--{flag}"));
         let names = names.iter().map(|name| format!("--name={name}"));
+        let formats = input_formats.iter().map(|(collection, format)| match collection {
+            Some(collection) => format!("--input-format={collection}={}", word(format)),
+            None => format!("--input-format={}", word(format)),
+        });
         let waits = waits.iter().map(|(commit, until)| format!("--wait={commit}={until}"));
         paths
             .chain(inputs)
@@ -339,12 +385,18 @@ impl RunFlags {
                     .flatten()
                     .chain(switches)
                     .chain(names)
+                    .chain(formats)
                     .chain(waits)
                     .chain(only_keys.iter().map(|key| format!("--only-key={key}")))
                     .map(OsString::from),
             )
             .collect()
     }
+}
+
+/// How a value is written on the command line.
+fn word(value: &impl ValueEnum) -> String {
+    value.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
 }
 
 fn parse_input(text: &str) -> Result<(String, PathBuf), &'static str> {

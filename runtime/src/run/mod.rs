@@ -3,6 +3,7 @@
 pub mod cache;
 pub(crate) mod choice;
 pub mod connectors;
+mod file_flags;
 pub mod flags;
 pub(crate) mod memory;
 pub mod mutex;
@@ -14,10 +15,11 @@ pub mod watch;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use crate::error::{Error, Result, excerpt};
+use crate::error::{Error, Result, Warnings, excerpt};
 use crate::input::chunk::Ending;
 use crate::input::origin::{Files, Origin};
 use crate::lambda::module::Session;
+use crate::run::connectors::Connectors;
 use crate::run::flags::RunFlags;
 use crate::run::memory::Memory;
 use crate::run::progress::Replay;
@@ -79,6 +81,8 @@ pub struct Run {
     /// If not, the whole input is taken as one commit.
     pub commits_matter: bool,
     pub model: Model,
+    pub(crate) connectors: Connectors,
+    pub(crate) warnings: Warnings,
     pub progress: Arc<Replay>,
     pub skipped: Mutex<Vec<Skipped>>,
     /// The rejections that have been added or taken back since the last were reported.
@@ -86,7 +90,12 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn new(pipeline: Pipeline, flags: RunFlags, model: Model) -> Result<Arc<Run>> {
+    pub fn new(
+        pipeline: Pipeline,
+        flags: RunFlags,
+        model: Model,
+        connectors: Connectors,
+    ) -> Result<Arc<Run>> {
         let (output, files) = (&flags.output, Files::of_run(&pipeline, &flags)?);
         let destinations = choice::destinations(&pipeline, &flags)?;
         let tables = || destinations.iter().flat_map(|destination| &destination.bindings);
@@ -135,6 +144,7 @@ impl Run {
             modules: modules.collect(),
             pipeline: Arc::new(pipeline),
             progress: Arc::new(Replay::new(&flags)),
+            warnings: Warnings::new(flags.quiet),
             watch: Watch::start(&flags)?,
             memory: match flags.input.memory {
                 None if flags.live.live => Memory::frugal(),
@@ -152,6 +162,7 @@ impl Run {
             files,
             commits_matter,
             model,
+            connectors,
             skipped: Mutex::default(),
             rejections: Mutex::default(),
         }))

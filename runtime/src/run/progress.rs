@@ -1,6 +1,6 @@
 //! Shows how far a replay has got, and sums it up.
 
-use std::io::{IsTerminal, Read};
+use std::io::IsTerminal;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
@@ -35,16 +35,13 @@ impl Replay {
         }
     }
 
-    /// Counts what is read from an input, whose size is known unless it is a pipe.
-    pub fn watch<R: Read>(&self, input: R, size: Option<u64>) -> impl Read + use<R> {
-        if let Some(size) = size {
-            self.bar.set_length(self.bar.length().unwrap_or(0) + size);
-            self.bar.set_style(style("{spinner} {elapsed:>3} {bar:24} {percent:>3}% {wide_msg}"));
-        }
-        self.bar.wrap_read(input)
+    /// Says that a file of this size is to be read.
+    pub fn expect(&self, bytes: u64) {
+        self.bar.set_length(self.bar.length().unwrap_or(0) + bytes);
+        self.bar.set_style(style("{spinner} {elapsed:>3} {bar:24} {percent:>3}% {wide_msg}"));
     }
 
-    /// For a reader that counts its bytes itself.
+    /// It counts the bytes that are read.
     pub fn bar(&self) -> ProgressBar {
         self.bar.clone()
     }

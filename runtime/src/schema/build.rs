@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use super::JSONB_MEDIA_TYPE;
 use super::limits::{MAX_DEPTH, endless_node, is_too_large, too_large};
 use super::{Keyword, NodeId, Pattern, Schema, Types};
 use crate::json::Pointer;
@@ -248,6 +249,7 @@ impl Builder<'_> {
             "contentEncoding" => {
                 return Ok(Vec::from_iter((value == "base64").then_some(Keyword::Base64)));
             }
+            "contentMediaType" if value == JSONB_MEDIA_TYPE => Keyword::Jsonb,
             "x-time-zone" if *value == true => Keyword::TimeZone,
             "reduce" => Keyword::Reduce(parse(value)?),
             "redact" => Keyword::Redact(parse(value)?),

@@ -22,6 +22,9 @@ pub use violation::Violation;
 
 use crate::json::{Format, Types};
 
+/// How Estuary marks a value that was PostgreSQL's `jsonb`, so that it is stored as that again.
+pub const JSONB_MEDIA_TYPE: &str = "application/vnd.estuary.postgresql.jsonb+json";
+
 pub type NodeId = usize;
 
 /// A schema with its references resolved. Node 0 is the root.
@@ -97,6 +100,8 @@ pub enum Keyword {
     Base64,
     /// `x-time-zone: true`: the offset of a `time` is part of its value.
     TimeZone,
+    /// `contentMediaType` is [`JSONB_MEDIA_TYPE`].
+    Jsonb,
     Reduce(Strategy),
     Redact(Redaction),
 }

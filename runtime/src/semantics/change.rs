@@ -134,7 +134,7 @@ impl Collection {
         })
     }
 
-    fn validate_key(&self, document: &Value) -> Result<(), Violation> {
+    pub(crate) fn validate_key(&self, document: &Value) -> Result<(), Violation> {
         for part in &self.key {
             let (schema, pointer) = (&self.read_schema, &part.field.pointer);
             let here = |reason| Violation { at: pointer.clone(), reason };

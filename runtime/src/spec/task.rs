@@ -70,6 +70,25 @@ pub struct CapturedTable {
     pub redaction: Option<(Schema, Vec<u8>)>,
     /// The columns that results depend on, each with what reads it.
     pub readers: BTreeMap<String, ColumnReader>,
+    /// The condition that a row of a snapshot has to meet.
+    #[serde(default)]
+    pub filter: Option<String>,
+    /// The capture sets these as it starts, from its `config` and its checkpoint.
+    #[serde(skip)]
+    pub forms: Forms,
+}
+
+/// How a capture writes what Estuary's has settings for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Forms {
+    /// What `_meta.source.tag` is.
+    pub tag: Option<String>,
+    pub dates_as_times: bool,
+    pub times_as_microseconds: bool,
+    /// An array is an object of `dimensions` and `elements`.
+    pub arrays_with_dimensions: bool,
+    /// The state has addresses, intervals and the like as PostgreSQL writes them, and not as Estuary does.
+    pub is_postgres_text: bool,
 }
 
 /// What depends on a captured column.
@@ -107,6 +126,12 @@ pub struct DestinationTable {
     /// The table is written again when this changes.
     pub backfill: u32,
     pub after_create: Option<String>,
+    /// ClickHouse's `partition_by`.
+    #[serde(default)]
+    pub partition_by: Option<String>,
+    /// The columns of Snowflake's `clustering`.
+    #[serde(default)]
+    pub cluster_by: Vec<String>,
     pub columns: Vec<Column>,
     /// What a run that writes it has to say first.
     pub warnings: Vec<String>,
@@ -152,6 +177,21 @@ pub enum ColumnKind {
     MacAddress,
     MacAddress8,
     Json,
+    Uuid,
+    /// Its cell is base64.
+    Binary,
+    Jsonb,
+}
+
+impl ColumnKind {
+    /// The kind that such a column has in a table of the first release.
+    pub fn in_first_release(self) -> ColumnKind {
+        match self {
+            ColumnKind::Uuid | ColumnKind::Binary => ColumnKind::Text,
+            ColumnKind::Jsonb => ColumnKind::Json,
+            same => same,
+        }
+    }
 }
 
 impl DestinationTable {

@@ -52,19 +52,41 @@ impl<'p> Fold<'p> {
             _ => None,
         };
         let own = vacated.into_iter().chain([(table.key_of(&document), line)]);
-        let sorted = |(row, line): (Vec<u8>, &[u8])| {
-            let mut key = Vec::new();
-            order::encode(&row, &mut key);
-            key.extend(number.to_be_bytes());
-            let document = bincode::serialize(&(stamp, serde_bytes::Bytes::new(line)));
-            SortedLine {
-                rank: id,
-                key,
-                collection: id,
-                document: document.expect("it is plain data"),
-            }
-        };
-        self.sorter.add(&mut own.filter(|(key, _)| is_wanted(key)).map(sorted).collect())
+        own.filter(|(key, _)| is_wanted(key))
+            .try_for_each(|(key, line)| self.add_at(id, &key, (line, number, stamp)))
+    }
+
+    /// Adds a `line` under the key `row`.
+    pub fn add_at(
+        &mut self,
+        id: CollectionId,
+        row: &[u8],
+        (line, number, stamp): (&[u8], u64, Stamp),
+    ) -> Result<()> {
+        let mut key = Vec::new();
+        order::encode(row, &mut key);
+        key.extend(number.to_be_bytes());
+        let document = bincode::serialize(&(stamp, serde_bytes::Bytes::new(line)));
+        let document = document.expect("it is plain data");
+        self.sorter.add(&mut vec![SortedLine { rank: id, key, collection: id, document }])
+    }
+
+    /// Gives `visit` each line with its table, number and stamp, and `None` after each key's last.
+    pub fn drain(
+        &mut self,
+        mut visit: impl FnMut(CollectionId, Option<(&[u8], u64, Stamp)>) -> Result<()>,
+    ) -> Result<()> {
+        let mut in_hand: Option<(CollectionId, Vec<u8>)> = None;
+        self.sorter.drain(|SortedLine { mut key, collection, document, .. }| {
+            let number = u64::from_be_bytes(*key.last_chunk().expect("a number follows the key"));
+            key.truncate(key.len() - size_of::<u64>());
+            let next = (collection, key);
+            in_hand.take_if(|last| *last != next).map(|(id, _)| visit(id, None)).transpose()?;
+            in_hand = Some(next);
+            let (stamp, line) = bincode::deserialize(&document).expect("it was just written");
+            visit(collection, Some((line, number, stamp)))
+        })?;
+        in_hand.map_or(Ok(()), |(id, _)| visit(id, None))
     }
 
     /// Gives `visit` the live rows, by table and then in the order of their keys.
@@ -72,30 +94,17 @@ impl<'p> Fold<'p> {
         mut self,
         mut visit: impl FnMut(CollectionId, LiveRow) -> Result<()>,
     ) -> Result<BTreeMap<CollectionId, Counts>> {
-        let (mut in_hand, mut rows) = ((0, Vec::new()), LiveRows::default());
-        let mut end_key = |id: CollectionId, rows: LiveRows| {
-            let is_inexact = rows.is_inexact;
-            let (mut rows, counts) = (rows.into_rows(), self.counts.entry(id).or_default());
-            (counts.rows, counts.is_inexact) =
-                (counts.rows + rows.len(), counts.is_inexact | is_inexact);
-            rows.try_for_each(|row| visit(id, row))
-        };
-        self.sorter.drain(|SortedLine { key, collection, document, .. }| {
-            let (key, number) = key.split_last_chunk().expect("a number follows the key");
-            if (collection, key) != (in_hand.0, &in_hand.1) {
-                end_key(in_hand.0, std::mem::take(&mut rows))?;
-                in_hand = (collection, key.to_vec());
+        let (mut rows, mut all_counts) = (LiveRows::default(), std::mem::take(&mut self.counts));
+        let tables = &self.pipeline.collections;
+        self.drain(|id, line| {
+            if let Some((line, number, stamp)) = line {
+                rows.apply_line(&tables[id], line, number, stamp);
+                return Ok(());
             }
-            match bincode::deserialize::<(Stamp, &[u8])>(&document).expect("it was just written") {
-                (_, []) => rows.clear(),
-                (stamp, line) => {
-                    let table = &self.pipeline.collections[collection];
-                    rows.apply(table, document_of(line), u64::from_be_bytes(*number), stamp)
-                }
-            }
-            Ok(())
+            let (rows, counts) = (std::mem::take(&mut rows), all_counts.entry(id).or_default());
+            counts.is_inexact |= rows.is_inexact;
+            rows.into_rows().inspect(|_| counts.rows += 1).try_for_each(|row| visit(id, row))
         })?;
-        end_key(in_hand.0, rows)?;
-        Ok(self.counts)
+        Ok(all_counts)
     }
 }

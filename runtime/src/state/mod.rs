@@ -10,6 +10,7 @@ mod fold;
 pub mod inspect;
 mod page_file;
 mod prefix;
+mod replace;
 mod restore;
 mod results;
 mod rows;
@@ -30,7 +31,8 @@ pub use checkpoints::{
     Digests, Draft, Opened, Record as CheckpointRecord, Unwritten, discard_checkpoint, set_aside,
 };
 pub use page_file::{Bytes, Folder, Page, PageFile};
-pub use prefix::Prefix;
+pub use prefix::{KnownFiles, Prefix};
+pub use replace::Differences;
 pub use restore::Restore;
 pub use results::expire_answers;
 pub use rows::LiveRows;

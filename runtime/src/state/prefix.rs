@@ -2,13 +2,14 @@
 //!
 //! The hash is of records rather than bytes, so compressing a file or ending its last line keeps it.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{Note, State};
 use crate::error::counted;
-use crate::run::Run;
 
 #[derive(Serialize, Deserialize)]
 struct Committed {
@@ -32,65 +33,94 @@ pub struct Prefix {
     noted: u64,
 }
 
-impl Prefix {
-    /// The longest start of a file that `state` has. `next` gives the file's records, and is false at its end.
-    pub fn committed(
-        run: &Run,
-        state: &State,
-        index: usize,
-        collection: Option<String>,
-        mut next: impl FnMut(&mut Prefix) -> bool,
-    ) -> Prefix {
+/// What earlier runs have committed of files.
+pub struct KnownFiles {
+    /// By collection and number of records: each note, with the first commit of its run, in that order.
+    by_length: BTreeMap<Option<String>, BTreeMap<u64, Vec<(u64, Committed)>>>,
+    /// The first commit of the last run that read each path.
+    by_path: BTreeMap<(Option<String>, String), u64>,
+    next_commit: u64,
+}
+
+/// What the user is to be told of a file.
+pub struct Remarks {
+    pub skipped: Option<String>,
+    /// What is skipped came from a file of its name.
+    pub is_same_name: bool,
+    pub rewritten: Option<String>,
+}
+
+impl KnownFiles {
+    pub fn new(state: &State, knows_none: bool) -> KnownFiles {
         let notes = state.notes.iter().filter(|((kind, _), _)| kind == Note::File.name());
         // A note's name starts with the first commit of its run.
         let dated = |((_, name), note): (&(String, String), &Value)| {
             Some((name.split('.').next()?.parse::<u64>().ok()?, Committed::deserialize(note).ok()?))
         };
-        let mut known: Vec<_> =
-            notes.filter_map(dated).filter(|(_, file)| file.collection == collection).collect();
-        known.retain(|_| !run.flags.live.no_resume);
-        known.sort_by_key(|(commit, file)| (file.records, *commit));
+        let mut notes: Vec<_> = notes.filter(|_| !knows_none).filter_map(dated).collect();
+        notes.sort_by_key(|(commit, _)| *commit);
+        let (by_length, by_path) = Default::default();
+        let mut known = KnownFiles { by_length, by_path, next_commit: state.commits() + 1 };
+        for (commit, file) in notes {
+            known.by_path.insert((file.collection.clone(), file.path.clone()), commit);
+            let of_collection = known.by_length.entry(file.collection.clone()).or_default();
+            of_collection.entry(file.records).or_default().push((commit, file));
+        }
+        known
+    }
 
-        let (name, path) = (
-            format!("{}.{index}", state.commits() + 1),
-            crate::input::origin::name(&run.files.given[index].0),
-        );
-        let namesake =
-            known.iter().filter(|(_, file)| file.path == path).max_by_key(|(commit, _)| *commit);
+    /// The longest start that the state has of the file at `path`, which is a `part` of an `input`.
+    /// `next` adds the file's records, and is false at its end.
+    pub fn committed(
+        &self,
+        collection: Option<String>,
+        path: String,
+        (input, part): (usize, usize),
+        mut next: impl FnMut(&mut Prefix) -> bool,
+    ) -> (Prefix, Remarks) {
+        let namesake = self.by_path.get(&(collection.clone(), path.clone()));
+        let lengths = self.by_length.get(&collection).into_iter().flatten();
+        let name = format!("{}.{input}.{part}", self.next_commit);
         let mut read = Prefix { collection, path, name, hash: Sha256::new(), records: 0, noted: 0 };
         let (mut longest, mut taken_from) = (read.clone(), None);
-        for (commit, file) in &known {
-            while read.records < file.records && next(&mut read) {}
-            if file.sha256 == read.digest() {
+        for (length, files) in lengths {
+            while read.records < *length && next(&mut read) {}
+            if read.records < *length {
+                break;
+            }
+            let digest = read.digest();
+            if let Some(found) = files.iter().rfind(|(_, file)| file.sha256 == digest) {
                 (longest, taken_from) =
-                    (Prefix { noted: read.records, ..read.clone() }, Some((commit, file)));
+                    (Prefix { noted: read.records, ..read.clone() }, Some(found));
             }
         }
 
-        let (path, skipped) = (&read.path, counted(longest.records as usize, "line"));
-        if let Some((_, file)) = taken_from {
-            run.remark(format_args!(
-                "note: skipped the first {skipped} of `{path}`, since the state has just the \
-                 same from `{}`; --no-resume takes every line",
+        let (path, lines) = (&read.path, counted(longest.records as usize, "line"));
+        let skipped = taken_from.map(|(_, file)| {
+            format!(
+                "note: skipped the first {lines} of `{path}`, since the state has just the same \
+                 from `{}`; --no-resume takes every line",
                 file.path
-            ));
-        }
-        if namesake.is_some_and(|(latest, _)| taken_from.is_none_or(|(commit, _)| commit < latest))
-        {
-            let added = if longest.records == 0 {
-                "all of it".into()
-            } else {
-                format!("all that follows its first {skipped}")
-            };
-            run.remark(format_args!(
-                "warning: `{path}` does not start with what was committed from a file of that name, so {added} is added"
-            ));
-        }
-        longest
+            )
+        });
+        let is_rewritten =
+            namesake.is_some_and(|latest| taken_from.is_none_or(|(commit, _)| commit < latest));
+        let added = match longest.records {
+            0 => "all of it".into(),
+            _ => format!("all that follows its first {lines}"),
+        };
+        let rewritten = is_rewritten.then(|| {
+            format!("warning: `{path}` does not start with what was committed from a file of that name, so {added} is added")
+        });
+        let is_same_name = taken_from.is_some_and(|(_, file)| file.path == *path);
+        (longest, Remarks { skipped, is_same_name, rewritten })
     }
+}
 
-    pub fn add(&mut self, record: &[u8]) {
-        self.hash.update(record);
+impl Prefix {
+    /// A converted record counts by its `digest`.
+    pub fn add(&mut self, record: &[u8], digest: Option<u64>) {
+        self.hash.update(digest.map(u64::to_le_bytes).as_ref().map_or(record, |bytes| bytes));
         self.hash.update(b"\n");
         self.records += 1;
     }

@@ -86,8 +86,12 @@ impl LiveRows {
         keys.into_iter().map(|(_, key)| key).collect()
     }
 
-    pub fn clear(&mut self) {
-        self.rows.clear();
+    /// Applies a line of a [`Fold`](super::fold::Fold), to the rows of its one key.
+    pub fn apply_line(&mut self, table: &Collection, line: &[u8], number: u64, stamp: Stamp) {
+        match line {
+            [] => self.rows.clear(),
+            _ => self.apply(table, super::block::document_of(line), number, stamp),
+        }
     }
 
     pub fn into_rows(self) -> impl ExactSizeIterator<Item = LiveRow> {

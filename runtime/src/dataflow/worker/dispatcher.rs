@@ -8,15 +8,15 @@ use std::sync::{Arc, Mutex};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
-use crate::input::Ranges;
+use crate::input::blocks::ReadAhead;
 use crate::input::chunk::{Chunk, Step};
 use crate::input::feed::Feed;
 use crate::run::mutex::lock;
 
 pub struct Dispatcher {
     state: Mutex<State>,
-    /// A worker reads one of these before it waits for the state.
-    ranges: Option<Arc<Ranges>>,
+    /// A worker reads a block of each before it waits for the state.
+    files: Arc<ReadAhead>,
     /// The commit ends early once this many chunks have been cut.
     limit: AtomicU64,
     process: u64,
@@ -51,7 +51,7 @@ impl Dispatcher {
     pub fn new(feed: Feed, process: usize, processes: usize) -> Dispatcher {
         let progress = InputProgress { chunks: 0, digest: 0, ended_by: Step::End };
         Dispatcher {
-            ranges: feed.ranges(),
+            files: feed.helpers(),
             state: Mutex::new(State { feed, commits: 0, progress }),
             limit: u64::MAX.into(),
             process: process as u64,
@@ -61,7 +61,7 @@ impl Dispatcher {
 
     /// What one of so many `workers` is to do next in `commit`.
     pub fn take(&self, commit: u64, workers: usize, chunk: &mut Chunk) -> Assignment {
-        self.ranges.iter().for_each(|ranges| ranges.read_ahead(workers));
+        self.files.help(workers);
         let State { feed, commits, progress } = &mut *lock(&self.state);
         while *commits == commit {
             let last = Step::abandoned();

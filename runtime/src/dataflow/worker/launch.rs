@@ -103,8 +103,8 @@ fn start_again(flags: &RunFlags, reason: &str) -> Error {
 /// Returns once the output is complete. One process does not wait for its workers to free their state.
 fn execute(compiled: Compiled, connectors: Connectors, flags: RunFlags) -> Result<()> {
     let pipeline = serde_json::from_str(compiled.spec).map_err(internal)?;
-    let run = Run::new(pipeline, flags, Model::default())?;
-    let cluster = Cluster::new(&run.flags)?;
+    let run = Run::new(pipeline, flags, Model::default(), connectors)?;
+    let cluster = Cluster::new(&run)?;
     let Connections { dataflow: sockets, mut links } = match &cluster {
         Some(cluster) => cluster.connect(compiled.fingerprint, &run)?,
         None => Connections::none(),
@@ -115,7 +115,7 @@ fn execute(compiled: Compiled, connectors: Connectors, flags: RunFlags) -> Resul
         (follower, recovery)
     } else {
         let readers = processes - links.len();
-        let (leader, recovery) = Leader::start(&run, (&compiled, connectors), links, readers)?;
+        let (leader, recovery) = Leader::start(&run, &compiled, links, readers)?;
         (leader, recovery)
     };
     let shared = Arc::new(Shared { run, role, recovery: Arc::new(recovery) });

@@ -17,7 +17,6 @@ use crate::input::origin::Origin;
 use crate::input::{Discards, Rejected};
 use crate::output::{Outlet, Output, Writer};
 use crate::run::Run;
-use crate::run::connectors::Connectors;
 use crate::run::mutex::lock;
 use crate::state::{Draft, Opened, State};
 
@@ -59,16 +58,15 @@ impl Leader {
     /// Of so many `processes` that each read the input, this one takes its turn.
     pub fn start(
         run: &Arc<Run>,
-        (compiled, connectors): (&Compiled, Connectors),
+        compiled: &Compiled,
         links: Vec<Link>,
         processes: usize,
     ) -> Result<(Arc<Leader>, Recovery)> {
         let (requests, checkpoints): (Vec<_>, _) =
             links.into_iter().map(|link| (link.requests, link.checkpoints)).unzip();
         let followers = Followers::new(checkpoints);
-        let (leader, recovery) =
-            Leader::open(run, (compiled, connectors), &followers, processes)
-                .inspect_err(|error| drop(followers.tell::<()>(Err(error.clone()))))?;
+        let (leader, recovery) = Leader::open(run, compiled, &followers, processes)
+            .inspect_err(|error| drop(followers.tell::<()>(Err(error.clone()))))?;
         let leader = Arc::new(leader);
         for mut channel in requests {
             let leader = leader.clone();
@@ -81,17 +79,17 @@ impl Leader {
     /// Also decides how they go on from the state's checkpoint.
     fn open(
         run: &Arc<Run>,
-        (compiled, connectors): (&Compiled, Connectors),
+        compiled: &Compiled,
         followers: &Followers,
         processes: usize,
     ) -> Result<(Leader, Recovery)> {
-        let mut feed = Feed::open(run, connectors, Some(compiled.fingerprint))?;
+        let mut feed = Feed::open(run, Some(compiled.fingerprint))?;
         let discards = Discards::open(run)?;
         let checkpoint = feed.state().map(|state| open_checkpoint(run, state, compiled, followers));
         let checkpoint = checkpoint.transpose()?.flatten();
         let record = checkpoint.as_ref().map(|(opened, _)| &opened.record);
         let standard = Box::new(std::io::stdout());
-        let output = Output::open(run, standard, connectors, (feed.state().as_deref(), record))?;
+        let output = Output::open(run, standard, (feed.state().as_deref(), record))?;
 
         let (resumes, written) = (checkpoint.is_some(), output.needs_all_rows());
         let claims =

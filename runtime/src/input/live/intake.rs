@@ -61,12 +61,10 @@ pub struct Intake {
 
 impl Intake {
     /// Finds what would keep the captures from starting, without connecting.
-    pub fn check(
-        run: &Run,
-        open: super::OpenCapture,
-    ) -> Result<Vec<(String, Box<dyn super::Capturer>)>> {
+    pub fn check(run: &Run) -> Result<Vec<(String, Box<dyn super::Capturer>)>> {
         let catalog = run.flags.live.catalog.as_deref();
-        let prepare = |task: &Capture| Ok((task.name.clone(), open(task, catalog)?));
+        let prepare =
+            |task: &Capture| Ok((task.name.clone(), (run.connectors.capture)(task, catalog)?));
         let chosen = choice::captures(&run.pipeline, &run.selection.needed)?;
         for (_, source) in run.needed().filter(|(_, each)| each.derivation.is_none()) {
             if chosen
@@ -106,7 +104,6 @@ impl Intake {
                 durable: durable.clone(),
                 closed: closed.clone(),
                 peer: Peer::Source(name.clone()),
-                warnings: Default::default(),
             };
             let thread = std::thread::spawn(move || {
                 let watch = &link.run.watch;

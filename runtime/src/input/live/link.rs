@@ -2,7 +2,6 @@
 //!
 //! A capture hands over whole transactions only, so a lost connection leaves nothing to take back.
 
-use std::collections::BTreeSet;
 use std::io::{self, BufReader, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -14,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tempfile::SpooledTempFile;
 
-use crate::error::{Error, Result, tell};
+use crate::error::{Error, Result, Warnings};
 use crate::run::Run;
 use crate::run::mutex::lock;
 use crate::run::watch::{Attempt, Peer};
@@ -45,19 +44,6 @@ pub struct Link {
     pub(super) durable: Arc<Mutex<Value>>,
     pub(super) closed: Arc<AtomicBool>,
     pub(super) peer: Peer,
-    pub(super) warnings: Warnings,
-}
-
-/// Says each of a capture's warnings once in a run.
-#[derive(Clone, Default)]
-pub struct Warnings(Arc<Mutex<BTreeSet<String>>>);
-
-impl Warnings {
-    pub fn add(&self, warning: String) {
-        if lock(&self.0).insert(warning.clone()) {
-            tell(format_args!("warning: {warning}"));
-        }
-    }
 }
 
 pub(super) struct Message {
@@ -100,18 +86,30 @@ fn cannot_hold(cause: io::Error) -> Error {
 }
 
 impl Transaction {
-    fn write(&mut self, source: CollectionId, mark: char, text: &[u8]) -> Result<()> {
+    fn write(&mut self, source: CollectionId, mark: u8, text: &[u8]) -> Result<()> {
         self.is_empty = false;
-        write!(self.spool, "{source}{mark}")
-            .and_then(|()| self.spool.write_all(text))
-            .and_then(|()| self.spool.write_all(b"\n"))
-            .map_err(cannot_hold)
+        let mut number = itoa::Buffer::new();
+        let parts = [number.format(source).as_bytes(), &[mark], text, b"\n"];
+        parts.iter().try_for_each(|part| self.spool.write_all(part)).map_err(cannot_hold)
     }
 
     fn instruct(&mut self, source: CollectionId, instruction: &Instruction) -> Result<()> {
         let mut text = Vec::new();
         crate::json::write(&mut text, instruction);
-        self.write(source, '!', &text)
+        self.write(source, b'!', &text)
+    }
+
+    /// Adds all that `other` has.
+    pub fn append(&mut self, other: Transaction) -> Result<()> {
+        self.is_empty &= other.is_empty;
+        let mut lines = BufReader::with_capacity(HELD_BYTES, other.into_spool()?);
+        io::copy(&mut lines, &mut self.spool).map(drop).map_err(cannot_hold)
+    }
+
+    fn into_spool(self) -> Result<SpooledTempFile> {
+        let mut spool =
+            self.spool.into_inner().map_err(|failure| cannot_hold(failure.into_error()))?;
+        spool.rewind().map(|()| spool).map_err(cannot_hold)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -120,7 +118,7 @@ impl Transaction {
 
     /// `document` is JSON on one line.
     pub fn add(&mut self, source: CollectionId, document: &[u8]) -> Result<()> {
-        self.write(source, ' ', document)
+        self.write(source, b' ', document)
     }
 
     /// Has the run stop if the key of the next document is already that of a row.
@@ -160,8 +158,18 @@ impl Link {
         &self.run.pipeline
     }
 
+    pub fn workers(&self) -> usize {
+        self.run.workers()
+    }
+
+    /// A folder within the state's, for files that the capture can do without. It may not exist.
+    pub fn own_folder(&self) -> PathBuf {
+        let name = xxhash_rust::xxh3::xxh3_64(self.peer.to_string().as_bytes());
+        self.folder.join(format!("capture-{name:016x}"))
+    }
+
     pub fn warnings(&self) -> &Warnings {
-        &self.warnings
+        &self.run.warnings
     }
 
     /// Says that the server has been reached, and changes are flowing.
@@ -199,9 +207,7 @@ impl Link {
 
     /// Waits while the run is behind. `time` is when the transaction was committed.
     pub fn send(&self, transaction: Transaction, time: Clock, checkpoint: Value) -> Result<()> {
-        let mut spool =
-            transaction.spool.into_inner().map_err(|failure| cannot_hold(failure.into_error()))?;
-        spool.rewind().map_err(cannot_hold)?;
+        let spool = transaction.into_spool()?;
         self.post(checkpoint, Content::Transaction(Box::new(BufReader::new(spool)), time))
     }
 

@@ -6,4 +6,4 @@ mod link;
 
 pub use expand::key_is_not_unique;
 pub(crate) use intake::Intake;
-pub use link::{Capturer, Link, OpenCapture, Transaction, Warnings};
+pub use link::{Capturer, Link, OpenCapture, Transaction};

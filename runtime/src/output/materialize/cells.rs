@@ -99,10 +99,12 @@ fn locate<'d>(pointer: &Pointer, document: &'d [u8]) -> Option<&'d [u8]> {
 pub(super) fn convert(kind: ColumnKind, value: &[u8]) -> Option<Cow<'_, str>> {
     let text = match value[0] {
         b'n' => return None,
-        b'"' if kind != ColumnKind::Json => match text::unescape(value)? {
-            Cow::Borrowed(plain) => String::from_utf8_lossy(plain),
-            Cow::Owned(plain) => String::from_utf8_lossy(&plain).into_owned().into(),
-        },
+        b'"' if !matches!(kind, ColumnKind::Json | ColumnKind::Jsonb) => {
+            match text::unescape(value)? {
+                Cow::Borrowed(plain) => String::from_utf8_lossy(plain),
+                Cow::Owned(plain) => String::from_utf8_lossy(&plain).into_owned().into(),
+            }
+        }
         _ => String::from_utf8_lossy(value),
     };
     Some(match kind {

@@ -49,6 +49,19 @@ impl Layout {
         }
     }
 
+    /// The columns of `table` with the kinds that the first release gave them here, if it did.
+    pub fn columns_as_made(&self, table: &DestinationTable) -> Option<Vec<Column>> {
+        let older = |column: &Column| {
+            let kind = self.columns.get(&column.name)?.kind;
+            (kind != column.kind && kind == column.kind.in_first_release()).then_some(kind)
+        };
+        let as_made = |column: &Column| Column {
+            kind: older(column).unwrap_or(column.kind),
+            ..column.clone()
+        };
+        table.columns.iter().find_map(older).map(|_| table.columns.iter().map(as_made).collect())
+    }
+
     /// Makes room for `table`'s rows, and gives the columns to add. Fails with why adding will not do.
     pub fn extend(&mut self, table: &DestinationTable) -> Result<Vec<Column>, String> {
         let wanted = Layout::of(table);

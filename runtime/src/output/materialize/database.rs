@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::Row;
 use crate::error::Result;
 use crate::run::watch::Attempt;
+use crate::semantics::clock::Clock;
 use crate::spec::task::{Column, ColumnKind, DestinationTable, Materialization};
 
 /// The comment by which flowc knows a table that it created.
@@ -16,8 +17,12 @@ pub const VERSION: &str = "flowc_version";
 /// Makes a connection, and another whenever one is lost.
 pub type Dialer = Box<dyn FnMut() -> Attempt<Box<dyn Database>> + Send>;
 
+/// Says when the next write is due, after one at this time.
+pub type Schedule = Box<dyn Fn(Clock) -> Clock + Send>;
+
 /// Reads the secrets of a destination, from the environment or from the catalog at a path, and does not connect.
-pub type OpenDestination = fn(&Materialization, Option<&Path>) -> Result<Dialer>;
+pub type OpenDestination =
+    fn(&Materialization, Option<&Path>) -> Result<(Dialer, Option<Schedule>)>;
 
 pub fn list(items: impl IntoIterator<Item = String>) -> String {
     items.into_iter().collect::<Vec<_>>().join(", ")
@@ -55,6 +60,11 @@ pub trait Database: Send {
     /// The form in which a key column holds `cell`, if some other value could be held in that form too.
     fn shared_form(&self, kind: ColumnKind, cell: &str) -> Option<String> {
         super::shared_form(kind, cell)
+    }
+
+    /// Whether the first release stored other values in `column`, so that its rows have to be written again.
+    fn has_revised(&self, _column: &Column) -> bool {
+        false
     }
 
     /// The least time between two writes, for a database that prefers few and large ones.

@@ -50,6 +50,10 @@ pub fn nearest_microsecond(time: &str) -> Option<String> {
 pub struct SharedKeys {
     by_form: HashMap<Vec<Option<String>>, Vec<Box<[u8]>>>,
     pub has_had_any: bool,
+    /// By their place in the key, whether UUIDs have had small letters, and capitals.
+    cases: HashMap<usize, [bool; 2]>,
+    /// The table has rows from before the run's checkpoint.
+    is_resumed: bool,
 }
 
 fn stored_form(
@@ -68,7 +72,33 @@ fn stored_form(
     })
 }
 
+const AS_TEXT: &str = "write the key in one form, or store it as text: in a materialization's \
+    binding, `fields: { recommended: true, require: { KEY: { castToString: true } } }`";
+
 impl SharedKeys {
+    /// A UUID column ignores case. Keeping every key to see whether two differ only in that would
+    /// take too much memory, so they have to be of one case.
+    fn check_case(&mut self, table: &DestinationTable, key: &[u8]) -> Result<()> {
+        let parts = table.key().zip(text::items(key)).enumerate();
+        for (place, (column, part)) in
+            parts.filter(|(_, (column, _))| column.kind == ColumnKind::Uuid)
+        {
+            // A table is resumed only if it has had no capitals.
+            let [small, capitals] = self.cases.entry(place).or_insert([self.is_resumed, false]);
+            *small |= part.iter().any(u8::is_ascii_lowercase);
+            *capitals |= part.iter().any(u8::is_ascii_uppercase);
+            self.has_had_any |= *capitals;
+            if *small && *capitals {
+                let (table, column) = (&table.name, &column.name);
+                let message = format!(
+                    "table `{table}`: the key `{column}` has UUIDs in both cases, and two could be stored alike"
+                );
+                return Err(Error::new(message).hint(AS_TEXT));
+            }
+        }
+        Ok(())
+    }
+
     /// Takes in `commits`, and fails if they leave two live keys in one row.
     pub fn update(
         &mut self,
@@ -81,10 +111,13 @@ impl SharedKeys {
             return Ok(());
         }
         let mut crowded = Vec::new();
+        let unlisted = commits.first().and_then(|first| first.unlisted(feed));
+        self.is_resumed |= unlisted.is_some_and(|digest| digest != 0);
         for part in commits.iter().flat_map(|commit| commit.parts_of(feed)) {
             for change in
                 unpack(&part.load()?).filter(|each| each.existed != each.document.is_some())
             {
+                self.check_case(table, change.key)?;
                 let Some(form) = stored_form(database, table, change.key) else { continue };
                 let mut keys = self.by_form.remove(&form).unwrap_or_default();
                 keys.retain(|key| **key != *change.key);
@@ -104,10 +137,7 @@ impl SharedKeys {
             "table `{}`: the keys {first} and {second} differ, but would be stored alike, in one row",
             table.name
         );
-        Err(Error::new(message).hint(
-            "write the key in one form, or store it as text: in a materialization's binding, \
-             `fields: { recommended: true, require: { KEY: { castToString: true } } }`",
-        ))
+        Err(Error::new(message).hint(AS_TEXT))
     }
 
     /// Whether the row of `key`, which has gone, now belongs to another key.

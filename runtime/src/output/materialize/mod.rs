@@ -12,20 +12,21 @@ mod writer;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 pub use cells::Row;
 pub(crate) use changes::Changes;
-pub use database::{Database, Dialer, MARK, OpenDestination, VERSION, list};
+pub use database::{Database, Dialer, MARK, OpenDestination, Schedule, VERSION, list};
 pub use keys::{nearest_microsecond, shared_form};
 
 use crate::error::{Error, Result};
 use crate::input::chunk::Ending;
 use crate::run::Run;
 use crate::run::mutex::lock;
+use crate::semantics::clock::{self, Clock};
 use crate::spec::CollectionId;
 use crate::spec::task::{Connector, DestinationTable, Materialization};
 use crate::state::{CheckpointRecord, Digests};
@@ -34,6 +35,8 @@ use writer::DestinationWriter;
 
 /// How much may wait for one destination.
 const QUEUE_BYTES: usize = 32 << 20;
+/// How often a destination that waits for its schedule looks whether it is awaited.
+const POLL: Duration = Duration::from_millis(100);
 
 struct Queue {
     sender: Sender<Arc<Commit>>,
@@ -55,23 +58,19 @@ pub(crate) struct Delivery {
 impl Delivery {
     /// Returns once every destination has been reached, and has no table that is in the way.
     /// A `checkpoint` comes with the number of the state's last commit.
-    pub fn start(
-        run: &Arc<Run>,
-        open: OpenDestination,
-        checkpoint: Option<(&CheckpointRecord, u64)>,
-    ) -> Result<Delivery> {
+    pub fn start(run: &Arc<Run>, checkpoint: Option<(&CheckpointRecord, u64)>) -> Result<Delivery> {
         let (mut queues, mut resumable) = (Vec::new(), BTreeMap::new());
         for task in &run.destinations {
             let endpoint = task.endpoint.clone()?;
-            let dialer = match (endpoint.connector, endpoint.overrides.file) {
+            let (dialer, schedule) = match (endpoint.connector, endpoint.overrides.file) {
                 (Connector::Sqlite, Some(file)) => {
-                    run.files.protect(&file).map(|()| sqlite::dialer(file))?
+                    run.files.protect(&file).map(|()| (sqlite::dialer(file), None))?
                 }
                 (Connector::Sqlite, None) => {
                     return Err(Error::new(format!("`{}` has no file to write", task.name))
                         .hint("give --to FILE.db, or --state DIR"));
                 }
-                _ => open(task, run.flags.live.catalog.as_deref())?,
+                _ => (run.connectors.destination)(task, run.flags.live.catalog.as_deref())?,
             };
             let mut writer = DestinationWriter::new(run.clone(), task, dialer);
             for (id, digest) in writer.survey(checkpoint)? {
@@ -82,7 +81,8 @@ impl Delivery {
             let ((sender, receiver), bytes) = (mpsc::channel(), Arc::<AtomicUsize>::default());
             let (queued, watch) = (bytes.clone(), run.watch.clone());
             let thread = std::thread::spawn(move || {
-                deliver(writer, &receiver, &queued).unwrap_or_else(|error| watch.fail(error))
+                deliver(writer, schedule, &receiver, &queued)
+                    .unwrap_or_else(|error| watch.fail(error))
             });
             queues.push(Queue { sender, bytes, thread });
         }
@@ -150,10 +150,12 @@ impl Delivery {
 /// Writes all the commits that are waiting as one, until the queue closes.
 fn deliver(
     mut writer: DestinationWriter,
+    schedule: Option<Schedule>,
     queue: &Receiver<Arc<Commit>>,
     queued: &AtomicUsize,
 ) -> Result<()> {
     let (mut commits, mut not_before) = (Vec::<Arc<Commit>>::new(), Instant::now());
+    let mut due = Clock::MIN;
     while let Ok(first) = queue.recv() {
         let (mut next, mut bytes) = (Some(first), 0);
         while let Some(commit) = next {
@@ -164,17 +166,27 @@ fn deliver(
             }
             bytes += commit.bytes;
             commits.push(commit);
-            next = (bytes < QUEUE_BYTES)
-                .then(|| {
-                    queue.recv_timeout(not_before.saturating_duration_since(Instant::now())).ok()
-                })
-                .flatten();
+            next = None;
+            while next.is_none() && bytes < QUEUE_BYTES {
+                let is_early = clock::wall() < due && !writer.is_awaited();
+                let wait = if is_early {
+                    POLL
+                } else {
+                    not_before.saturating_duration_since(Instant::now())
+                };
+                match queue.recv_timeout(wait) {
+                    Ok(commit) => next = Some(commit),
+                    Err(RecvTimeoutError::Timeout) if is_early => {}
+                    Err(_) => break,
+                }
+            }
         }
         queued.fetch_sub(bytes, Relaxed);
         // A table can only be compared with all that the state holds.
         if commits.last().is_some_and(|commit| !commit.more_is_stored) {
             not_before = Instant::now() + writer.pace();
             writer.write(&std::mem::take(&mut commits))?;
+            due = schedule.as_ref().map_or(due, |next_after| next_after(clock::wall()));
         }
     }
     writer.finish()

@@ -135,7 +135,10 @@ impl TrackedTable {
         let is_revised =
             |column: &Column| matches!(column.kind, ColumnKind::Time | ColumnKind::WideInteger);
         let empty = xxh3_64(recipe.as_bytes())
-            ^ u64::from(!table.is_delta && table.columns.iter().any(is_revised));
+            ^ u64::from(!table.is_delta && table.columns.iter().any(is_revised))
+            ^ u64::from(
+                !table.is_delta && table.columns.iter().any(|column| database.has_revised(column)),
+            ) << 1;
         let stored = stored.unwrap_or_default();
         let mut update = Update {
             alteration: Alteration::Create,

@@ -71,6 +71,16 @@ impl DestinationWriter {
         self.connection.as_ref().map_or(Duration::ZERO, |database| database.pace())
     }
 
+    /// Whether someone waits for this destination to catch up, or it has not done so yet.
+    pub fn is_awaited(&self) -> bool {
+        let mut tally = self.run.watch.tally();
+        tally.forget_delivered();
+        tally
+            .captures
+            .values()
+            .any(|capture| capture.delivered_to.is_none_or(|time| time < tally.asked_at))
+    }
+
     /// `attempt` is told whether it follows one that failed.
     fn persist<T>(
         &mut self,
@@ -141,8 +151,14 @@ impl DestinationWriter {
             Default::default()
         };
         let mut updates = Vec::new();
-        for kept in &self.tables {
+        for kept in &mut self.tables {
             let checkpoint = stored.remove(&database.path(&kept.table));
+            let layout = checkpoint.as_ref().and_then(|checkpoint| checkpoint.layout.as_ref());
+            if let Some(columns) = layout.and_then(|layout| layout.columns_as_made(&kept.table))
+                && database.is_marked(&kept.table)? == Some(true)
+            {
+                kept.table.columns = columns;
+            }
             let update =
                 kept.compare(database, checkpoint, commits, self.run.flags.live.overwrite)?;
             self.version = self.version.max(update.last_version);

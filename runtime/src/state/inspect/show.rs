@@ -104,7 +104,7 @@ fn print_source(
     each_row(state, (pipeline, id), output, |row| {
         match output.format {
             Format::Table => rows.push(row.to_vec()),
-            Format::Json => {
+            Format::Json | Format::Parquet => {
                 out.write_all(&[b"[", &name[..], b",", row, b"]\n"].concat()).map_err(failed)?
             }
         }

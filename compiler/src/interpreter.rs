@@ -1,0 +1,27 @@
+//! Runs a catalog on the interpreter, which has every connector.
+
+use flowc_runtime::error::Result;
+use flowc_runtime::interpreter::{Model, Skipped};
+use flowc_runtime::output::Stream;
+use flowc_runtime::run::flags::RunFlags;
+use flowc_runtime::spec::Pipeline;
+
+/// What is meant for standard output goes to `standard`.
+pub fn interpret(pipeline: Pipeline, flags: RunFlags, standard: Stream) -> Result<()> {
+    interpret_as(pipeline, flags, Model::default(), standard).map(drop)
+}
+
+/// The same, by the rules of `model`. Gives the documents that it skipped.
+pub fn interpret_as(
+    pipeline: Pipeline,
+    flags: RunFlags,
+    model: Model,
+    standard: Stream,
+) -> Result<Vec<Skipped>> {
+    flowc_runtime::interpreter::interpret(
+        pipeline,
+        flags,
+        (model, flowc_connectors::BUILT),
+        standard,
+    )
+}
