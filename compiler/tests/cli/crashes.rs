@@ -157,11 +157,12 @@ fn kills_at_any_moment_lose_and_repeat_nothing() {
     let (expected, mut kills) = (pipeline.expected(true), 0);
     while kills < setting("FLOWC_KILLS", 20) {
         pipeline.prepare("tried", true);
-        loop {
+        // The runs get longer, so that on a slow machine too one of them reaches the end.
+        for tries in 0.. {
             let mut child = pipeline.command(["", "--memory 4MB"][kills % 2]).spawn().unwrap();
             // Some die as they open the state and migrate it, and others well into their work.
             std::thread::sleep(Duration::from_millis(
-                rng.random_range(0..[30, 400][kills % 4 / 2]),
+                rng.random_range(0..[30, 400 + 50 * tries][kills % 4 / 2]),
             ));
             child.kill().unwrap();
             let ended = child.wait_with_output().unwrap();
@@ -208,12 +209,12 @@ fn kills_and_cut_links_in_namespaces_lose_and_repeat_nothing() {
     let (mut kills, mut cuts) = (0, 0);
     while kills < setting("FLOWC_KILLS", 80) / 10 {
         pipeline.prepare("tried", true);
-        loop {
+        for tries in 0.. {
             let (processes, memory) =
                 (if kills % 7 == 6 { 2 } else { 3 }, ["", "--memory 4MB"][kills % 2]);
             let mut all =
                 start_on(&network, &pipeline, processes, &format!("--hosts-timeout 2 {memory}"));
-            std::thread::sleep(Duration::from_millis(rng.random_range(100..1500)));
+            std::thread::sleep(Duration::from_millis(rng.random_range(100..1500 + 300 * tries)));
             let victim = rng.random_range(0..processes);
             let is_cut = kills % 4 == 1;
             network.set_cut(victim, is_cut).unwrap();

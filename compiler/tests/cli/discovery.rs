@@ -51,7 +51,7 @@ fn csv_debezium_and_parquet_from_duckdb_give_what_json_does() {
     assert_eq!(collections["a/in"]["schema"]["properties"]["day"]["format"], "date");
     assert_eq!(
         rows[0],
-        json!({"id": 1, "name": "01234", "twice": 25, "day": "2026-02-03", "at": "2026-02-03T04:05:06.5Z"})
+        json!({"id": 1, "name": "01234", "twice": 25.0, "day": "2026-02-03", "at": "2026-02-03T04:05:06.5Z"})
     );
     results.iter().for_each(|result| assert_eq!(result, &results[0]));
 }

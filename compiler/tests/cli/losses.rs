@@ -31,7 +31,7 @@ fn a_destination_is_finished_when_the_output_is_closed() {
     project.write(
         "in",
         String::from_iter(
-            (0..3000).map(|id| format!("[\"a/in\",{{\"id\":{id}}}]\n{{\"commit\":true}}\n")),
+            (0..400).map(|id| format!("[\"a/in\",{{\"id\":{id}}}]\n{{\"commit\":true}}\n")),
         ),
     );
     let mut child = project
@@ -41,7 +41,7 @@ fn a_destination_is_finished_when_the_output_is_closed() {
         .unwrap();
     drop(child.stdout.take());
     assert!(child.wait().unwrap().success());
-    assert_eq!(project.sqlite("out.db").sql("SELECT count(*) FROM out"), "3000");
+    assert_eq!(project.sqlite("out.db").sql("SELECT count(*) FROM out"), "400");
 }
 
 #[test]

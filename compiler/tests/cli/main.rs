@@ -83,7 +83,7 @@ impl Outcome {
     #[track_caller]
     fn rows(&self) -> serde_json::Value {
         self.noted("");
-        let document = |line| serde_json::from_str::<serde_json::Value>(line).unwrap()[1].take();
+        let document = |line| serde_json::from_str::<serde_json::Value>(line).unwrap()[1].clone();
         self.out.lines().map(document).filter(|document| !document.is_null()).collect()
     }
 

@@ -84,6 +84,11 @@ fn the_page_on_views_works() {
 }
 
 #[test]
+fn the_page_on_files_works() {
+    assert_eq!(follow(&Project::new(&[]), &page("docs/files.md"), |_| {}), 5);
+}
+
+#[test]
 fn the_tutorial_works_on_postgres() {
     assert!(
         follow_on(&Postgres::new().unwrap(), &Project::new(&[]), &page("docs/tutorial.md")) >= 12

@@ -137,7 +137,7 @@ fn postgres_values_keep_their_digits_and_offsets_or_draw_a_warning() {
     ["`_meta_`", "`half`", "`exact`"].iter().for_each(|words| outcome.noted(words));
     assert_eq!(
         server.sql("SELECT exact, opens, \"Name\", name, _meta_ FROM copy WHERE id = 1"),
-        "[98765432109876543210987,9876543210987654.32]|09:00:00-05|A|b|mine"
+        "[98765432109876543210987, 9876543210987654.32]|09:00:00-05|A|b|mine"
     );
 }
 

@@ -269,9 +269,11 @@ impl Layout {
         self.template.write(out, &mut |index, out| {
             let Some(target) = &self.targets[index] else { return false };
             let (mut text, mut is_quoted) = (&cells[index], quoted[index]);
+            let unquoted;
             if self.is_padded && !is_quoted {
                 let inner = text.trim().strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-                (text, is_quoted) = (inner.unwrap_or(text.trim()), inner.is_some());
+                unquoted = inner.map(|inner| inner.replace("\"\"", "\""));
+                (text, is_quoted) = (unquoted.as_deref().unwrap_or(text.trim()), inner.is_some());
             }
             if is_missing(target, text, is_quoted) {
                 return target.keeps_null().then(|| out.extend_from_slice(b"null")).is_some();
