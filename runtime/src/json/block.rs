@@ -35,6 +35,22 @@ impl Block {
     }
 }
 
+/// Where `byte` is in `text`. If it is frequent, this is quicker than `memchr`, which starts anew at each.
+#[inline]
+pub fn places_of(byte: u8, text: &[u8]) -> impl Iterator<Item = usize> {
+    let (blocks, rest) = text.as_chunks();
+    let in_block = move |(number, block)| {
+        let mut bits = Block::new(block).equal_to(byte).to_bitmask();
+        (0..bits.count_ones()).map(move |_| {
+            let place = bits.trailing_zeros();
+            bits &= bits - 1;
+            16 * number + place as usize
+        })
+    };
+    let in_rest = (text.len() - rest.len()..text.len()).filter(move |at| text[*at] == byte);
+    blocks.iter().enumerate().flat_map(in_block).chain(in_rest)
+}
+
 /// The length of the well-formed array or object at the start of `text`.
 pub fn container_len(text: &[u8]) -> usize {
     let (mut at, mut depth, mut in_string, mut escaped) = (0, 0usize, 0, 0);

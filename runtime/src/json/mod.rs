@@ -18,6 +18,7 @@ use serde::de::Error;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+pub(crate) use block::places_of;
 pub use canonical::canonicalize;
 pub use format::Format;
 pub(crate) use format::decimal;

@@ -244,3 +244,9 @@ pub fn splice(object: &[u8], labels: &[&[u8]], values: &[Option<&[u8]>]) -> Vec<
     gaps.fill(&mut out, object, labels, values.iter().copied());
     out
 }
+
+/// As `String::from_utf8_lossy`, but several times as fast on text that is valid.
+#[inline]
+pub fn lossy(text: &[u8]) -> Cow<'_, str> {
+    std::str::from_utf8(text).map_or_else(|_| String::from_utf8_lossy(text), Cow::Borrowed)
+}

@@ -2,6 +2,7 @@
 
 use flowc_runtime::error::Result;
 use flowc_runtime::input::live::{Link, Transaction};
+use flowc_runtime::json::text::lossy;
 use flowc_runtime::spec::Collection;
 use flowc_runtime::spec::task::CapturedTable;
 use pg_walstream::{ColumnInfo, LogicalReplicationMessage as Message, TupleData};
@@ -107,9 +108,7 @@ impl Route {
         self.documents.row(|index| {
             match tuple.columns.get(index).filter(|_| !is_old || self.in_identity[index]) {
                 Some(column) if column.data_type == b'n' => Cell::Null,
-                Some(column) if column.data_type != b'u' => {
-                    Cell::Text(String::from_utf8_lossy(column.as_bytes()))
-                }
+                Some(column) if column.data_type != b'u' => Cell::Text(lossy(column.as_bytes())),
                 _ => Cell::Absent,
             }
         })

@@ -11,6 +11,7 @@ use std::sync::mpsc;
 
 use flowc_runtime::error::{Error, Result, counted, tell};
 use flowc_runtime::input::live::{Link, Transaction};
+use flowc_runtime::json::text::lossy;
 use flowc_runtime::run::watch::Attempt;
 use futures_util::TryStreamExt;
 use xxhash_rust::xxh3::xxh3_128;
@@ -164,7 +165,7 @@ impl Piece {
     /// Takes a `row` as `COPY` writes it.
     fn add(&mut self, row: &[u8]) -> Result<()> {
         self.saving.iter_mut().try_for_each(|saving| saving.add(row)).map_err(cannot_save)?;
-        let text = String::from_utf8_lossy(row.strip_suffix(b"\n").unwrap_or(row));
+        let text = lossy(row.strip_suffix(b"\n").unwrap_or(row));
         let texts = Vec::from_iter(text.split('\t').skip(1));
         let cells =
             self.documents.row(|index| texts.get(index).map_or(Cell::Null, |text| cell(text)));

@@ -12,6 +12,7 @@ use crate::error::{Error, Result, counted};
 use crate::input::blocks::{Block, Blocks, Job};
 use crate::input::chunk::CHUNK_BYTES;
 use crate::input::file::MAX_RECORD_MIB;
+use crate::json::places_of;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
@@ -42,28 +43,25 @@ struct Layout {
 
 /// Where the last whole row of `text` ends, and where a quote opens that is never closed.
 fn last_row_end(text: &[u8], delimiters: &[u8]) -> (usize, Option<usize>) {
-    let (mut end, mut opened, mut outside) = (0, None, 0);
-    let mut note_breaks = |from: usize, to: usize| {
-        end = memchr::memrchr2(b'\n', b'\r', &text[from..to]).map_or(end, |last| from + last + 1);
-    };
-    for quote in memchr::memchr_iter(b'"', text) {
-        // Within a cell a quote stands for itself, as in `5" disk`, unless it doubles the one that closed it.
-        let opens = || {
-            quote == outside
-                || delimiters.contains(&text[quote - 1])
-                || b"\r\n".contains(&text[quote - 1])
-        };
+    // The stretches of text that are outside quotes.
+    let (mut stretches, mut opened, mut outside) = (Vec::new(), None, 0);
+    places_of(b'"', text).for_each(|quote| {
         if opened.take().is_some() {
             outside = quote + 1;
-        } else if opens() {
-            note_breaks(outside, quote);
+        } else if quote == outside {
+            // It doubles the quote that seemed to close the cell.
+            opened = Some(quote);
+        } else if b"\r\n".iter().chain(delimiters).any(|before| *before == text[quote - 1]) {
+            // Any other stands for itself, as in `5" disk`.
+            stretches.push(outside..quote);
             opened = Some(quote);
         }
-    }
-    if opened.is_none() {
-        note_breaks(outside, text.len());
-    }
-    (end, opened)
+    });
+    stretches.extend(opened.is_none().then_some(outside..text.len()));
+    let last_break = |stretch: std::ops::Range<usize>| {
+        Some(stretch.start + memchr::memrchr2(b'\n', b'\r', &text[stretch])? + 1)
+    };
+    (stretches.into_iter().rev().find_map(last_break).unwrap_or(0), opened)
 }
 
 fn count(byte: u8, text: &[u8]) -> u64 {

@@ -29,6 +29,8 @@ const WAITING: usize = 256;
 /// A commit takes no further transaction once it has this many documents, or is this old.
 const COMMIT_DOCUMENTS: u64 = 50_000;
 const COMMIT_TIME: Duration = Duration::from_millis(200);
+/// Both are so many times as large during a backlog, since a commit reads each page of the state only once.
+const BACKLOG_FACTOR: u32 = 4;
 /// How often time alone makes a commit, if anything has a `readDelay`.
 const TICK: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(50);
@@ -161,8 +163,9 @@ impl Intake {
     fn between_transactions(&mut self, state: &mut State) -> Result<Option<Step>> {
         let watch = self.run.watch.clone();
         if let Some(begun) = self.begun {
-            let has_room = self.documents_in_commit < COMMIT_DOCUMENTS
-                && begun.elapsed() < COMMIT_TIME
+            let factor = if self.is_caught_up() { 1 } else { BACKLOG_FACTOR };
+            let has_room = self.documents_in_commit < COMMIT_DOCUMENTS * u64::from(factor)
+                && begun.elapsed() < COMMIT_TIME * factor
                 && !watch.is_stopping();
             return match has_room.then(|| self.receiver.try_recv()) {
                 Some(Ok(message)) => self.take(message, state).map(|()| None),

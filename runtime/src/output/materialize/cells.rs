@@ -101,11 +101,11 @@ pub(super) fn convert(kind: ColumnKind, value: &[u8]) -> Option<Cow<'_, str>> {
         b'n' => return None,
         b'"' if !matches!(kind, ColumnKind::Json | ColumnKind::Jsonb) => {
             match text::unescape(value)? {
-                Cow::Borrowed(plain) => String::from_utf8_lossy(plain),
+                Cow::Borrowed(plain) => text::lossy(plain),
                 Cow::Owned(plain) => String::from_utf8_lossy(&plain).into_owned().into(),
             }
         }
-        _ => String::from_utf8_lossy(value),
+        _ => text::lossy(value),
     };
     Some(match kind {
         // `1.0`, `1e3` and `"1_000"` are integers to a schema, but not to every database.

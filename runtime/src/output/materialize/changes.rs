@@ -1,6 +1,9 @@
 //! What a commit does to the collections that destinations keep.
 
-use std::borrow::Cow;
+use std::cmp::Ordering;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+use std::ops::Range;
 use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
@@ -14,6 +17,9 @@ use crate::state::{Bytes, Folder, PageFile};
 const PART_BYTES: usize = 4 << 20;
 /// The parts of a commit wait on disk once they take more than this, as a first load does.
 pub const HELD_BYTES: usize = 32 << 20;
+/// A merge holds a page of each of its parts, and so takes no more than that either.
+const PAGE_BYTES: usize = 32 << 10;
+pub const MERGED_PARTS: usize = HELD_BYTES / PAGE_BYTES;
 
 #[derive(Clone, Copy)]
 pub struct Change<'c> {
@@ -21,6 +27,24 @@ pub struct Change<'c> {
     pub existed: bool,
     /// `None` if the row has gone.
     pub document: Option<&'c [u8]>,
+}
+
+impl<'c> Change<'c> {
+    /// About the order of a database's index, which is filled several times as fast in order as at random.
+    pub fn order(&self) -> (usize, &'c [u8]) {
+        (self.key.iter().skip(1).take_while(|byte| byte.is_ascii_digit()).count(), self.key)
+    }
+
+    fn packed_len(&self) -> usize {
+        1 + 2 * size_of::<u32>() + self.key.len() + self.document.map_or(0, <[u8]>::len)
+    }
+
+    fn pack(&self, out: &mut Vec<u8>) {
+        let parts = [self.key, self.document.unwrap_or_default()];
+        out.push(self.existed.into());
+        out.extend(parts.map(|part| (part.len() as u32).to_le_bytes()).as_flattened());
+        parts.iter().for_each(|part| out.extend_from_slice(part));
+    }
 }
 
 /// Some changes to one collection, with at most one for each key.
@@ -39,12 +63,22 @@ impl Changes {
             .digest
             .wrapping_add(after.map_or(0, xxh3_64))
             .wrapping_sub(before.map_or(0, xxh3_64));
-        let after = after.unwrap_or_default();
-        self.packed.push(before.is_some().into());
-        self.packed
-            .extend([key, after].map(|part| (part.len() as u32).to_le_bytes()).as_flattened());
-        self.packed.extend_from_slice(key);
-        self.packed.extend_from_slice(after);
+        Change { key, existed: before.is_some(), document: after }.pack(&mut self.packed);
+    }
+
+    /// The same changes in their [order](Change::order), cut into pages.
+    pub fn into_pages(self) -> Pages {
+        let mut changes = Vec::from_iter(unpack(&self.packed).map(|each| (each.order(), each)));
+        changes.sort_unstable_by_key(|(order, _)| *order);
+        let (mut pages, mut page) = (Vec::new(), Vec::new());
+        for (index, (_, change)) in changes.iter().enumerate() {
+            change.pack(&mut page);
+            if page.len() >= PAGE_BYTES || index + 1 == changes.len() {
+                pages.push(Bytes::from(&page[..]));
+                page.clear();
+            }
+        }
+        Pages { pages, digest: self.digest }
     }
 
     pub fn is_full(&self) -> bool {
@@ -68,29 +102,95 @@ pub fn unpack(mut packed: &[u8]) -> impl Iterator<Item = Change<'_>> {
     })
 }
 
+pub struct Pages {
+    pages: Vec<Bytes>,
+    digest: u64,
+}
+
 enum Body {
-    Held(Vec<u8>),
-    /// The number of its page.
-    Spilled(Arc<PageFile>, usize),
+    Held(Vec<Bytes>),
+    /// With the numbers of its pages.
+    Spilled(Arc<PageFile>, Range<usize>),
 }
 
 pub struct Part {
     collection: CollectionId,
-    pub bytes: usize,
     digest: u64,
     body: Body,
 }
 
 impl Part {
     /// Its changes, to [`unpack`].
-    pub fn load(&self) -> Result<Cow<'_, [u8]>> {
+    pub fn pages(&self) -> Box<dyn Iterator<Item = Result<Bytes>> + '_> {
         match &self.body {
-            Body::Held(packed) => Ok(packed.into()),
-            Body::Spilled(file, page) => file
-                .read(*page, |packed| packed.to_vec().into())
-                .map_err(|cause| Error::io("read changes back from disk", &cause)),
+            Body::Held(pages) => Box::new(pages.iter().cloned().map(Ok)),
+            Body::Spilled(file, numbers) => Box::new(numbers.clone().map(|number| {
+                file.read(number, |page| Bytes::from(page))
+                    .map_err(|cause| Error::io("read changes back from disk", &cause))
+            })),
         }
     }
+}
+
+/// How far a merge has got in one part. The one whose change is to come first is the greatest.
+struct Cursor<'p> {
+    page: Bytes,
+    at: usize,
+    later: Box<dyn Iterator<Item = Result<Bytes>> + 'p>,
+}
+
+impl Cursor<'_> {
+    fn change(&self) -> Change<'_> {
+        unpack(&self.page[self.at..]).next().expect("a cursor leaves a page at its end")
+    }
+}
+
+impl Ord for Cursor<'_> {
+    fn cmp(&self, other: &Self) -> Ordering {
+        other.change().order().cmp(&self.change().order())
+    }
+}
+
+impl PartialOrd for Cursor<'_> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Cursor<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Cursor<'_> {}
+
+/// The changes of all the `parts` in their [order](Change::order), as pages.
+pub fn merged<'p>(parts: &[&'p Part]) -> Result<impl Iterator<Item = Result<Bytes>> + use<'p>> {
+    let mut cursors = BinaryHeap::new();
+    for mut later in parts.iter().map(|part| part.pages()) {
+        cursors.extend(later.next().transpose()?.map(|page| Cursor { page, at: 0, later }));
+    }
+    let mut page = Vec::new();
+    let mut next_page = move || {
+        page.clear();
+        while page.len() < PAGE_BYTES
+            && let Some(mut first) = cursors.peek_mut()
+        {
+            first.change().pack(&mut page);
+            let end = first.at + first.change().packed_len();
+            if end < first.page.len() {
+                first.at = end;
+                continue;
+            }
+            match first.later.next().transpose()? {
+                Some(next) => (first.page, first.at) = (next, 0),
+                None => drop(PeekMut::pop(first)),
+            }
+        }
+        Ok((!page.is_empty()).then(|| Bytes::from(&page[..])))
+    };
+    Ok(std::iter::from_fn(move || next_page().transpose()))
 }
 
 #[derive(Default)]
@@ -108,22 +208,20 @@ impl Commit {
     pub fn add(
         &mut self,
         collection: CollectionId,
-        changes: Changes,
+        Pages { pages, digest }: Pages,
         folder: &Arc<Folder>,
     ) -> Result<()> {
-        let Changes { packed, digest } = changes;
-        let bytes = packed.len();
-        self.bytes += bytes;
+        self.bytes += pages.iter().map(|page| page.len()).sum::<usize>();
         let body = if self.bytes <= HELD_BYTES {
-            Body::Held(packed)
+            Body::Held(pages)
         } else {
-            let (file, pages) = self.spilled.get_or_insert_with(|| (PageFile::new(folder), 0));
-            file.append([(*pages, Bytes::from(packed))])
-                .map_err(|cause| folder.cannot_write(&cause))?;
-            *pages += 1;
-            Body::Spilled(file.clone(), *pages - 1)
+            let (file, count) = self.spilled.get_or_insert_with(|| (PageFile::new(folder), 0));
+            let numbers = *count..*count + pages.len();
+            file.append(numbers.clone().zip(pages)).map_err(|cause| folder.cannot_write(&cause))?;
+            *count = numbers.end;
+            Body::Spilled(file.clone(), numbers)
         };
-        self.parts.push(Part { collection, bytes, digest, body });
+        self.parts.push(Part { collection, digest, body });
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use super::Database;
 use super::cells::{self, convert};
-use super::changes::{Commit, unpack};
+use super::changes::{Commit, Part, unpack};
 use crate::error::{Error, Result, excerpt};
 use crate::json::text;
 use crate::semantics::clock;
@@ -113,10 +113,8 @@ impl SharedKeys {
         let mut crowded = Vec::new();
         let unlisted = commits.first().and_then(|first| first.unlisted(feed));
         self.is_resumed |= unlisted.is_some_and(|digest| digest != 0);
-        for part in commits.iter().flat_map(|commit| commit.parts_of(feed)) {
-            for change in
-                unpack(&part.load()?).filter(|each| each.existed != each.document.is_some())
-            {
+        for page in commits.iter().flat_map(|commit| commit.parts_of(feed)).flat_map(Part::pages) {
+            for change in unpack(&page?).filter(|each| each.existed != each.document.is_some()) {
                 self.check_case(table, change.key)?;
                 let Some(form) = stored_form(database, table, change.key) else { continue };
                 let mut keys = self.by_form.remove(&form).unwrap_or_default();

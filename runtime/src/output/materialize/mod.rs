@@ -114,8 +114,8 @@ impl Delivery {
     }
 
     pub fn add(&self, changes: BTreeMap<CollectionId, Changes>) -> Result<()> {
-        let add = |(id, changes)| lock(&self.gathered).add(id, changes, &self.run.folder);
-        changes.into_iter().try_for_each(add)
+        let mut sorted = changes.into_iter().map(|(id, changes)| (id, changes.into_pages()));
+        sorted.try_for_each(|(id, pages)| lock(&self.gathered).add(id, pages, &self.run.folder))
     }
 
     pub fn send(&self, ending: &Ending) -> Result<()> {

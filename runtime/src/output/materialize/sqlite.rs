@@ -32,7 +32,7 @@ pub fn dialer(file: PathBuf) -> Dialer {
         let mut database = Sqlite(Connection::open_with_flags(file, flags).map_err(failure)?);
         // Readers then never wait. A commit that a power cut undoes is made again from the state.
         if database.query("SELECT name FROM sqlite_schema LIMIT 1")?.is_empty() {
-            database.execute("PRAGMA journal_mode = WAL")?;
+            database.execute("PRAGMA page_size = 16384; PRAGMA journal_mode = WAL")?;
         }
         database.execute("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -65536")?;
         Ok(Box::new(database))

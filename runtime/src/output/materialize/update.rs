@@ -6,14 +6,15 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::changes::{Change, Commit, HELD_BYTES, Part, unpack};
+use super::changes::{Change, Commit, HELD_BYTES, MERGED_PARTS, Part, merged, unpack};
 use super::checkpoint::{Checkpoint, Layout};
 use super::keys::SharedKeys;
 use super::{Database, VERSION, cells};
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::run::watch::{Attempt, Failure};
 use crate::spec::task::{Column, ColumnKind, Content, DestinationTable};
 use crate::spec::{Collection, CollectionId};
+use crate::state::Bytes;
 
 /// The most that is handed to a database at once.
 const BATCH_ROWS: usize = 20_000;
@@ -219,9 +220,10 @@ impl TrackedTable {
                 ))?;
             }
             let versioned = update.commits.iter().zip(version..);
-            let parts = versioned
-                .flat_map(|(commit, own)| commit.parts_of(self.feed).map(move |part| (part, own)));
-            let rows = self.send_parts(database, feed, parts, version, |_, _| true)?;
+            let pages = versioned.flat_map(|(commit, own)| {
+                commit.parts_of(self.feed).flat_map(Part::pages).map(move |page| (page, own))
+            });
+            let rows = self.send_pages(database, feed, pages, version, |_, _| true)?;
             if update.replaces && has_rows {
                 self.delete_others(database, version)?;
             }
@@ -240,21 +242,20 @@ impl TrackedTable {
         let is_large = update.commits.first().is_some_and(|first| first.bytes > HELD_BYTES);
         let (first, later) = update.commits.split_at(is_large.into());
         let later = later.iter().flat_map(|commit| commit.parts_of(self.feed));
-        let later = later.map(Part::load).collect::<Result<Vec<_>, _>>()?;
-        let (mut net, places) = net(later.iter().flat_map(|part| unpack(part)));
-        let first = first.iter().flat_map(|commit| commit.parts_of(self.feed));
-        let mut rows = self.send_parts(
-            database,
-            feed,
-            first.map(|part| (part, version)),
-            version,
-            |database, change| {
+        let later = later.flat_map(Part::pages).collect::<Result<Vec<_>, _>>()?;
+        let (mut net, places) = net(later.iter().flat_map(|page| unpack(page)));
+        let first = Vec::from_iter(first.iter().flat_map(|commit| commit.parts_of(self.feed)));
+        let mut rows = 0;
+        for parts in first.chunks(MERGED_PARTS) {
+            let pages = merged(parts)?.map(|page| (page, version));
+            rows += self.send_pages(database, feed, pages, version, |database, change| {
                 let overwritten =
                     places.get(change.key).map(|place| net[*place].existed = change.existed);
                 overwritten.is_none() && is_wanted(database, change)
-            },
-        )?;
+            })?;
+        }
         net.retain(|change| is_wanted(database, change));
+        net.sort_by_key(Change::order);
         rows +=
             self.send(database, feed, net.into_iter().map(|change| (change, version)), version)?;
         if update.replaces && has_rows {
@@ -263,24 +264,25 @@ impl TrackedTable {
         Ok(rows)
     }
 
-    /// Sends those changes of `parts` that are wanted. Each part comes with the version of its rows.
-    fn send_parts<'c>(
+    /// Sends those changes of `pages` that are wanted. Each page comes with the version of its rows.
+    fn send_pages(
         &self,
         database: &mut dyn Database,
         feed: &Collection,
-        parts: impl Iterator<Item = (&'c Part, u64)>,
+        pages: impl Iterator<Item = (Result<Bytes>, u64)>,
         version: u64,
         mut is_wanted: impl FnMut(&dyn Database, &Change) -> bool,
     ) -> Attempt<u64> {
-        let (mut parts, mut rows) = (parts.peekable(), 0);
-        while parts.peek().is_some() {
+        let (mut pages, mut rows) = (pages.peekable(), 0);
+        while pages.peek().is_some() {
             let (mut loaded, mut bytes) = (Vec::new(), 0);
-            while let Some((part, version)) = parts.next_if(|_| bytes < BATCH_BYTES) {
-                bytes += part.bytes;
-                loaded.push((part.load()?, version));
+            while let Some((page, version)) = pages.next_if(|_| bytes < BATCH_BYTES) {
+                let page = page?;
+                bytes += page.len();
+                loaded.push((page, version));
             }
             let changes =
-                loaded.iter().flat_map(|(part, own)| unpack(part).map(|change| (change, *own)));
+                loaded.iter().flat_map(|(page, own)| unpack(page).map(|change| (change, *own)));
             let changes: Vec<_> =
                 changes.filter(|(change, _)| is_wanted(database, change)).collect();
             rows += self.send(database, feed, changes.into_iter(), version)?;
