@@ -21,7 +21,7 @@ pub struct Lab {
 pub struct Workload<'l> {
     lab: &'l Lab,
     pub catalog: PathBuf,
-    binary: PathBuf,
+    pub binary: PathBuf,
     pub fixture: PathBuf,
 }
 

@@ -10,8 +10,9 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use testbed::{ClickHouse, PASSWORD, Postgres, Running, Sql, SqliteFile, eventually};
 
-use super::measure::{once, quantile};
-use super::report::{machine, rounded};
+use super::contenders::with;
+use super::measure::{Cost, once, quantile, race};
+use super::report::{machine, rounded, times};
 
 const ROWS: u32 = 1_000_000;
 /// So many rows are updated while flowc is stopped, a thousand to a transaction.
@@ -60,9 +61,9 @@ pub fn table() -> Result<String> {
         postgres.sql("SELECT split_part(version(), ' ', 2)"),
         machine()
     );
-    text += "| Destination | Snapshot, rows/s | Backlog, events/s | Restart | Lag when quiet | \
+    text += "| Destination | Snapshot, rows/s | Against `COPY` | Backlog, events/s | Against `pg_recvlogical` | Restart | Lag when quiet | \
         pgbench, transactions/s | Lag under pgbench | Peak memory \
-        |\n|---|--:|--:|--:|--:|--:|--:|--:|\n";
+        |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|\n";
     for destination in &destinations {
         eprintln!("timing a live run to {}", destination.label);
         writeln!(
@@ -75,7 +76,7 @@ pub fn table() -> Result<String> {
     Ok(text)
 }
 
-fn measure(destination: &Destination, folder: &TempDir) -> Result<[String; 7]> {
+fn measure(destination: &Destination, folder: &TempDir) -> Result<[String; 9]> {
     let source = Postgres::new()?;
     once(
         source.program("pgbench").args([
@@ -98,16 +99,21 @@ fn measure(destination: &Destination, folder: &TempDir) -> Result<[String; 7]> {
         command.current_dir(folder).env("FLOWC_SECRET_PGBENCH_CAPTURE", PASSWORD);
         command
     };
+    let copying = ["--command", "COPY pgbench_accounts TO STDOUT"];
+    let [copy] = race(3, [with(source.program("psql"), copying)])?;
     let snapshot = once(&mut pipeline(&["--once"]), None)?;
     let restart = once(&mut pipeline(&["--once"]), None)?;
     let mut client = source.client()?;
+    source.try_rows("SELECT pg_create_logical_replication_slot('peer', 'pgoutput')")?;
     for first in (0..BACKLOG).step_by(1000) {
         client.batch_execute(&format!(
             "UPDATE pgbench_accounts SET abalance = abalance + 1 WHERE aid > {first} AND aid <= \
              {first} + 1000"
         ))?;
     }
+    let drain = drain(&source)?;
     let backlog = once(&mut pipeline(&["--once"]), None)?;
+    let backlog = Cost { seconds: backlog.seconds - restart.seconds, ..backlog };
 
     let _running = Running(pipeline(&[]).spawn()?);
     let (mut number, (before, after)) = (0, destination.around);
@@ -159,13 +165,28 @@ fn measure(destination: &Destination, folder: &TempDir) -> Result<[String; 7]> {
     };
     Ok([
         rate(ROWS.into(), snapshot.seconds),
-        rate(BACKLOG.into(), backlog.seconds - restart.seconds),
+        format!("{} its {} s", times(snapshot, copy), rounded(copy.seconds)),
+        rate(BACKLOG.into(), backlog.seconds),
+        format!("{} its {} s", times(backlog, drain), rounded(drain.seconds)),
         format!("{} s", rounded(restart.seconds)),
         lag(&quiet),
         rate(source.sql("SELECT count(*) FROM pgbench_history").parse()?, PGBENCH_SECONDS.into()),
         lag(&busy),
         format!("{:.0} MB", snapshot.megabytes.max(backlog.megabytes)),
     ])
+}
+
+/// Has `pg_recvlogical` read all that the slot `peer` has, and drops that.
+fn drain(source: &Postgres) -> Result<Cost> {
+    let (end, publication) = (
+        source.sql("SELECT pg_current_wal_lsn()"),
+        source.sql("SELECT pubname FROM pg_publication"),
+    );
+    let mut peer = source.program("pg_recvlogical");
+    peer.args(["--dbname=postgres", "--slot=peer", "--start", "--no-loop", "--file=-"]);
+    peer.args(["--option=proto_version=1", &format!("--option=publication_names={publication}")]);
+    let cost = once(peer.args(["--endpos", &end]), None)?;
+    eventually(|| source.try_rows("SELECT pg_drop_replication_slot('peer')")).map(|_| cost)
 }
 
 fn build(

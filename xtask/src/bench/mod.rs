@@ -3,6 +3,7 @@
 mod busy;
 mod chart;
 mod contenders;
+mod files;
 mod live;
 mod measure;
 mod nexmark;
@@ -47,6 +48,9 @@ struct Others {
     /// Time a live run from PostgreSQL instead
     #[arg(long, conflicts_with = "rounds")]
     live: bool,
+    /// Time an aggregate from CSV and Parquet instead
+    #[arg(long)]
+    files: bool,
     /// Time single changes to one busy key instead
     #[arg(long)]
     busy: bool,
@@ -112,6 +116,10 @@ pub fn run(settings: &Settings) -> Result<()> {
     let other = match settings.instead {
         Others { live: true, .. } => Some(("bench --live", live::table()?)),
         Others { busy: true, .. } => Some(("bench --busy", busy::table(settings.rounds)?)),
+        Others { files: true, .. } => Some((
+            "bench --files",
+            files::table(&Lab::install()?, FULL_SIZE as usize, settings.rounds)?,
+        )),
         Others { state: true, .. } => Some((
             "bench --state",
             state::table(&Lab::install()?, FULL_SIZE as usize, settings.rounds)?,

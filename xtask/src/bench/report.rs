@@ -28,11 +28,11 @@ pub fn rounded(value: f64) -> String {
     format!("{value:.places$}")
 }
 
-fn seconds(cost: Cost) -> String {
+pub fn seconds(cost: Cost) -> String {
     format!("{} s", rounded(cost.seconds))
 }
 
-fn times(slow: Cost, fast: Cost) -> String {
+pub fn times(slow: Cost, fast: Cost) -> String {
     format!("{}×", rounded(slow.seconds / fast.seconds))
 }
 
