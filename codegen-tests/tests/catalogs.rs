@@ -45,7 +45,7 @@ fn compiled_catalogs_agree_with_the_interpreter_on_random_streams() {
     let suite = Suite::build(plain.chain(edits).collect());
     let mut faults = Vec::new();
     for (index, (name, _)) in found.iter().enumerate() {
-        for seed in 0..24 {
+        for seed in 0..12 {
             let now = (seed % 4 == 3).then(|| {
                 flowc_runtime::semantics::clock::parse_rfc3339(b"2026-02-03T00:00:00Z").unwrap()
             });

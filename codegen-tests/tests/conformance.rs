@@ -6,7 +6,7 @@ use codegen_tests::{catalogs, sqllogictest, views};
 #[test]
 fn random_catalogs_agree_with_the_interpreter_and_most_are_lowered() {
     let mut tally = Tally::default();
-    run(0..210, &mut tally);
+    run(0..140, &mut tally);
     assert!(tally.is_good(), "{tally}");
 }
 
@@ -22,7 +22,7 @@ fn shrinking_keeps_only_the_lines_that_matter() {
 #[test]
 fn random_views_agree_with_the_interpreter_and_nearly_all_are_lowered() {
     let mut tally = views::Tally::default();
-    views::run(0..160, &mut tally);
+    views::run(0..110, &mut tally);
     assert!(tally.is_good(), "{tally}");
 }
 

@@ -2,22 +2,22 @@
 //!
 //! flowc carries the runtime's source and a lock file, so it needs no checkout. Every pipeline is
 //! built in one crate and one target directory in the cache, under a lock, so that dependencies
-//! compile once. A finished binary is kept under the hash of its source, and never built again.
+//! compile once. A finished binary is kept under the hash of its source, and is not built again while the cache has it.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use flowc_runtime::error::{Error, Result, tell};
-use flowc_runtime::run::cache;
 use flowc_runtime::run::terminal;
 use include_dir::{Dir, include_dir};
 use quote::quote;
 use sha2::{Digest, Sha256};
 
+use crate::cache::Cache;
 use crate::emit::{self, Files};
 
 static RUNTIME: Dir = include_dir!("$CARGO_MANIFEST_DIR/../runtime/src");
@@ -38,22 +38,35 @@ exclude = ["connectors", "runtime"]
 [profile.release]
 panic = "abort"
 
+[profile.release.package]
 # After an edit, only the derivations that it changed are compiled again.
-[profile.release.package.pipeline]
-incremental = true
+pipeline.incremental = true
+
+# These never see a document, so optimising them would only make the first build slower.
+clap_builder.opt-level = 0
+console.opt-level = 0
+icu_collections.opt-level = 0
+icu_locale_core.opt-level = 0
+icu_normalizer.opt-level = 0
+icu_properties.opt-level = 0
+icu_provider.opt-level = 0
+idna.opt-level = 0
+tiny_http.opt-level = 0
+url.opt-level = 0
+zerotrie.opt-level = 0
+zerovec.opt-level = 0
 "#;
 
 const FIRST_BUILD: &str =
     "compiling the pipeline and, this once, the runtime, which takes a few minutes";
 
-fn binary_in(cache: &Path, name: &str) -> PathBuf {
-    cache.join("bin").join(format!("pipeline-{name}{}", std::env::consts::EXE_SUFFIX))
-}
+/// How often a log is told how far a build has got.
+const REPORT_EVERY: Duration = Duration::from_secs(30);
 
 /// The binary in the cache that gave these as its `fingerprints`, if it is still there.
 pub fn find_built(fingerprints: &str) -> Option<PathBuf> {
     let name = fingerprints.split(' ').nth(1).filter(|name| hex::decode(name).is_ok())?;
-    Some(binary_in(&cache::folder().ok()?, name)).filter(|binary| binary.exists())
+    Cache::usual().ok()?.find(name)
 }
 
 /// The files of a crate.
@@ -175,36 +188,26 @@ impl Crate {
     }
 
     /// The path of the crate's binary in `cache`, which is built if it is not there.
-    pub fn build(&self, cache: &Path) -> Result<PathBuf> {
-        let in_cache = |cause: io::Error| cache::cannot_write(cache, &cause);
-        let cache = std::path::absolute(cache).map_err(in_cache)?;
-        let binary = binary_in(&cache, &self.fingerprint());
-        if binary.exists() {
+    pub fn build(&self, cache: &Cache) -> Result<PathBuf> {
+        let (name, in_cache) = (self.fingerprint(), |cause| cache.cannot_write(&cause));
+        if let Some(binary) = cache.find(&name) {
             return Ok(binary);
         }
-
-        fs::create_dir_all(cache.join("bin")).map_err(in_cache)?;
-        let lock = File::create(cache.join("lock")).map_err(in_cache)?;
-        lock.lock().map_err(in_cache)?;
-        if !binary.exists() {
-            let (folder, target) = (cache.join("crate"), cache.join("target"));
-            let (title, started) = (
-                if target.exists() { "compiling the pipeline" } else { FIRST_BUILD },
-                Instant::now(),
-            );
-            if folder.join("src").exists() {
-                fs::remove_dir_all(folder.join("src")).map_err(in_cache)?;
-            }
-            self.write(&folder).map_err(in_cache)?;
-            cargo_build(&folder, &target, title)?;
-            install(
-                &target.join("release").join(format!("pipeline{}", std::env::consts::EXE_SUFFIX)),
-                &binary,
-            )
-            .map_err(in_cache)?;
-            tell(format_args!("built the pipeline in {:.1} s", started.elapsed().as_secs_f64()));
+        let _lock = cache.lock()?;
+        if let Some(binary) = cache.find(&name) {
+            return Ok(binary);
         }
-        Ok(binary)
+        let ((folder, target), started) = (cache.workshop(), Instant::now());
+        let title = if target.exists() { "compiling the pipeline" } else { FIRST_BUILD };
+        if folder.join("src").exists() {
+            fs::remove_dir_all(folder.join("src")).map_err(in_cache)?;
+        }
+        self.write(&folder).map_err(in_cache)?;
+        cargo_build(&folder, &target, title)?;
+        let built = target.join(format!("release/pipeline{}", std::env::consts::EXE_SUFFIX));
+        install(&built, &cache.binary(&name)).map_err(in_cache)?;
+        tell(format_args!("built the pipeline in {:.1} s", started.elapsed().as_secs_f64()));
+        cache.trim().map(|()| cache.binary(&name))
     }
 }
 
@@ -242,6 +245,7 @@ fn cargo_build(folder: &Path, target: &Path, title: &str) -> Result<()> {
     {
         cargo.env_remove(name);
     }
+    cargo.envs([("CARGO_TERM_PROGRESS_WHEN", "always"), ("CARGO_TERM_PROGRESS_WIDTH", "100")]);
     let started = cargo.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
     let mut cargo = started.map_err(|cause| {
         Error::new(format!("compiling a pipeline needs Rust, but cargo cannot be run: {cause}"))
@@ -252,11 +256,22 @@ fn cargo_build(folder: &Path, target: &Path, title: &str) -> Result<()> {
     if bar.is_hidden() {
         tell(title);
     }
-    for line in cargo.stderr.take().into_iter().flat_map(|pipe| BufReader::new(pipe).split(b'\n')) {
-        let line = String::from_utf8_lossy(&line.unwrap_or_default()).into_owned();
-        match line.split_whitespace().collect::<Vec<_>>()[..] {
-            ["Compiling" | "Downloaded", name, ..] => bar.set_message(format!("{title}: {name}")),
-            _ => said += &format!("{line}\n"),
+    let mut reported = Instant::now();
+    // Cargo ends a line of progress with a carriage return.
+    for part in cargo.stderr.take().into_iter().flat_map(|pipe| BufReader::new(pipe).split(b'\r')) {
+        for line in String::from_utf8_lossy(&part.unwrap_or_default()).lines() {
+            match line.split_whitespace().next() {
+                Some("Building") => {
+                    let steps = line.split_once("] ").map_or("", |(_, steps)| steps.trim());
+                    bar.set_message(format!("{title}: {steps}"));
+                    if bar.is_hidden() && reported.elapsed() > REPORT_EVERY {
+                        tell(format_args!("compiling the pipeline: {steps}"));
+                        reported = Instant::now();
+                    }
+                }
+                Some("Compiling" | "Downloading" | "Downloaded") | None => {}
+                Some(_) => said += &format!("{line}\n"),
+            }
         }
     }
     terminal::clear();

@@ -7,6 +7,7 @@
 
 mod bind;
 mod build;
+mod cache;
 mod catalog;
 mod catalog_tests;
 mod cli;

@@ -126,5 +126,5 @@ pub fn build_together<'c>(
         }
     };
     together.0.insert("src/main.rs".into(), emit::main_file(&main));
-    together.build(cache)
+    together.build(&crate::cache::Cache::unlimited(cache))
 }

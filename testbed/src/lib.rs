@@ -5,6 +5,7 @@ mod pgbouncer;
 mod postgresql;
 mod python;
 
+use std::ffi::OsStr;
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -52,6 +53,11 @@ pub fn quick_cache() -> &'static Path {
         folder
     });
     &FOLDER
+}
+
+/// The variables that have flowc use that cache, and keep all of it.
+pub fn cache_settings() -> [(&'static str, &'static OsStr); 2] {
+    [("FLOWC_CACHE", quick_cache().as_os_str()), ("FLOWC_CACHE_LIMIT", OsStr::new("1TiB"))]
 }
 
 pub trait Sql {

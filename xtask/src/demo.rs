@@ -14,8 +14,12 @@ const STORY: [&str; 4] = [
 
 pub fn run() -> Result<()> {
     let example = crate::root().join("examples/banking");
-    let binary = output(crate::flowc().arg("build").arg(example.join("flow.yaml")))?;
-    let mut pipeline = Command::new(binary.trim_end());
+    // Neither flowc nor the pipeline is optimised much, which saves minutes. The tests share the cache.
+    let mut pipeline = crate::cargo("run");
+    pipeline
+        .envs(testbed::cache_settings())
+        .args(["--package", "flowc", "--", "run"])
+        .arg(&example);
     pipeline.args([
         "--changes",
         "--sorted",

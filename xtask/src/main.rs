@@ -71,7 +71,7 @@ enum Task {
     },
     /// Write a seeded change stream for the banking example to standard output
     Generate(fixture::Shape),
-    /// Pack flowc with its manual and examples, and try the archive outside the checkout
+    /// Pack flowc as an archive with its manual, and as a Python wheel, and try both outside the checkout
     Dist,
     /// Time flowc against the interpreter and DuckDB
     Bench(bench::Settings),
@@ -151,7 +151,12 @@ fn root() -> PathBuf {
 fn cargo(subcommand: &str) -> Command {
     let mut command = Command::new(env!("CARGO"));
     command.args([subcommand, "--locked", "--manifest-path"]).arg(root().join("Cargo.toml"));
-    // Cargo has set these for xtask. Some build scripts watch them, and would compile much again.
+    leave_package(&mut command);
+    command
+}
+
+/// Removes what cargo has set for xtask. Some build scripts watch that, and would compile much again.
+fn leave_package(command: &mut Command) -> &mut Command {
     for (name, _) in std::env::vars()
         .filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
     {

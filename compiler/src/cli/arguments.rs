@@ -181,11 +181,23 @@ pub enum Command {
     /// Skills that teach a coding agent to write derivations
     #[command(subcommand, after_help = "Example:\n  flowc skills install")]
     Skills(SkillsCommand),
+    /// Show what the cache of builds holds, or clean it
+    #[command(after_help = "Examples:\n  flowc cache\n  flowc cache clean")]
+    Cache {
+        #[command(subcommand)]
+        command: Option<CacheCommand>,
+    },
     /// Print a shell's completion script
     #[command(
         after_help = "Example:\n  flowc completions bash > ~/.local/share/bash-completion/completions/flowc"
     )]
     Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Subcommand)]
+pub enum CacheCommand {
+    /// Remove the built pipelines and the compiled crates
+    Clean,
 }
 
 #[derive(Subcommand)]

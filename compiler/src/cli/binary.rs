@@ -10,6 +10,7 @@ use flowc_runtime::spec::task::Connector;
 
 use super::status;
 use crate::build::{self, Crate};
+use crate::cache::Cache;
 use crate::catalog::Catalog;
 use crate::emit;
 use crate::plan::Plan;
@@ -53,7 +54,7 @@ pub fn generate(
 }
 
 pub fn binary_for(catalog: &Catalog, plan: &Plan, flags: &RunFlags) -> Result<PathBuf> {
-    generate(catalog, plan, None, Some(flags)).build(&flowc_runtime::run::cache::folder()?)
+    generate(catalog, plan, None, Some(flags)).build(&Cache::usual()?)
 }
 
 /// Runs the pipeline with `--changes`, and gives what each operator did in place of the output.
@@ -85,7 +86,7 @@ pub fn deliver(
     if let Some(folder) = emit {
         return generated.emit(&folder).map(|()| folder);
     }
-    let binary = generated.build(&flowc_runtime::run::cache::folder()?)?;
+    let binary = generated.build(&Cache::usual()?)?;
     let Some(path) = output else { return Ok(binary) };
     build::install(&binary, &path)
         .map_err(|cause| Error::io(format!("write `{}`", path.display()), &cause))?;

@@ -14,6 +14,7 @@ use flowc_runtime::interpreter::Model;
 use flowc_runtime::run::Run;
 use flowc_runtime::run::flags::{Format, InputFlags, OutputFlags, RunFlags};
 
+use crate::cache::Cache;
 use crate::catalog::{self, Catalog, Options};
 use crate::diagnostic::{Diagnostic, Report, renderer_for};
 use crate::interpreter::{interpret, interpret_as};
@@ -21,7 +22,7 @@ use crate::optimize::Stage;
 use crate::plan::{self, Plan};
 use crate::rel::OnFailure;
 use crate::{catalog_tests, discover, drift, explain, lint, scaffold, verify};
-use arguments::{CatalogFlags, Cli, Command, Engine, SkillsCommand, TextOrJson};
+use arguments::{CacheCommand, CatalogFlags, Cli, Command, Engine, SkillsCommand, TextOrJson};
 use binary::{binary_for, deliver, generate, hand_over, measure};
 
 /// The `flowc` command.
@@ -114,6 +115,8 @@ impl Session {
                     None => discover::files::discover(&paths, &files)?,
                 })?
             }
+            Command::Cache { command: None } => print(&Cache::usual()?.describe())?,
+            Command::Cache { command: Some(CacheCommand::Clean) } => Cache::usual()?.clean()?,
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "flowc", &mut script);

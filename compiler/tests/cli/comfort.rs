@@ -100,3 +100,35 @@ fn no_connector_has_the_runtime_compiled_again() {
     assert_eq!(Vec::from_iter(changed), [""; 0], "runtime/Cargo.toml lacks features of these");
     assert!(alone.contains("timely"));
 }
+
+#[test]
+fn the_cache_is_shown_and_cleaned_once_no_build_has_it() {
+    use std::io::BufRead;
+    let ours = ["bin/pipeline-0a", "crate/runtime/Cargo.toml", "target/a"];
+    let theirs = ["bin/pipeline-mine", "python/a", "notes"];
+    let project = Project::new(&[]);
+    ours.iter().chain(&theirs).for_each(|name| project.write(name, "12345"));
+    let cache = |arguments| {
+        let mut command = project.command(arguments);
+        command.env("FLOWC_CACHE", project.path("")).stderr(std::process::Stdio::piped());
+        command
+    };
+    let shown = Outcome::of(cache("cache").output().unwrap()).out;
+    assert!(
+        shown.contains("5 B  1 pipeline\n") && shown.contains("10 B  compiled crates\n"),
+        "{shown}"
+    );
+    Outcome::of(cache("cache").env("FLOWC_CACHE_LIMIT", "much").output().unwrap())
+        .failed_with("not a size");
+
+    let lock = std::fs::File::create(project.path("lock")).unwrap();
+    lock.lock().unwrap();
+    let mut cleaning = cache("cache clean").spawn().unwrap();
+    let mut said = std::io::BufReader::new(cleaning.stderr.take().unwrap()).lines();
+    assert!(said.next().unwrap().unwrap().starts_with("waiting for another build"));
+    assert!(project.path(ours[0]).exists());
+    drop(lock);
+    assert!(cleaning.wait().unwrap().success());
+    let exists = |name| project.path(name).exists();
+    assert_eq!((ours.map(exists), theirs.map(exists)), ([false; 3], [true; 3]));
+}

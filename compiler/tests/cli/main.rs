@@ -60,9 +60,14 @@ impl Outcome {
         let [out, err] =
             [finished.stdout, finished.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         let said = err.lines().filter(|line| {
-            !["compiling the pipeline", "built the pipeline", "making a Python environment"]
-                .iter()
-                .any(|note| line.starts_with(note))
+            ![
+                "compiling the pipeline",
+                "built the pipeline",
+                "waiting for another build",
+                "making a Python environment",
+            ]
+            .iter()
+            .any(|note| line.starts_with(note))
         });
         let err = said.map(|line| format!("{line}\n")).collect();
         Outcome { status: finished.status.code().unwrap(), out, err }
@@ -225,7 +230,7 @@ impl Project {
         command
             .args(arguments.split_whitespace())
             .current_dir(self.0.path())
-            .env("FLOWC_CACHE", testbed::quick_cache());
+            .envs(testbed::cache_settings());
         command
     }
 

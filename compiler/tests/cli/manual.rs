@@ -36,7 +36,7 @@ fn follow(project: &Project, page: &str, prepare: impl Fn(&mut Command)) -> usiz
                 .args(["-c", command])
                 .current_dir(project.path(&folder))
                 .env("PATH", &path)
-                .env("FLOWC_CACHE", testbed::quick_cache());
+                .envs(testbed::cache_settings());
             shell.envs(
                 page.contains("typescript").then(|| ("FLOWC_DENO", testbed::deno().unwrap())),
             );
@@ -148,7 +148,7 @@ fn banking_runs_seven_patterns_from_postgres_to_clickhouse() {
         pipeline
             .args(["--live", "--once", "--state"])
             .arg(project.path("state"))
-            .env("FLOWC_CACHE", testbed::quick_cache());
+            .envs(testbed::cache_settings());
         assert!(
             pipeline
                 .envs([("PGPASSWORD", PASSWORD), ("CLICKHOUSE_PASSWORD", PASSWORD)])
