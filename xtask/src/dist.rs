@@ -24,7 +24,7 @@ pub fn run() -> Result<()> {
         tar::Builder::new(GzEncoder::new(File::create(&path)?, Compression::default()));
     archive.mode(tar::HeaderMode::Deterministic);
     archive.append_path_with_name(binary, &program)?;
-    for file in ["LICENSE", "README.md"] {
+    for file in ["CONTRIBUTING.md", "LICENSE", "README.md"] {
         archive.append_path_with_name(root().join(file), top.join(file))?;
     }
     for folder in ["docs", "examples", "skills"] {

@@ -89,6 +89,19 @@ fn the_page_on_files_works() {
 }
 
 #[test]
+fn the_cookbook_works_on_both_engines() {
+    let page = page("docs/cookbook.md");
+    for page in [page.replace("flowc run", "flowc run --engine sqlite"), page] {
+        assert_eq!(follow(&Project::new(&[]), &page, |_| {}), 13);
+    }
+}
+
+#[test]
+fn the_page_on_moving_works() {
+    assert_eq!(follow(&Project::starter(), &page("docs/moving.md"), |_| {}), 5);
+}
+
+#[test]
 fn the_tutorial_works_on_postgres() {
     assert!(
         follow_on(&Postgres::new().unwrap(), &Project::new(&[]), &page("docs/tutorial.md")) >= 12
