@@ -115,3 +115,21 @@ fn a_result_that_nests_too_deep_names_the_limit() {
         .iter()
         .for_each(|outcome| outcome.failed_with("deeper than the limit of 127 levels"));
 }
+
+#[test]
+fn keys_with_one_hash_are_both_updated() {
+    // These two have the same 32-bit hash, as some pair among 80,000 keys is likely to.
+    let [one, other] = [128_041, 166_513];
+    let hash = |id: u32| xxhash_rust::xxh3::xxh3_64(format!("[{id}]").as_bytes()) as u32;
+    assert_eq!(hash(one), hash(other));
+    let schema = "reduce: { strategy: merge }, properties: { n: { reduce: { strategy: sum } } }";
+    let project = Project::with_table("n: {}", &[derived("out", schema, "", &["SELECT $id, $n;"])]);
+    let [first, second] =
+        [1, 2].map(|n| [one, other].map(|id| format!(r#"{{"id":{id},"n":{n}}}"#)));
+    project.feed(&[&[&first[0], &first[1]], &[&second[0], &second[1]]]);
+    let totals = project.run("--fixture in --changes").rows();
+    assert_eq!(
+        Vec::from_iter(totals.as_array().unwrap().iter().map(|row| &row["n"])),
+        [1, 1, 2, 2]
+    );
+}

@@ -112,7 +112,7 @@ fn a_newer_row_replaces_an_older_one_and_deleted_keys_leave_nothing() {
     let (mut trace, mut map) = (Trace::new(&storage), BTreeMap::new());
     for round in 0..=200 {
         let mut batcher = Batcher::with(&storage, Merging::Replaces);
-        for key in (0..=u8::MAX).filter(|key| round == 200 || key % 13 == round % 13) {
+        for key in (0..=u8::MAX).filter(|key| round == 200 || key / 2 % 13 == round % 13) {
             let new = (round < 200 && rng.random_bool(0.7)).then_some(round);
             let existed = map.remove(&key).is_some();
             map.extend(new.map(|row| (key, row)));

@@ -12,6 +12,8 @@ pub fn leading_bytes(position: &[u8]) -> u64 {
 }
 
 /// The net effect of `updates`, in the order of keys, then positions, then rows.
+///
+/// An update that is alone stays even if its difference is 0, which is how a row replaces its key's last.
 pub fn consolidate<'a>(updates: impl Iterator<Item = Update<'a>>) -> Vec<Update<'a>> {
     let mut unsorted = Vec::with_capacity(updates.size_hint().0);
     updates.for_each(|update| unsorted.push(update));
@@ -38,7 +40,8 @@ pub fn consolidate<'a>(updates: impl Iterator<Item = Update<'a>>) -> Vec<Update<
             tied.sort_unstable_by(|a, b| identity(a).cmp(&identity(b)));
             for equal in tied.chunk_by(|a, b| identity(a) == identity(b)) {
                 let diff = equal.iter().map(|rank| update(rank).diff).sum();
-                sorted.extend((diff != 0).then_some(Update { diff, ..*update(&equal[0]) }));
+                let is_left = diff != 0 || equal.len() == 1;
+                sorted.extend(is_left.then_some(Update { diff, ..*update(&equal[0]) }));
             }
         }
     }
