@@ -23,12 +23,11 @@ pub fn table(lab: &Lab, events: usize, rounds: u32) -> Result<String> {
     let duckdb = |file: &Path| with(lab.peer("files_duckdb.py"), [file]);
     once(duckdb(&fixture).arg("--export").arg(lab.scratch("")), None)?;
     let (catalog, out) = (root().join("examples/banking/totals.flow.yaml"), lab.scratch("out"));
-    let reading = |command: Command, file: &Path| {
-        let input = format!("--input=bank/payments={}", file.display());
-        with(command, [&*input, "--name=bank/account-totals"])
+    let reading = |binary: &Path, file: &Path| {
+        with(Command::new(binary), [format!("--input=bank/payments={}", file.display())])
     };
-    let built = lab.build(catalog.clone(), fixture)?;
-    let flowc = |file: &Path| reading(Command::new(&built.binary), file);
+    let totals = lab.build(catalog, fixture)?.binary;
+    let flowc = |file: &Path| with(reading(&totals, file), ["--name=bank/account-totals"]);
     let size = |file: &Path| file.metadata().map(|file| file.len() as f64 / 1e6);
 
     let mut text = format!("{events} events; {}; {}.\n\n", runs(rounds), machine());
@@ -47,12 +46,11 @@ pub fn table(lab: &Lab, events: usize, rounds: u32) -> Result<String> {
         text += "\n";
     }
 
-    // A log's rows are not kept, so what is left is the memory of reading.
-    let as_log = lab.scratch("log.bin");
-    once(lab.flowc("build", &catalog).args(["--as-written", "-o"]).arg(&as_log), None)?;
-    text += "\n| Parquet, read as a log | Peak memory |\n|---|--:|\n";
+    let counting = root().join("xtask/bench/statuses.flow.yaml");
+    let counting = lab.build(counting, lab.scratch("statuses"))?.binary;
+    text += "\n| Counting the rows of Parquet | Peak memory |\n|---|--:|\n";
     for file in ["rows.parquet", "tenfold.parquet"].map(|name| lab.scratch(name)) {
-        let cost = once(&mut reading(Command::new(&as_log), &file), None)?;
+        let cost = once(&mut reading(&counting, &file), None)?;
         writeln!(text, "| A file of {:.0} MB | {:.0} MB |", size(&file)?, cost.megabytes)?;
     }
     lab.clear("scratch").map(|_| text)
