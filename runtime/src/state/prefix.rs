@@ -33,10 +33,13 @@ pub struct Prefix {
     noted: u64,
 }
 
+/// By number of records: each note, with the first commit of its run, in that order.
+type NotesByLength = BTreeMap<u64, Vec<(u64, Committed)>>;
+
 /// What earlier runs have committed of files.
 pub struct KnownFiles {
-    /// By collection and number of records: each note, with the first commit of its run, in that order.
-    by_length: BTreeMap<Option<String>, BTreeMap<u64, Vec<(u64, Committed)>>>,
+    /// The notes of each collection's files. Those of fixtures have no collection.
+    by_length: BTreeMap<Option<String>, NotesByLength>,
     /// The first commit of the last run that read each path.
     by_path: BTreeMap<(Option<String>, String), u64>,
     next_commit: u64,
