@@ -122,7 +122,7 @@ fn keys_with_one_hash_are_both_updated() {
     let [one, other] = [128_041, 166_513];
     let hash = |id: u32| xxhash_rust::xxh3::xxh3_64(format!("[{id}]").as_bytes()) as u32;
     assert_eq!(hash(one), hash(other));
-    let schema = "reduce: { strategy: merge }, properties: { n: { reduce: { strategy: sum } } }";
+    let schema = "reduce: { strategy: merge }, properties: { n: { type: integer, reduce: { strategy: sum } } }";
     let project = Project::with_table("n: {}", &[derived("out", schema, "", &["SELECT $id, $n;"])]);
     let [first, second] =
         [1, 2].map(|n| [one, other].map(|id| format!(r#"{{"id":{id},"n":{n}}}"#)));
