@@ -59,7 +59,9 @@ impl Postgres {
     }
 
     pub fn new() -> Result<Postgres> {
-        Postgres::of(find().context("PostgreSQL is not installed; `cargo xtask test` installs it")?)
+        Postgres::of(
+            find().context("PostgreSQL is not installed; `cargo xtask test --all` installs it")?,
+        )
     }
 
     /// The version whose programs are in that folder.

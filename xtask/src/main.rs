@@ -7,6 +7,7 @@ mod dist;
 mod fixture;
 mod live_demo;
 mod telemetry;
+mod tests;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -28,9 +29,12 @@ enum Task {
         #[arg(long, default_value_t = 20, requires = "live")]
         seconds: u64,
     },
-    /// Run every test, after finding or installing the servers that some need
+    /// Run the quick tests
     Test {
-        /// Fail if a server cannot be had, rather than leave out its tests
+        /// Also run the long tests, and those whose servers can be found or installed
+        #[arg(long)]
+        all: bool,
+        /// As --all, but fail if a server cannot be had
         #[arg(long)]
         all_servers: bool,
     },
@@ -81,7 +85,8 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Demo { live: false, .. } => demo::run(),
         Task::Demo { seconds, .. } => live_demo::run(seconds),
-        Task::Test { all_servers } => test(all_servers),
+        Task::Test { all: false, all_servers: false } => tests::run_quick(),
+        Task::Test { all_servers, .. } => tests::run_all(all_servers),
         Task::Build { arguments } => run(flowc().arg("build").args(arguments)),
         Task::Conformance { catalogs, views, seed } => {
             run(long_run(if views.is_some() { "views" } else { "catalogs" })
@@ -112,22 +117,6 @@ fn main() -> Result<()> {
             }
         }
     }
-}
-
-fn test(needs_all_servers: bool) -> Result<()> {
-    let lacking =
-        testbed::SERVERS.iter().filter_map(|(name, provide)| Some((name, provide().err()?)));
-    let (mut tests, mut notice) = (cargo("test"), String::new());
-    tests.args(["--workspace", "--no-fail-fast", "--"]);
-    for (name, cause) in lacking {
-        tests.args(["--skip", name]);
-        notice +=
-            &format!("\n*** NOT RUN: every test with `{name}` in its name, because: {cause:#}\n");
-    }
-    ensure!(notice.is_empty() || !needs_all_servers, "{notice}");
-    let outcome = run(&mut tests);
-    eprint!("{notice}");
-    outcome
 }
 
 fn long_run(name: &str) -> Command {
