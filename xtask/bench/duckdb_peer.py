@@ -7,6 +7,7 @@ relies on an update carrying its whole row.
 import argparse
 import os
 import sys
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -130,6 +131,22 @@ def load(db: duckdb.DuckDBPyConnection, fixture: Path, names: list[str]) -> None
             WHERE _meta.op != 'd'""")
 
 
+def follow(db: duckdb.DuckDBPyConnection, name: str) -> None:
+    """Applies each commit to a table of payments, and stores the query's result after each."""
+    columns = DERIVATIONS[name].reads["payments"].replace(" ", ", ")
+    db.execute(f"DROP VIEW payments; CREATE TABLE payments AS SELECT {columns} FROM events LIMIT 0")
+    ends = db.sql("""SELECT rowid FROM events WHERE _meta.op IS NULL
+                     UNION SELECT max(rowid) FROM events ORDER BY 1""").fetchall()
+    for (start,), (end,) in pairwise([(-1,), *ends]):
+        db.execute(f"""
+            CREATE OR REPLACE TABLE latest AS SELECT _meta.op, {columns} FROM events
+            WHERE rowid > {start} AND rowid <= {end} AND _meta.source."table" = 'payments'
+            QUALIFY row_number() OVER (PARTITION BY payment_id ORDER BY rowid DESC) = 1;
+            DELETE FROM payments WHERE payment_id IN (SELECT payment_id FROM latest WHERE op != 'c');
+            INSERT INTO payments SELECT {columns} FROM latest WHERE op != 'd';
+            CREATE OR REPLACE TABLE result AS {DERIVATIONS[name].query}""")
+
+
 def differences(db: duckdb.DuckDBPyConnection, query: str, path: Path) -> int:
     """How many rows are in only one of the query and the file. A missing member counts as null."""
     ours = db.sql(query)
@@ -150,6 +167,9 @@ def main() -> None:
     parser.add_argument(
         "--compare", type=Path, help="fail unless COMPARE/NAME.jsonl has the same rows"
     )
+    parser.add_argument(
+        "--every-commit", action="store_true", help="run one aggregate again after each commit"
+    )
     flags = parser.parse_args()
 
     db = duckdb.connect(config={"threads": flags.workers})
@@ -157,6 +177,9 @@ def main() -> None:
     load(db, flags.fixture, flags.name)
     for name in flags.name:
         query = DERIVATIONS[name].query
+        if flags.every_commit:
+            follow(db, name)
+            query = "FROM result"
         if flags.compare:
             if count := differences(db, query, flags.compare / f"{name}.jsonl"):
                 sys.exit(f"flowc and DuckDB differ in {count} rows of {name}")

@@ -1,7 +1,8 @@
 """Computes one of the benchmark's derived collections with Pathway.
 
 It is given every advantage: each table is a file of its own, whose changes are numbered. It reads
-them as one batch, takes only the columns that it needs, and checks no schema.
+them as one batch, takes only the columns that it needs, and checks no schema. Its file connectors
+cannot be told where a commit ends, so with --every-commit it uses a Python connector instead.
 """
 
 import argparse
@@ -23,9 +24,12 @@ def split(fixture: Path, folder: Path) -> None:
     with ExitStack() as stack, fixture.open() as lines:
         tables = ["accounts", "customers", "merchants", "payments"]
         files = {name: stack.enter_context((folder / name).open("w")) for name in tables}
+        commit = 0
         for number, line in enumerate(map(json.loads, lines)):
-            if isinstance(line, list):
-                change = line[1] | {"number": number}
+            if isinstance(line, dict):
+                commit += 1
+            else:
+                change = line[1] | {"number": number, "commit": commit}
                 change["op"] = change.pop("_meta")["op"]
                 print(json.dumps(change), file=files[line[0].removeprefix("bank/")])
 
@@ -44,18 +48,46 @@ def live_rows(path: Path, columns: str) -> pw.Table:
     return rows.select(*(rows[name] for name in names))
 
 
+class Commits(pw.io.python.ConnectorSubject):  # type: ignore[misc]
+    """Upserts and deletes the rows of one table, and commits wherever the fixture does."""
+
+    def __init__(self, path: Path, names: list[str]) -> None:
+        super().__init__(session_type="upsert")
+        self.path, self.names = path, names
+
+    def run(self) -> None:
+        commit = 0
+        with self.path.open() as lines:
+            for change in map(json.loads, lines):
+                if change["commit"] != commit:
+                    commit = change["commit"]
+                    self.commit()
+                send = self.delete if change["op"] == "d" else self.next
+                send(**{name: change.get(name) for name in self.names})
+
+
+def committed_rows(path: Path, columns: str) -> pw.Table:
+    """The same rows as `live_rows`, changing from commit to commit."""
+    key, *others = names = columns.split()
+    schema = pw.schema_builder(
+        {key: pw.column_definition(dtype=str, primary_key=True)}
+        | {name: pw.column_definition(dtype=str | None) for name in others}
+    )
+    return pw.io.python.read(Commits(path, names), schema=schema, autocommit_duration_ms=None)
+
+
 def approved(folder: Path) -> pw.Table:
     return live_rows(folder / "payments", PAYMENT).filter(pw.this.status == "approved")
 
 
-def spending(folder: Path) -> pw.Table:
-    payments = live_rows(folder / "payments", "payment_id account_id amount status")
+def spending(folder: Path, rows: Callable[[Path, str], pw.Table] = live_rows) -> pw.Table:
+    payments = rows(folder / "payments", "payment_id account_id amount status")
     cents = pw.cast(int, pw.unwrap(pw.this.amount).str.parse_float() * 100 + 0.5)
     return payments.filter(pw.this.status == "approved").select(pw.this.account_id, cents=cents)
 
 
-def totals(folder: Path) -> pw.Table:
-    by_account = spending(folder).groupby(pw.this.account_id)
+def totals(folder: Path, rows: Callable[[Path, str], pw.Table] = live_rows) -> pw.Table:
+    by_account = spending(folder, rows).groupby(pw.this.account_id)
     return by_account.reduce(
         pw.this.account_id,
         payments=pw.reducers.count(),
@@ -118,6 +150,7 @@ def main() -> None:
     task.add_argument("--split", type=Path, help="write those files from this fixture")
     task.add_argument("--name", choices=DERIVATIONS)
     parser.add_argument("--out", type=Path, help="write OUT/NAME.jsonl instead of discarding it")
+    parser.add_argument("--every-commit", action="store_true", help="only for the totals")
     flags = parser.parse_args()
     if flags.split:
         split(flags.split, flags.tables)
@@ -125,7 +158,10 @@ def main() -> None:
 
     path = flags.out / f"{flags.name}.jsonl" if flags.out else Path(os.devnull)
     path.parent.mkdir(parents=True, exist_ok=True)
-    pw.io.jsonlines.write(DERIVATIONS[flags.name](flags.tables), path)
+    if flags.every_commit:
+        pw.io.jsonlines.write(totals(flags.tables, committed_rows), path)
+    else:
+        pw.io.jsonlines.write(DERIVATIONS[flags.name](flags.tables), path)
     pw.run(monitoring_level=pw.MonitoringLevel.NONE)
     if flags.out:
         settle(path)

@@ -30,7 +30,7 @@ impl Lab {
         let lab = Lab {
             folder: root().join("target/bench"),
             flowc: release_flowc()?,
-            cache: root().join("target/flowc-cache"),
+            cache: root().join("target/bench/cache"),
         };
         lab.clear("scratch")?;
         run(Command::new("python3").args(["-m", "venv"]).arg(lab.folder.join("python")))

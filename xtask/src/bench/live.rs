@@ -15,7 +15,7 @@ use super::measure::{Cost, once, quantile, race};
 use super::report::{machine, rounded, times};
 
 const ROWS: u32 = 1_000_000;
-/// So many rows are updated while flowc is stopped, a thousand to a transaction.
+/// How many rows are updated while flowc is stopped, a thousand to a transaction.
 const BACKLOG: u32 = 500_000;
 const PGBENCH_SECONDS: u32 = 30;
 const TABLES: [&str; 4] = ["accounts", "balances", "turnover", "probes"];

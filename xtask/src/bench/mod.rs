@@ -76,9 +76,11 @@ const BANKING: [(&str, &str); 6] = [
     ("Flatten", "bank/payment-tags"),
     ("Window", "bank/velocity"),
 ];
+/// The derivation that every contender also keeps right after each commit.
+const AGGREGATE: &str = BANKING[1].1;
 const TELEMETRY: [&str; 2] = ["plant/alarms", "plant/hours"];
 
-/// What the contenders took over some derivations. A pair is for one worker, then two.
+/// What the contenders took over some derivations. Each pair is for one worker and for two.
 struct Heat {
     label: &'static str,
     flowc: [Cost; 2],
@@ -93,8 +95,10 @@ struct Results {
     rounds: u32,
     input_megabytes: f64,
     each: Vec<Heat>,
-    /// For the first of those, which are all that it can express.
+    /// Pathway's time for each of those but the window, which it cannot express.
     pathway: Vec<Cost>,
+    /// The aggregate after every commit: on flowc, DuckDB, Pathway and the interpreter.
+    every_commit: [Cost; 4],
     all: Heat,
     /// How much longer a byte takes if documents have spaces and unsorted members.
     spacing: f64,
@@ -140,9 +144,9 @@ pub fn run(settings: &Settings) -> Result<()> {
         print!("{table}");
         return report::replace_figures(&root().join("docs/performance.md"), command, &table);
     }
+    let lab = Lab::install()?;
     // The first build is timed, so the cache starts empty.
-    let mut lab = Lab::install()?;
-    lab.cache = lab.scratch("cache");
+    lab.clear("cache")?;
     let results = measure_all(&lab, settings.events as usize, settings.rounds)?;
     lab.clear("scratch")?;
     let (tables, chart) = (report::tables(&results)?, chart::draw(&results));
@@ -174,8 +178,22 @@ fn measure_all(lab: &Lab, events: usize, rounds: u32) -> Result<Results> {
     let all = heat("All six", &bank, &names, rounds)?;
     let telemetry = heat("Telemetry log", &plant, &TELEMETRY, rounds)?;
 
-    let (pathway, spacing) =
-        (time_pathway(lab, &bank, events)?, spacing(lab, &bank, &names, rounds)?);
+    let tables = lab.clear("scratch/tables")?;
+    check_peers(lab, &bank, &tables, events / 20)?;
+    eprintln!("timing Pathway, and every commit");
+    once(&mut bank.split_for_pathway(&tables), None)?;
+    let pathway = pathway_names().map(|name| once(&mut bank.pathway(&tables, name), None));
+    let pathway = pathway.collect::<Result<_>>()?;
+    let every_commit = race(
+        rounds,
+        [
+            with(bank.native(&[AGGREGATE], 1), ["--changes"]),
+            with(bank.duckdb(&[AGGREGATE], 1), ["--every-commit"]),
+            with(bank.pathway(&tables, AGGREGATE), ["--every-commit"]),
+            with(bank.interpreter(&[AGGREGATE]), ["--changes"]),
+        ],
+    )?;
+    let spacing = spacing(lab, &bank, &names, rounds)?;
 
     eprintln!("timing edits and single updates");
     let [unchanged_build] = race(rounds, [lab.flowc("build", &bank.catalog)])?;
@@ -208,6 +226,7 @@ fn measure_all(lab: &Lab, events: usize, rounds: u32) -> Result<Results> {
         input_megabytes: bank.fixture.metadata()?.len() as f64 / 1e6,
         each,
         pathway,
+        every_commit,
         all,
         spacing,
         telemetry,
@@ -269,19 +288,26 @@ fn write_and_compare(
     Ok((costs, megabytes))
 }
 
-/// One run of each derivation but the window, once it has given DuckDB's rows on a shorter stream.
-fn time_pathway(lab: &Lab, bank: &Workload, events: usize) -> Result<Vec<Cost>> {
-    eprintln!("comparing and timing Pathway");
-    let (tables, out) = (lab.clear("scratch/tables")?, lab.clear("scratch/pathway")?);
-    let names = BANKING.iter().filter(|(label, _)| *label != "Window").map(|(_, name)| *name);
-    let short = bank.reading(lab.generate("short", banking::generate, Shape::of(events / 20))?);
-    once(&mut short.split_for_pathway(&tables), None)?;
-    for name in names.clone() {
-        once(short.pathway(&tables, name).arg("--out").arg(&out), None)?;
-        once(short.duckdb(&[name], 2).arg("--compare").arg(&out), None)?;
+fn pathway_names() -> impl Iterator<Item = &'static str> {
+    BANKING.into_iter().filter(|(label, _)| *label != "Window").map(|(_, name)| name)
+}
+
+/// Fails unless Pathway and DuckDB give the same rows on a short stream, in each of their modes.
+fn check_peers(lab: &Lab, bank: &Workload, tables: &Path, events: usize) -> Result<()> {
+    eprintln!("comparing Pathway with DuckDB");
+    let out = lab.clear("scratch/pathway")?;
+    let short = bank.reading(lab.generate("short", banking::generate, Shape::of(events))?);
+    let compare = |name, flags: &[&str]| {
+        once(short.duckdb(&[name], 2).args(flags).arg("--compare").arg(&out), None).map(drop)
+    };
+    once(&mut short.split_for_pathway(tables), None)?;
+    for name in pathway_names() {
+        once(short.pathway(tables, name).arg("--out").arg(&out), None)?;
+        compare(name, &[])?;
     }
-    once(&mut bank.split_for_pathway(&tables), None)?;
-    names.map(|name| once(&mut bank.pathway(&tables, name), None)).collect()
+    once(short.pathway(tables, AGGREGATE).args(["--every-commit", "--out"]).arg(&out), None)?;
+    compare(AGGREGATE, &[])?;
+    compare(AGGREGATE, &["--every-commit"])
 }
 
 /// The time for a byte of the same documents with spaces and in reverse order, over the usual time.

@@ -19,7 +19,7 @@ use crate::fixture::COMMIT;
 use crate::root;
 
 const EVENTS: usize = 1_000_000;
-/// Pathway's answers are checked on so many, and flowc's on all.
+/// Pathway's answers are checked on this many events, and flowc's on all.
 const CHECKED_EVENTS: usize = 100_000;
 const EVENTS_IN_A_COMMIT: usize = 10_000;
 const WORKERS: usize = 1;

@@ -105,6 +105,13 @@ pub fn tables(results: &Results) -> Result<String> {
         )?;
     }
 
+    let [flowc, duckdb, pathway, interpreter] = results.every_commit;
+    let [interpreter, duckdb, pathway] = [interpreter, duckdb, pathway]
+        .map(|cost| format!("{} ({})", seconds(cost), times(cost, flowc)));
+    text += "\n| After every commit, one worker | flowc | Interpreter | DuckDB | Pathway |\n";
+    text += "|---|--:|--:|--:|--:|\n";
+    writeln!(text, "| Aggregate | {} | {interpreter} | {duckdb} | {pathway} |", seconds(flowc))?;
+
     text += "\n| All six | |\n|---|---|\n";
     for (measure, figure) in further_measures(results) {
         writeln!(text, "| {measure} | {figure} |")?;
