@@ -13,7 +13,8 @@ use crate::shapes::{Expectation, Sample, random_catalog};
 use crate::stream::{odd_stream, random_stream};
 use crate::{Suite, on_workers, with_catalog};
 
-/// The most runs, in a hundred, that both engines may stop. Such a run is compared only that far.
+/// The largest percentage of runs that may stop at a fault. Such a run is compared only up to its
+/// fault.
 const MAX_STOPPED_PERCENT: usize = 10;
 /// Each catalog is restarted, and one in this many is also edited meanwhile.
 const EDIT_EVERY: u64 = 4;
@@ -31,7 +32,7 @@ struct Counts {
 
 #[derive(Default)]
 pub struct Tally {
-    /// By shape, and whether it is a near miss.
+    /// Counts for each shape's name, with its near misses counted apart.
     shapes: BTreeMap<(&'static str, bool), Counts>,
     reasons: BTreeMap<String, usize>,
     pub failures: Vec<String>,
@@ -49,7 +50,7 @@ impl Tally {
         })
     }
 
-    /// Nothing differs, and enough was compared for that to mean something.
+    /// True if nothing differs, and enough was compared for that to mean something.
     pub fn is_good(&self) -> bool {
         let [regular, near_misses] = [false, true].map(|near_misses| self.total(near_misses));
         let went_on = |counts: Counts| {
@@ -86,7 +87,7 @@ impl fmt::Display for Tally {
     }
 }
 
-/// A catalog, and if it is `to_edit` its edited form.
+/// Compiles a catalog, and also its edited form if `to_edit` is set.
 pub fn compile(catalog: &str, settings: &str, to_edit: bool) -> (Compilation, Option<Compilation>) {
     with_catalog(catalog, settings, |path| {
         let compilation = std::panic::catch_unwind(|| Compilation::new(path, false))

@@ -11,7 +11,7 @@ use codegen_tests::{conformance, sqllogictest, views};
 const CATALOGS: u64 = 150;
 const VIEWS: u64 = 400;
 
-/// Gives `run` the seeds a batch at a time. It gives all the failures so far.
+/// Calls `run` with one batch of seeds at a time. `run` returns all the failures so far.
 fn in_batches(seeds: Range<u64>, size: u64, mut run: impl FnMut(Range<u64>) -> Vec<String>) {
     let mut shown = 0;
     for start in seeds.clone().step_by(size as usize) {

@@ -31,7 +31,8 @@ pub fn edited(path: &Path, sources: &Path) -> Compilation {
 }
 
 impl Suite {
-    /// What pipeline `index` and the interpreter write, each going on from its own state in `folder`.
+    /// Runs pipeline `index` and the interpreter, each on its own state in `folder`, and returns
+    /// their outputs.
     fn run_both(&self, index: usize, folder: &Path, flags: &RunFlags) -> Result<[Vec<u8>; 2]> {
         let with_state = |name: &str| {
             let live = LiveFlags { state: Some(folder.join(name)), ..flags.live.clone() };

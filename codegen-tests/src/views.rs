@@ -21,7 +21,7 @@ const MIN_COMPARED_PERCENT: usize = 95;
 #[derive(Default)]
 pub struct Tally {
     views: usize,
-    /// Why each view that was not lowered, or not compared, was not.
+    /// How many views were not lowered or not compared, by reason.
     left_out: BTreeMap<String, usize>,
     rows: usize,
     pub failures: Vec<String>,

@@ -30,7 +30,7 @@ edition = "2024"
 publish = false
 
 [dependencies]
-flowc-runtime = { path = "runtime" }
+flowc-runtime = { path = "runtime", features = ["generated"] }
 
 [workspace]
 exclude = ["connectors", "runtime"]
@@ -63,7 +63,8 @@ const FIRST_BUILD: &str =
 /// How often a log is told how far a build has got.
 const REPORT_EVERY: Duration = Duration::from_secs(30);
 
-/// The binary in the cache that gave these as its `fingerprints`, if it is still there.
+/// Finds the cached binary that recorded these `fingerprints` in a state, if the cache still has
+/// it.
 pub fn find_built(fingerprints: &str) -> Option<PathBuf> {
     let name = fingerprints.split(' ').nth(1).filter(|name| hex::decode(name).is_ok())?;
     Cache::usual().ok()?.find(name)
@@ -197,7 +198,7 @@ impl Crate {
         if let Some(binary) = cache.find(&name) {
             return Ok(binary);
         }
-        let ((folder, target), started) = (cache.workshop(), Instant::now());
+        let ((folder, target), started) = (cache.build_folders(), Instant::now());
         let title = if target.exists() { "compiling the pipeline" } else { FIRST_BUILD };
         if folder.join("src").exists() {
             fs::remove_dir_all(folder.join("src")).map_err(in_cache)?;

@@ -62,7 +62,7 @@ impl Cache {
     }
 
     /// The crate in which every pipeline is built, and cargo's target folder for that.
-    pub fn workshop(&self) -> (PathBuf, PathBuf) {
+    pub fn build_folders(&self) -> (PathBuf, PathBuf) {
         (self.folder.join("crate"), self.folder.join("target"))
     }
 
@@ -70,15 +70,15 @@ impl Cache {
         self.folder.join(format!("bin/{BINARY_PREFIX}{name}{}", std::env::consts::EXE_SUFFIX))
     }
 
-    /// The binary of this `name` if it is there. It then counts as just used.
+    /// Returns the binary with this `name` if the cache has it, and marks it as just used.
     pub fn find(&self, name: &str) -> Option<PathBuf> {
         let binary = Some(self.binary(name)).filter(|binary| binary.exists())?;
-        // A cache that cannot be written still serves.
+        // A read-only cache can still be used, so a failure here is ignored.
         drop(File::open(&binary).and_then(|file| file.set_modified(SystemTime::now())));
         Some(binary)
     }
 
-    /// Waits until no other flowc is building, and keeps it so until the file is dropped.
+    /// Waits until no other flowc is building. The lock is held until the file is dropped.
     pub fn lock(&self) -> Result<File> {
         let locked = || {
             fs::create_dir_all(&self.folder)?;
@@ -91,7 +91,7 @@ impl Cache {
         locked().map_err(|cause| self.cannot_write(&cause))
     }
 
-    /// The least recently used comes first.
+    /// Lists the cached binaries, least recently used first.
     fn binaries(&self) -> Vec<Binary> {
         let binary = |entry: fs::DirEntry| {
             let name = entry.file_name().into_string().ok()?;
@@ -107,7 +107,7 @@ impl Cache {
     }
 
     fn compiled_crates(&self) -> Vec<PathBuf> {
-        let (source, target) = self.workshop();
+        let (source, target) = self.build_folders();
         if source.join("runtime/Cargo.toml").exists() { vec![target, source] } else { Vec::new() }
     }
 

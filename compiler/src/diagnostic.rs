@@ -87,7 +87,7 @@ impl Sources {
     }
 }
 
-/// A snippet shows whole lines, and one may have a connector's secret. Every byte keeps its place.
+/// Masks connectors' secrets, since a snippet shows whole lines. Every byte keeps its offset.
 fn without_secrets(text: &str) -> Cow<'_, str> {
     static SECRET: LazyLock<Regex> = LazyLock::new(|| {
         let pattern = concat!(

@@ -6,12 +6,12 @@ use flowc_runtime::output::Stream;
 use flowc_runtime::run::flags::RunFlags;
 use flowc_runtime::spec::Pipeline;
 
-/// What is meant for standard output goes to `standard`.
+/// Runs `pipeline`, and writes to `standard` whatever is meant for standard output.
 pub fn interpret(pipeline: Pipeline, flags: RunFlags, standard: Stream) -> Result<()> {
     interpret_as(pipeline, flags, Model::default(), standard).map(drop)
 }
 
-/// The same, by the rules of `model`. Gives the documents that it skipped.
+/// Runs `pipeline` by the rules of `model`, and returns the documents that the model skipped.
 pub fn interpret_as(
     pipeline: Pipeline,
     flags: RunFlags,

@@ -165,7 +165,7 @@ fn compare_rejects(paths: &[PathBuf; 2]) -> Result<(), String> {
     }
 }
 
-/// What agreeing does not show, a line for each.
+/// Lists what a successful comparison has not checked, one line for each caveat.
 pub fn caveats(pipeline: &Pipeline, plan: &Plan) -> Vec<String> {
     let mut lines = Vec::new();
     for derivation in &plan.derivations {

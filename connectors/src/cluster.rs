@@ -14,7 +14,8 @@ use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, ClientConnection, Connection, ServerConfig, ServerConnection};
 
-/// Whoever can connect sees the public key, and can test guesses against it at leisure.
+/// Key derivation is made slow, because anyone who can connect sees the public key and can test
+/// guesses offline.
 const ROUNDS: NonZeroU32 = NonZeroU32::new(100_000).unwrap();
 /// What comes before the seed of an Ed25519 key in PKCS #8, by RFC 8410.
 const KEY_HEADER: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";

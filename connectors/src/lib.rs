@@ -15,7 +15,7 @@ pub use servers::postgres;
 #[cfg(feature = "servers")]
 pub use servers::{Config, Ignored, Settings};
 
-/// Those that this build has.
+/// The connectors that this build includes.
 #[allow(clippy::needless_update, reason = "only a build with every feature sets them all")]
 pub const BUILT: Connectors = Connectors {
     #[cfg(feature = "servers")]

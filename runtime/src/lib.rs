@@ -2,10 +2,18 @@
 //!
 //! This crate serves the `flowc` compiler and the code that it generates, and each pipeline is
 //! built against the copy that its compiler carries. It has no stable interface of its own.
+//!
+//! Only generated code uses the dataflow. The `flowc` command leaves the feature `generated` off, so
+//! installing it compiles neither the operators nor timely.
+
+// Without the dataflow, what only the dataflow calls is unused.
+#![cfg_attr(not(feature = "generated"), allow(dead_code, unused_imports))]
 
 mod cluster;
-pub mod dataflow;
+#[cfg(any(test, feature = "generated"))]
+mod dataflow;
 pub mod error;
+#[cfg(feature = "generated")]
 pub mod generated;
 pub mod input;
 pub mod interpreter;
@@ -13,6 +21,7 @@ pub mod json;
 pub mod lambda;
 pub mod output;
 pub mod reduce;
+mod row;
 pub mod run;
 pub mod schema;
 pub mod semantics;
@@ -20,4 +29,5 @@ pub mod spec;
 pub mod sql;
 mod state;
 
+pub use mimalloc::MiMalloc as Allocator;
 pub use state::inspect;

@@ -21,13 +21,13 @@ pub use pgbouncer::PgBouncer;
 pub use postgresql::Postgres;
 pub use python::{ClickHouse, DuckDb, Snowflake, deno};
 
-/// What every server here takes.
+/// The password of every server here.
 pub const PASSWORD: &str = "only-for-loopback";
 
 /// Finds a server's programs, or installs them.
 pub type Provider = fn() -> Result<PathBuf>;
 
-/// Each by the word that is in the name of every test that needs it.
+/// Each server with its provider. A test that needs a server has the server's word in its name.
 pub const SERVERS: [(&str, Provider); 8] = [
     ("postgres", Postgres::provide),
     ("clickhouse", ClickHouse::provide),
@@ -104,7 +104,8 @@ impl Drop for Running {
     }
 }
 
-/// It is below the ports that the system gives to clients, so it stays free while its server restarts.
+/// Finds a free port below those that the system gives to clients, so that it stays free while its
+/// server restarts.
 pub fn free_port() -> u16 {
     static TAKEN: AtomicU16 = AtomicU16::new(0);
     let start = 10_000 + (std::process::id() % 100) as u16 * 200;
@@ -150,7 +151,7 @@ fn serve(command: &mut Command, port: u16) -> Result<Running> {
     Ok(running)
 }
 
-/// Gives its standard output.
+/// Runs `command`, and returns its standard output.
 fn run(command: &mut Command) -> Result<String> {
     let name = command.get_program().display().to_string();
     let ended = command.output().with_context(|| format!("cannot run {name}"))?;

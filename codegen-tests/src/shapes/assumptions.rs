@@ -1,4 +1,5 @@
-//! Shapes that try what the compiler concludes from a schema, a collation, a constraint or a setting.
+//! Shapes that test what the compiler concludes from a schema, a collation, a constraint or a
+//! setting.
 
 use flowc_runtime::json::number;
 use rand::prelude::*;
@@ -96,7 +97,7 @@ impl Writer {
             ));
         }
         if self.miss(4) == 1 {
-            // What the source's schema says of the field need not hold of its default.
+            // The field's default need not pass the source's schema.
             outputs.push("$a AS same".into());
             self.declared["same"] = root["$defs"]["a"].clone();
         }

@@ -14,7 +14,7 @@ pub struct Sample {
     pub shape: &'static str,
     pub near_miss: bool,
     pub expectation: Expectation,
-    /// It is to be run with `--rejects`.
+    /// True if the catalog should be run with `--rejects`.
     pub rejects: bool,
     /// The values that each field of `t/odd` takes, if it has that source. `None` is absence.
     pub odd_values: Vec<(&'static str, Vec<Option<Value>>)>,
@@ -27,7 +27,7 @@ pub struct Sample {
 pub enum Expectation {
     #[default]
     Nothing,
-    /// `explain` does not have these words.
+    /// The output of `explain` must not contain these words.
     NotRecognised(&'static str),
     OnSqlite,
 }
@@ -83,7 +83,7 @@ struct Writer {
     key: &'static str,
     /// The derived schema's strategies, by member.
     reduce: Value,
-    /// The schemas of other members of it.
+    /// The schemas of the derived collection's other members.
     declared: Value,
     expectation: Expectation,
     odd_schema: Option<Value>,
@@ -102,7 +102,8 @@ impl Writer {
         self.rng.random_bool(probability)
     }
 
-    /// Which of a shape's `count` near misses this is, from 1, or 0.
+    /// Chooses one of a shape's `count` near misses, numbered from 1. Returns 0 for the shape
+    /// itself.
     fn miss(&mut self, count: u32) -> u32 {
         if self.near_miss { self.rng.random_range(1..=count) } else { 0 }
     }
@@ -217,7 +218,7 @@ impl Writer {
             collections["t/odd"] = json!({"key": ["/id"], "schema": schema});
         }
         if self.chance(0.3) {
-            // What reads it shows the order in which its rows arrive.
+            // A second derivation reads the first, which shows the order in which its rows arrive.
             let transform = json!({"name": "t", "source": "t/out", "shuffle": "any", "lambda": format!("SELECT 0 AS id, json_array(${}) AS seen;", self.key)});
             collections["t/seen"] = json!({"key": ["/id"], "schema": schema("id", &json!({"seen": "append"})), "derive": {"using": {"sqlite": {}}, "transforms": [transform]}});
         }

@@ -15,7 +15,7 @@ use crate::{Suite, with_catalog};
 use script::{Query, Section};
 use states::{Rows, shown};
 
-/// So many queries share a pipeline, and so many pipelines a binary.
+/// How many queries share a pipeline, and how many pipelines share a binary.
 const QUERIES: usize = 100;
 const PIPELINES: usize = 4;
 
@@ -26,7 +26,7 @@ pub struct Tally {
     agreed: usize,
     pub differences: Vec<String>,
     fallbacks: BTreeMap<String, usize>,
-    /// SQLite itself fails on these, with some of the rows or with all.
+    /// How many queries SQLite itself fails on, with some of the rows or with all.
     failing: usize,
 }
 
@@ -121,7 +121,8 @@ impl Case<'_> {
     }
 }
 
-/// Compiles as many of `cases` together as can be. A case that cannot be by itself is a difference.
+/// Compiles as many of `cases` together as possible. A case that fails to compile alone counts as a
+/// difference.
 fn compile<'c, 's>(
     section: &Section,
     cases: &'c [Case<'s>],

@@ -10,13 +10,14 @@ use super::expression::{call, derived, selection};
 use super::{Binder, Subtype, Typed, name_of};
 use crate::ir::{AggregateCall, Function, Lowered, Scalar, Unsupported, unsupported};
 
-/// Functions whose value depends on their arguments alone, besides those with a form of their own.
+/// Deterministic functions that need no special handling in the binder.
 const PURE: &str = "abs char concat concat_ws decimal_add decimal_cmp decimal_mul decimal_sub \
     format glob hex instr length like lower ltrim octet_length printf quote \
     replace round rtrim sign soundex sqlite_source_id sqlite_version substr substring trim typeof unhex unicode unistr \
     unistr_quote upper zeroblob ->> json_array_length json_error_position json_pretty json_type json_valid";
 
-/// Those that give text with the JSON subtype, each with the first argument that it embeds.
+/// Functions that return text with the JSON subtype, each with the index of the first argument that
+/// it embeds.
 const JSON: &[(&str, usize)] = &[
     ("->", usize::MAX),
     ("json", usize::MAX),

@@ -12,7 +12,8 @@ use crate::ir::{Lowered, Step, unsupported};
 pub(super) struct CommonTable {
     table: ast::Cte,
     is_open: bool,
-    /// While its recursive SELECTs are being bound, the row that they start from.
+    /// The columns of the previous iteration's row. Set only while the recursive SELECTs are being
+    /// bound.
     previous: Option<Vec<Named>>,
 }
 

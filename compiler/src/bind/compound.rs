@@ -78,7 +78,7 @@ impl Binder<'_> {
         for (at, (operator, operand)) in operands.iter().enumerate() {
             let first_own = all.len();
             all.extend(self.branches(operand)?);
-            // A later operator that drops repeats does this one's work too.
+            // A later operator that removes duplicates makes this one's removal unnecessary.
             let is_absorbed =
                 operands.get(at + 1).is_some_and(|(next, _)| *next != Operator::UnionAll);
             if *operator != Operator::UnionAll && !(*operator == Operator::Union && is_absorbed) {
@@ -88,8 +88,8 @@ impl Binder<'_> {
         Ok(all)
     }
 
-    /// The result columns of `branches`, and the ids that those are. If they are `compared`, their
-    /// affinity and their collation matter.
+    /// Returns the result columns of `branches` and their ids. If the rows are `compared`, the
+    /// columns' affinity and collation matter.
     pub(super) fn united_columns(
         &mut self,
         branches: &[Relation],
@@ -166,7 +166,8 @@ impl Binder<'_> {
             branch.outputs.push(Scalar::integer((at >= first_right).into()));
             branch
         });
-        // The sort says that, of rows that are equal but differ, SQLite need not keep the first.
+        // The sort records that SQLite need not keep the first of rows that compare equal but
+        // differ.
         let order = vec![(Scalar::TRUE, SortKey::ascending(Collation::Binary))];
         let input = sorted(vec![Step::Union { branches: branches.collect(), columns }], order);
         let count = |column, filter| AggregateCall {

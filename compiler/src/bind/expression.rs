@@ -65,7 +65,7 @@ impl Binder<'_> {
         exprs.into_iter().map(|expr| self.expression(expr)).collect()
     }
 
-    /// One that would be too much for rustc is left to SQLite.
+    /// Binds an expression. One that is too large or deep for rustc is left to SQLite.
     pub(super) fn expression(&mut self, expr: &Expr) -> Lowered<Typed> {
         const MAX_NESTING: usize = 200;
         const MAX_SIZE: usize = 20_000;
@@ -301,7 +301,8 @@ impl Binder<'_> {
         }
     }
 
-    /// `body` of `value`, which it uses several times but which is evaluated once.
+    /// Binds `value` to a column, so that `body` can use it several times while it is evaluated
+    /// once.
     fn once(&mut self, value: Typed, body: impl FnOnce(&Typed) -> Typed) -> Typed {
         if value.scalar.size() <= 6 && !value.scalar.is_volatile() {
             return body(&value);
@@ -371,7 +372,7 @@ impl Binder<'_> {
                     Scalar::exists([relation.steps.clone(), vec![Step::Filter(condition)]].concat())
                 };
                 let is_null = |typed: &Typed| some(typed.scalar.clone().apply(Function::IsNull));
-                // Asked apart, neither question depends on both a row and the value.
+                // As two separate subqueries, neither has to depend on both a row and the value.
                 let unknown = match (&left[..], &relation.outputs[..]) {
                     ([left], [right]) => is_null(left).with(Function::Or, is_null(&right.typed)),
                     _ => some(equal.clone().apply(Function::IsNull)),
@@ -398,7 +399,7 @@ fn any_of(mut conditions: Vec<Scalar>) -> Scalar {
 }
 
 impl Typed {
-    /// The value as an enclosing query gets it.
+    /// The value as an enclosing query sees it, once it has left its subquery.
     pub(super) fn leave_query(self) -> Typed {
         match self.subtype {
             Subtype::Never => self,

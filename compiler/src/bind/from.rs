@@ -18,7 +18,7 @@ pub(super) const ROWID: &[&str] = &["rowid", "oid", "_rowid_"];
 pub(super) struct Factor<'q> {
     pub items: Vec<Item>,
     pub steps: Vec<Step>,
-    /// Those of a table-valued function, which are bound once every item's names are known.
+    /// The arguments of a table-valued function. They are bound once every item's names are known.
     pub arguments: Vec<&'q Expr>,
 }
 

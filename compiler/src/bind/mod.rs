@@ -38,19 +38,20 @@ pub struct Bound {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Subtype {
     Never,
-    /// A JSON function gave it. Leaving a subquery drops it.
+    /// A JSON function returned the value. Leaving a subquery drops the subtype.
     FromFunction,
-    /// It is a `value` of `json_each`. Whether it outlives a subquery depends on SQLite's plan.
+    /// The value is the `value` column of `json_each`. Whether its subtype outlives a subquery
+    /// depends on SQLite's plan.
     FromColumn,
     Unknown,
 }
 
-/// An expression, with what SQLite takes from its syntax.
+/// An expression, with the affinity, collation and subtype that SQLite derives from its syntax.
 #[derive(Clone)]
 struct Typed {
     scalar: Scalar,
     affinity: Option<Affinity>,
-    /// With true if a COLLATE names it, and false if a column has it.
+    /// The collation, with true if a COLLATE clause names it and false if it comes from a column.
     collation: Option<(Collation, bool)>,
     subtype: Subtype,
 }
@@ -75,11 +76,12 @@ pub struct Binder<'a> {
     parameters: BTreeMap<&'a str, Scalar>,
     /// The statement uses `random()` or the current time.
     volatile: bool,
-    /// Innermost last.
+    /// The scopes of the enclosing SELECTs, innermost last.
     scopes: Vec<Scope>,
     /// The tables of each enclosing WITH.
     common_tables: Vec<Vec<CommonTable>>,
-    /// A view may choose among the orders that SQL leaves open. A lambda may not.
+    /// True when binding a view. A view may pick any order where SQL leaves it open, but a lambda
+    /// must get SQLite's.
     is_view: bool,
     /// How often a JSON function has been given a value that may have the JSON subtype.
     embeddings: usize,

@@ -16,7 +16,8 @@ const MAX_QUERIES: usize = 500;
 pub(super) struct Relation {
     pub steps: Vec<Step>,
     pub outputs: Vec<Named>,
-    /// It is a compound, and which branch gives a column its affinity would matter.
+    /// True for a compound query whose result would depend on which branch gives a column its
+    /// affinity.
     pub mixes_affinities: bool,
 }
 

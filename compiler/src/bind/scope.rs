@@ -32,14 +32,15 @@ pub struct Item {
 
 #[derive(Clone)]
 pub struct Named {
-    /// `None` where SQLite would name it by its text.
+    /// The column's name, or `None` where SQLite would name it after the expression's text.
     pub name: Option<String>,
     pub typed: Typed,
-    /// USING has merged it into an earlier item's column.
+    /// True if USING has merged this column into one of an earlier item.
     pub merged: bool,
-    /// What its name alone stands for, once a right or a full join has merged a later column into it.
+    /// The value of the unqualified name, once a right or full join has merged a later column into
+    /// this one.
     pub shared: Option<Typed>,
-    /// `*` and NATURAL pass over it.
+    /// True if `*` and NATURAL joins skip this column.
     pub is_hidden: bool,
 }
 
@@ -125,7 +126,8 @@ impl Binder<'_> {
         }
     }
 
-    /// How often SQLite evaluates a subquery depends on its plan, which only a volatile call shows.
+    /// Binds a call such as `random()`. It would reveal how often SQLite evaluates a subquery,
+    /// which depends on SQLite's plan.
     pub(super) fn volatile_call(&self, name: &str, arguments: Vec<Scalar>) -> Lowered<Scalar> {
         if self.depth > 1 && name.starts_with("random") {
             return unsupported(format!("it calls `{name}` within a subquery"));

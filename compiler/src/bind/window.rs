@@ -1,7 +1,7 @@
 //! Binds window functions. Each becomes one or more frames that the runtime can slide, and an
 //! expression over their results.
 
-use flowc_runtime::dataflow::{Bound, Framed, WindowCall};
+use flowc_runtime::spec::dataflow::{Bound, Framed, WindowCall};
 use flowc_runtime::sql::{Affinity, Aggregate, Rules, SortKey, Value};
 use sqlparser::ast::{
     self, NamedWindowExpr, WindowFrameBound, WindowFrameUnits, WindowSpec, WindowType,
@@ -62,7 +62,8 @@ fn distance(value: &Scalar, least: i64) -> Lowered<i64> {
     }
 }
 
-/// The bucket of a row, given its `number` from 1. The first buckets are one row larger than the rest.
+/// Computes `ntile` for the row with this `number`, counted from 1. The first buckets are one row
+/// larger than the rest.
 fn bucket(number: &Scalar, rows: &Scalar, buckets: &Scalar) -> Scalar {
     use Operator::{Add, Divide, Multiply, Remainder, Subtract};
     let (place, small) =
@@ -79,7 +80,7 @@ fn bucket(number: &Scalar, rows: &Scalar, buckets: &Scalar) -> Scalar {
 }
 
 impl Binder<'_> {
-    /// A window with all that it takes from the named ones.
+    /// Resolves a window, including what it inherits from named windows.
     fn window_spec(&mut self, window: &WindowType) -> Lowered<WindowSpec> {
         let (name, own) = match window {
             WindowType::NamedWindow(name) => (Some(name), None),
@@ -139,7 +140,8 @@ impl Binder<'_> {
                 {
                     distance(&offset, 0)?;
                 }
-                // An offset moves numbers, which are all that is less than text.
+                // An offset applies only to numbers, which are the only values that sort before
+                // text.
                 let moved = operation(
                     value,
                     if key.descending { Operator::Subtract } else { Operator::Add },

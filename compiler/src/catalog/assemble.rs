@@ -62,7 +62,8 @@ impl Catalog {
         self.mark_needed_history();
     }
 
-    /// This is of the whole catalog, so that a run of one part keeps what the others need.
+    /// Marks the sources whose history is needed. It looks at the whole catalog, so that a run of
+    /// one part keeps what the other parts need.
     fn mark_needed_history(&mut self) {
         let pipeline = &mut self.pipeline;
         pipeline.counts_commits =

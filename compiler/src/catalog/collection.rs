@@ -16,9 +16,9 @@ use crate::diagnostic::{Diagnostic, Report, Span};
 #[derive(Clone)]
 pub struct Definition {
     pub name: String,
-    /// Its name, where it is defined or else first read.
+    /// Where its name is defined, or else where it is first read.
     pub span: Span,
-    /// The catalog reads it, but does not define it.
+    /// True if the catalog reads the collection but does not define it.
     pub remote: bool,
     pub is_view: bool,
     pub read: BuiltSchema,
@@ -221,7 +221,8 @@ impl Definition {
         .suggest(&pointer.to_string(), self.projections.values().map(Pointer::to_string))
     }
 
-    /// The type of a key, a shuffle key or a partition, less null. `None` if the schema is open there.
+    /// The type of a key, a shuffle key or a partition, without null. `None` if the schema is open
+    /// there.
     pub fn scalar_type(
         &self,
         schema: &BuiltSchema,
@@ -284,7 +285,7 @@ impl Definition {
         let pointer =
             if location.value() == "" { Pointer::default() } else { pointer_at(&location)? };
         let is_special = pointer.is(PUBLISHED_AT) || pointer.is(TRUNCATED);
-        // As in Estuary, `additionalProperties` or a pattern declares a location well enough.
+        // As in Estuary, `additionalProperties` or a pattern is enough to declare a location.
         let is_declared = self.read.shape.locate(&pointer).is_some()
             || Shape::applied_at(&self.read.schema, &pointer)
                 .is_some_and(|shape| shape.types != Types::NONE);
@@ -305,7 +306,8 @@ impl Definition {
             }
             self.partitions.push(field.clone());
         }
-        // The root and the publication time have their own names only until they are given one.
+        // The root and the publication time lose their default names once the user has given them
+        // another.
         self.projections.retain(|name, own| {
             !(*own == pointer && matches!(name.as_str(), "flow_document" | "flow_published_at"))
         });

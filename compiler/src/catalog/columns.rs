@@ -16,9 +16,9 @@ use crate::diagnostic::{Diagnostic, Report, Span};
 /// A binding's `fields`, and what its destination adds to them.
 #[derive(Default)]
 pub struct Choice {
-    /// How deep fields are selected without being named. `None` is all the way.
+    /// Fields down to this depth are selected without being named. `None` means any depth.
     pub depth: Option<usize>,
-    /// Each with whether it is cast to a string.
+    /// The required fields, each with whether it is cast to a string.
     pub required: BTreeMap<String, bool>,
     pub excluded: Vec<String>,
     pub is_grouped: bool,
@@ -26,7 +26,7 @@ pub struct Choice {
     pub leaves_out_document: bool,
 }
 
-/// The location of `field`. An open schema gains it.
+/// Returns the location of `field`, and adds the field to the definition if its schema is open.
 fn resolve(definition: &mut Definition, field: &str, span: &Span) -> Result<Pointer, Diagnostic> {
     let undeclared = Pointer::parse(&format!("/{field}")).filter(|_| definition.read.open);
     let pointer = definition.projections.get(field).cloned().or(undeclared).ok_or_else(|| {
@@ -38,7 +38,7 @@ fn resolve(definition: &mut Definition, field: &str, span: &Span) -> Result<Poin
 }
 
 impl Choice {
-    /// With `groupBy`, `definition` takes that for its key.
+    /// Parses a binding's `fields`. If they have `groupBy`, that replaces the key of `definition`.
     pub fn parse(
         fields: Option<&Node>,
         definition: &mut Definition,
@@ -261,7 +261,7 @@ fn kind_of(shape: &Shape, is_key: bool) -> ColumnKind {
         }
         (Types::STRING, Some(Format::Date)) => ColumnKind::Date,
         (Types::STRING, Some(Format::DateTime)) => ColumnKind::DateTime,
-        // These types take different strings for one value, which would be two keys in one row.
+        // These types treat different strings as one value, which would put two keys in one row.
         _ if is_key => ColumnKind::Text,
         (Types::STRING, Some(Format::Time)) if shape.has_time_zone => ColumnKind::TimeWithZone,
         (Types::STRING, Some(Format::Time)) => ColumnKind::Time,

@@ -26,7 +26,7 @@ pub struct Derive {
     pub view: Option<View>,
     pub migrations: Vec<Text>,
     pub tables: Vec<Table>,
-    /// What the migrations have changed, besides tables.
+    /// The first thing that the migrations changed besides tables, such as a pragma.
     pub setting: Option<String>,
     pub redact_salt: Vec<u8>,
     pub transforms: Vec<TransformDefinition>,
@@ -42,14 +42,14 @@ pub struct TransformDefinition {
     pub partitions: Option<Node>,
     pub not_before: Option<Clock>,
     pub not_after: Option<Clock>,
-    /// Empty for `any`, and for a lambda.
+    /// The fields of the shuffle key. Empty for `shuffle: any` and for a shuffle lambda.
     pub shuffle: Vec<(Pointer, Span)>,
     /// Where it says `shuffle: any`, if it does.
     pub any_shuffle: Option<Span>,
     pub priority: u32,
     pub delay: Clock,
     pub lambda: Lambda,
-    /// In a module, `lambda` is a setting.
+    /// The transform's `lambda`, which for a module holds settings rather than SQL.
     pub resource: serde_json::Value,
 }
 
@@ -185,8 +185,8 @@ impl Derive {
         Some(derive)
     }
 
-    /// Estuary does not check a disabled derivation. So if one has faults, which are those after the
-    /// `earlier` diagnostics, it is left with nothing to run.
+    /// Estuary does not check a disabled derivation. So if this one has faults, which are the
+    /// diagnostics after the first `earlier`, it is emptied instead of failing the catalog.
     pub fn excuse(&mut self, name: &str, earlier: usize, report: &mut Report) {
         let fault = report.diagnostics[earlier..]
             .iter()
@@ -205,7 +205,7 @@ impl Derive {
 }
 
 impl TransformDefinition {
-    /// One that reads all of `source`, and has no lambda.
+    /// A transform that reads all of `source` for a view, and has no lambda.
     pub fn of_view(source: &str, span: &Span) -> Self {
         TransformDefinition {
             name: source.rsplit('/').next().unwrap_or(source).to_owned(),

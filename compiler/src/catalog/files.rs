@@ -73,7 +73,7 @@ impl Files {
         Ok(report.sources.add(shown.display().to_string(), text))
     }
 
-    /// A document of flowc's own, which stands beside the catalog at `url`.
+    /// Adds a YAML document that flowc generated, as if it were a file beside the catalog at `url`.
     pub fn invent(
         &mut self,
         url: &Url,
@@ -86,7 +86,8 @@ impl Files {
         Ok(root)
     }
 
-    /// The YAML document at `url`. A fault in reaching it has no place yet.
+    /// Loads the YAML document at `url`. If the file cannot be read, the caller must add the
+    /// location to the diagnostic.
     pub fn document(&mut self, url: &Url, report: &mut Report) -> Result<Node, Diagnostic> {
         if let Some(root) = self.documents.get(url) {
             return Ok(root.clone());
@@ -109,7 +110,8 @@ impl Files {
         self.text_beside(self.url(node.file()), Text::new(node.parse()?, node.span()), report)
     }
 
-    /// Text that is written in place if it has any white space, and is otherwise the name of a file.
+    /// Returns the node's own text if it has any white space, and otherwise the contents of the
+    /// file that it names.
     pub fn text_beside(
         &self,
         base: &Url,

@@ -13,7 +13,7 @@ use crate::diagnostic::{Diagnostic, Report};
 pub struct Decision {
     pub kind: Kind,
     pub reason: String,
-    /// Nothing said which it is.
+    /// True if neither the catalog nor flowc.toml says which kind the collection is.
     pub by_default: bool,
     /// For each transform, whether it reads live rows.
     pub reads_rows: Vec<bool>,
@@ -24,7 +24,8 @@ fn decide(kind: Kind, reason: impl Into<String>) -> Decision {
 }
 
 impl Catalog {
-    /// The collections that `id` reads have been decided already.
+    /// Decides whether collection `id` is a table or a log. The collections that it reads must have
+    /// been decided already.
     pub(super) fn decide_kind(
         &self,
         id: CollectionId,
@@ -39,7 +40,7 @@ impl Catalog {
         }
     }
 
-    /// Whether collection `id` will be a table, for those who have to know before it is decided.
+    /// Predicts whether collection `id` will be a table, for code that runs before that is decided.
     pub(super) fn will_be_table(&self, id: CollectionId, settings: &Settings) -> bool {
         let (mut pending, mut met) = (vec![id], BTreeSet::from([id]));
         while let Some(id) = pending.pop() {

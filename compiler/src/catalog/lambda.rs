@@ -25,7 +25,8 @@ pub struct Lambda {
 pub struct Statement {
     pub sql: String,
     pub span: Span,
-    /// As they are spelled, in SQLite's numbering, each with its first use.
+    /// The parameters as they are spelled, in SQLite's numbering, each with the span of its first
+    /// use.
     pub parameters: Vec<(String, Span)>,
     /// Parameters that are compared with a number.
     pub compared: Vec<(String, Span)>,
@@ -33,9 +34,9 @@ pub struct Statement {
     pub decimals: BTreeSet<String>,
     pub columns: Vec<String>,
     pub access: Access,
-    /// It changes the database.
+    /// True if the statement changes the database.
     pub writes: bool,
-    /// It uses `random()` or the current time.
+    /// True if the statement uses `random()` or the current time.
     pub volatile: bool,
 }
 
@@ -45,13 +46,14 @@ pub struct Access {
     pub reads: BTreeSet<String>,
     pub writes: BTreeSet<String>,
     pub inserts: BTreeSet<String>,
-    /// The first thing that it does which can change what other statements give.
+    /// The statement's first action, such as a pragma, that can change the results of other
+    /// statements.
     pub setting: Option<String>,
 }
 
 pub const VOLATILE: &str = "this gives a different value each time it runs";
 
-/// Pragmas that change how rows are kept, or only what a table that is never lowered does.
+/// Pragmas that affect only storage, or only features whose tables are never lowered.
 const HARMLESS_PRAGMAS: [&str; 13] = [
     "application_id",
     "auto_vacuum",
@@ -70,17 +72,17 @@ const HARMLESS_PRAGMAS: [&str; 13] = [
 
 pub struct Database {
     pub tables: Vec<Table>,
-    /// What the migrations have changed, besides tables.
+    /// The first thing that the migrations changed besides tables, such as a pragma.
     pub setting: Option<String>,
     connection: Connection,
     seen: Arc<Mutex<Access>>,
     /// A default, a view or a trigger uses `random()` or the current time.
     volatile: bool,
-    /// If not, a missing table or column is no news.
+    /// False if a migration failed. A missing table or column is then not reported again.
     is_migrated: bool,
 }
 
-/// The statements of `text`. After a fault, as many as can still be checked.
+/// Splits `text` into statements. After a fault, returns those that can still be checked.
 fn split(text: &Text, report: &mut Report) -> Vec<std::ops::Range<usize>> {
     if let Some(at) = text.content.find('\0') {
         report.add(
@@ -101,7 +103,7 @@ fn split(text: &Text, report: &mut Report) -> Vec<std::ops::Range<usize>> {
 }
 
 impl Database {
-    /// `are_all` is false if a migration could not be read.
+    /// Runs the migrations. `are_all` is false if one of them could not be read.
     pub fn migrate(
         migrations: &[Text],
         are_all: bool,
@@ -203,7 +205,7 @@ impl Database {
                 range.start + token.range.start..range.start + token.range.end,
             )
         };
-        // It attaches only once it runs, so the authorizer has not seen it.
+        // VACUUM attaches a database only when it runs, so the authorizer has not seen that.
         if let Some(vacuum) = tokens.first().filter(|first| first.is(sql, "VACUUM")) {
             return Err(Some(Diagnostic::error(sandbox::NO_FILES).at(&locate(vacuum))));
         }

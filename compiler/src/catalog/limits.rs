@@ -9,7 +9,7 @@ use crate::diagnostic::Diagnostic;
 
 const POSTGRES_NAME_BYTES: usize = 63;
 
-/// Two names that a destination takes for one have the same form.
+/// Normalises a name, so that two names are equal here if the destination treats them as the same.
 pub fn name_form(connector: Connector, name: &str) -> String {
     match connector {
         Connector::Postgres => name[..name.floor_char_boundary(POSTGRES_NAME_BYTES)].into(),

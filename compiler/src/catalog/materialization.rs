@@ -15,7 +15,7 @@ use super::yaml::Node;
 use super::{Catalog, Collection, Definition, Derive};
 use crate::diagnostic::{Diagnostic, Report};
 
-/// How the names of internal derivations start.
+/// The prefix of the names of the derivations that flowc adds to feed destinations.
 pub const INTERNAL: &str = "flowc-rows/";
 
 impl Catalog {

@@ -51,7 +51,7 @@ use settings::Settings;
 
 pub struct Catalog {
     pub pipeline: Pipeline,
-    /// In the same order as the pipeline's.
+    /// The collections, in the same order as in the pipeline's spec.
     pub collections: Vec<Collection>,
     pub tasks: Vec<task::Task>,
     pub tests: Vec<Test>,
@@ -72,11 +72,11 @@ pub struct Options {
     pub as_written: bool,
     /// Leave out the views, which Estuary knows nothing of. Reading as written does so too.
     pub without_views: bool,
-    /// Only these derivations are wanted, unless there are none.
+    /// The derivations to load, with what they read. Empty means all.
     pub names: Vec<String>,
     /// Prepare for running the tests, with all that can be run.
     pub for_tests: bool,
-    /// What cannot be run is no error.
+    /// True for `flowc generate`, to which a derivation that cannot be run is no error.
     pub for_generating: bool,
 }
 
@@ -171,7 +171,8 @@ impl Catalog {
         self.collections[id].derive.as_ref()?.view.as_ref()
     }
 
-    /// A statement of derivation `id`, by the number of its transform and its own.
+    /// Returns a statement of derivation `id`, given the index of its transform and its index
+    /// within that lambda.
     pub fn statement(
         &self,
         id: CollectionId,

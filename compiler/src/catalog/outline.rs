@@ -13,7 +13,7 @@ const MAX_EXPANSION_MIB: usize = 64;
 /// About what a value takes in memory, besides its text.
 const VALUE_BYTES: usize = 128;
 
-/// Where each value starts, and where the key before it does.
+/// For each value, its byte range and that of its key, if it has one.
 pub type Places = BTreeMap<Pointer, (Range<usize>, Option<Range<usize>>)>;
 
 enum Next {
@@ -27,7 +27,7 @@ struct Open {
     pointer: Pointer,
     next: Next,
     anchor: usize,
-    /// The size of the document before it.
+    /// The document's estimated size when this list or map began.
     start: usize,
 }
 
@@ -101,7 +101,7 @@ pub fn outline(file: usize, text: &str) -> Result<Places, Diagnostic> {
 }
 
 impl Open {
-    /// Notes the next thing within it, and gives the pointer to that.
+    /// Records the position of the next item or member, and returns its pointer.
     fn place(&mut self, event: &Event, range: &Range<usize>, places: &mut Places) -> Pointer {
         let (token, key) = match std::mem::replace(&mut self.next, Next::Key) {
             Next::Item(index) => {

@@ -23,7 +23,8 @@ pub fn is_document(columns: &[String]) -> bool {
     matches!(columns, [only] if only.to_lowercase().starts_with("json"))
 }
 
-/// For a field that only decimal functions are given: a decimal string keeps its digits.
+/// Binds a field as text, so that a decimal string that only decimal functions use keeps its
+/// digits.
 pub fn as_text(parameter: Parameter) -> Parameter {
     match parameter {
         Parameter::Field(field, Coercion::Real) => Parameter::Field(field, Coercion::None),

@@ -20,7 +20,8 @@ pub struct BuiltSchema {
     pub locations: Vec<Location>,
     /// The nodes that have an `$anchor`.
     pub anchors: BTreeMap<NodeId, String>,
-    /// It refers to `flow://inferred-schema`, so documents have fields that it does not declare.
+    /// True if the schema refers to `flow://inferred-schema`, so documents may have fields that it
+    /// does not declare.
     pub open: bool,
 }
 

@@ -44,7 +44,7 @@ pub enum SourceKind {
 #[serde(default, deny_unknown_fields)]
 pub struct DerivationSettings {
     pub history: Vec<Spanned<String>>,
-    /// In seconds, for one document in a module.
+    /// How many seconds a module may spend on one document.
     pub timeout: Option<std::num::NonZeroU32>,
     /// How many processes run a module that keeps no state.
     pub workers: Option<Spanned<std::num::NonZeroU16>>,

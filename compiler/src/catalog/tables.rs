@@ -6,11 +6,12 @@ use rusqlite::{Connection, Params, Row};
 use crate::ir::Literal;
 use crate::sql::{self, Token};
 
-/// Seeds become a part of the generated code.
+/// The most rows that migrations may insert into a lowered table, since they become part of the
+/// generated code.
 const MAX_SEEDS: usize = 100_000;
 
 pub struct Table {
-    /// In lower case, as are the names of its columns.
+    /// The table's name in lower case. Its columns' names are in lower case too.
     pub name: String,
     pub columns: Vec<TableColumn>,
     /// The columns of each unique constraint.
@@ -24,9 +25,10 @@ pub struct Table {
     pub checks: Vec<(String, String)>,
     /// If it is an SQL view: the names of its columns, and its query.
     pub view: Option<(Vec<String>, String)>,
-    /// What makes it more than its rows and their keys, in words that follow its name.
+    /// Why the table cannot be modelled as rows and keys, as a phrase such as "has a generated
+    /// column".
     pub obstacle: Option<&'static str>,
-    /// A write to one row can depend on, or change, rows that the statement does not name.
+    /// True if a write to one row can depend on, or change, rows that the statement does not name.
     pub entangled: bool,
 }
 
@@ -46,7 +48,7 @@ pub struct TableColumn {
     pub default: Option<String>,
     /// In a STRICT table, the type that it is declared as.
     pub strict_type: Option<String>,
-    /// `*` leaves it out.
+    /// True if `*` leaves the column out.
     pub is_hidden: bool,
 }
 
@@ -63,7 +65,7 @@ fn rows<T>(
     connection.prepare(sql)?.query_map(parameters, read)?.collect()
 }
 
-/// Each token of `sql`, after how many parentheses are open before it.
+/// Returns each token of `sql` with its depth of parentheses.
 fn nested(sql: &str) -> Vec<(usize, Token)> {
     let mut depth = 0usize;
     let with_depth = |token: Token| {
@@ -108,7 +110,8 @@ fn sql_view(connection: &Connection, name: &str, create: &str) -> Option<(Vec<St
     Some((columns, create[start.range.end..].to_owned()))
 }
 
-/// The migrations may have used `random()` or the current time, if it `is_volatile`.
+/// Reads the definition of every table. `is_volatile` says that the migrations may have used
+/// `random()` or the current time.
 pub fn tables(connection: &Connection, is_volatile: bool) -> rusqlite::Result<Vec<Table>> {
     const ENTANGLED: &str = "SELECT EXISTS (SELECT 1 FROM sqlite_schema WHERE type = 'trigger' \
         AND tbl_name = ?1 COLLATE NOCASE
@@ -184,7 +187,7 @@ pub fn tables(connection: &Connection, is_volatile: bool) -> rusqlite::Result<Ve
 }
 
 impl Table {
-    /// One without constraints.
+    /// A table without constraints.
     pub fn plain(name: &str, columns: Vec<TableColumn>) -> Table {
         let (name, keys, indexes) = (name.to_ascii_lowercase(), Vec::new(), Vec::new());
         let (seeds, checks) = (Vec::new(), Vec::new());

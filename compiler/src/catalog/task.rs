@@ -71,13 +71,14 @@ pub struct Task {
     pub name: String,
     pub is_capture: bool,
     pub node: Node,
-    /// Those that are enabled.
+    /// The bindings that are enabled.
     pub bindings: Vec<Node>,
-    /// Why flowc cannot run it, as a warning, since a run on files does not need it.
+    /// Why flowc cannot run the task. This is only a warning, since a run on files does not need
+    /// the task.
     pub obstacle: Option<Diagnostic>,
     /// A warning for each setting that has no effect.
     pub ignored: Vec<Diagnostic>,
-    /// And one for each field that gets no column.
+    /// A warning for each field that gets no column.
     pub left_out: Vec<Diagnostic>,
 }
 
@@ -123,7 +124,8 @@ impl Task {
         image.rsplit('/').next()?.split([':', '@']).next()
     }
 
-    /// Estuary's PostgreSQL connectors go by the name of each service that hosts one.
+    /// Identifies the connector by its image. Estuary has a PostgreSQL image for each hosting
+    /// service.
     pub fn connector(&self) -> Option<Connector> {
         match self.image()?.strip_prefix(if self.is_capture {
             "source-"
@@ -268,7 +270,8 @@ impl Task {
             .collect()
     }
 
-    /// Keeps the first reason why it cannot run.
+    /// Records why the task cannot run, unless an earlier reason is known, and returns the first
+    /// reason.
     pub fn block(&mut self, why: Diagnostic) -> &Diagnostic {
         let message = format!("the {} `{}` cannot run: {}", self.role(), self.name, why.message);
         self.obstacle.get_or_insert(Diagnostic {
@@ -279,7 +282,7 @@ impl Task {
         })
     }
 
-    /// What the runtime needs of it.
+    /// Converts the task to the runtime's spec.
     pub fn finish<B>(
         &mut self,
         bindings: Vec<B>,

@@ -14,7 +14,7 @@ use crate::diagnostic::{Diagnostic, Report, Span};
 struct Document {
     file: usize,
     root: Value,
-    /// Where each value starts, and where the key before it does.
+    /// For each value, its byte range and that of its key, if it has one.
     places: Places,
 }
 
@@ -32,7 +32,8 @@ impl Node {
             let cause = cause.split(" at line ").next().unwrap_or_default();
             let error = Diagnostic::error(format!("invalid YAML: {cause}"))
                 .at(&Span { file, range: at..at + 1 });
-            // Neither can be seen in an editor, and the parser may stumble only lines later.
+            // These characters are invisible in an editor, and the parser may fail only lines
+            // later.
             match text.lines().position(|line| line.contains('\u{a0}')) {
                 _ if text.as_bytes().get(at) == Some(&b'\t') => {
                     error.help("indent with spaces, not tabs")

@@ -105,7 +105,8 @@ fn without_meta(document: &Value) -> Value {
     members.map(|(name, value)| (name.clone(), value.clone())).collect()
 }
 
-/// By position, as Estuary compares. If the counts differ that must fail, and keys tell more.
+/// Pairs documents by position, as Estuary does. If the counts differ, the test fails anyway, and
+/// pairing by key gives a clearer report.
 fn paired<'d>(
     collection: &Collection,
     expected: &'d [Node],

@@ -21,7 +21,7 @@ const DELAYED_ROUNDS: Clock = 1000;
 
 pub struct Script<'c> {
     pub catalog: &'c Catalog,
-    /// Each with the document that it stems from.
+    /// The fixture's lines, each with the span of the test's document that it came from.
     pub lines: Vec<(String, Span)>,
     /// The time that passes after a commit, by its number.
     pub waits: BTreeMap<u64, Clock>,
@@ -86,7 +86,7 @@ fn stamped(
     if !has_time && document.is_object() && document.get("_meta").is_none_or(Value::is_object) {
         let mut with_time = document.clone();
         Pointer::of(&["_meta", "uuid"]).set(&mut with_time, clock::to_uuid(now).into());
-        // A closed schema may leave no room for it.
+        // A closed schema may reject the added `_meta.uuid`.
         if admit(&with_time).is_ok() {
             document = with_time;
         }
@@ -107,8 +107,8 @@ fn stamped(
     Ok((document, admitted.clock().unwrap_or(now)))
 }
 
-/// What Estuary makes of one transaction: in key order, each key's first document, and then the
-/// rest as few as they can be.
+/// Combines one transaction as Estuary does. In key order, each key's first document stays as it
+/// is, and the rest are reduced together where possible.
 fn combined<'n>(
     catalog: &Catalog,
     id: CollectionId,

@@ -15,7 +15,8 @@ use crate::catalog::Catalog;
 use crate::emit;
 use crate::plan::Plan;
 
-/// The crate has only the connectors that a run with `flags` can use, or without them that any run can.
+/// Generates the pipeline's crate. It includes only the connectors that a run with `flags` can use,
+/// or all of the catalog's if there are no `flags`.
 pub fn generate(
     catalog: &Catalog,
     plan: &Plan,
@@ -59,7 +60,7 @@ pub fn binary_for(catalog: &Catalog, plan: &Plan, flags: &RunFlags) -> Result<Pa
 
 /// Runs the pipeline with `--changes`, and gives what each operator did in place of the output.
 pub fn measure(catalog: &Catalog, plan: &Plan, input: InputFlags) -> Result<Vec<Measurement>> {
-    // What is mistyped should not wait for a build.
+    // A mistyped path should be reported before the build, not after it.
     flowc_runtime::input::origin::Files::new(&catalog.pipeline, &input)?;
     let failed = |cause| Error::io("measure the pipeline", &cause);
     let file = tempfile::NamedTempFile::new().map_err(failed)?;

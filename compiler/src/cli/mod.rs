@@ -265,7 +265,7 @@ impl Session {
         flags.live.catalog = flags.live.materializes().then(|| catalog.path().into());
         let catalog = self.load(catalog, &flags.input.names)?;
         flags.demand_sense();
-        // What is mistyped or cannot run should not wait for a build.
+        // Mistakes in the flags should be reported before the build, not after it.
         Run::check(&catalog.pipeline, &flags)?;
         if engine == Engine::Native {
             let plan = self.lower(&catalog, native_only, OnFailure::of(&flags.input))?;
@@ -334,8 +334,8 @@ impl Session {
         Ok(catalog)
     }
 
-    /// Also warns of what is valid but may not be what the author meant. If `whole`, that takes in
-    /// the tests and the connectors.
+    /// Loads the catalog, and also warns of what is valid but probably unintended. If `whole` is
+    /// set, the tests and the connectors are checked too.
     fn review(
         &mut self,
         flags: &CatalogFlags,

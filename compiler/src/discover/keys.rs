@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use heck::ToSnakeCase;
 use serde_json::Value;
 
-/// So many fields are followed, and so many of the likeliest are tried in pairs and in threes.
+/// How many fields are tracked, and how many of the likeliest are tried in pairs and in threes.
 const FOLLOWED: usize = 32;
 const COMBINED: usize = 6;
 
@@ -20,7 +20,7 @@ enum Operation {
 /// A field that every document so far has had a value in.
 struct Field {
     name: String,
-    /// How unlike a key its name and its first value are.
+    /// A penalty for a name or a first value that does not look like a key's.
     doubt: usize,
     hashes: Vec<u64>,
 }

@@ -8,7 +8,7 @@ mod seen;
 use flowc_runtime::error::{Error, Result, counted, tell};
 use serde_json::{Map, Value, json};
 
-/// What a collection's name can have of `name`.
+/// Converts `name` to the characters that a collection's name allows.
 fn token(name: &str) -> String {
     name.to_lowercase().replace(|c: char| !c.is_alphanumeric() && !"-_.".contains(c), "_")
 }

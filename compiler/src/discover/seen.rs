@@ -10,7 +10,7 @@ const MOST_MEMBERS: usize = 200;
 
 pub struct Seen {
     types: Types,
-    /// Those that every string has had.
+    /// The formats that every string so far has matched.
     formats: Vec<Format>,
     /// Every string has been a date, with or without a time.
     is_dated: bool,
@@ -83,7 +83,8 @@ impl Seen {
         }
     }
 
-    /// In a file that `is_text`, the types were guessed cell by cell, so a column of several holds strings.
+    /// Returns the schema. If the file `is_text`, as a CSV is, types were guessed cell by cell, so
+    /// a column of mixed types holds strings.
     pub fn schema(&self, is_text: bool) -> Value {
         let (present, null) = (self.types - Types::NULL, self.types & Types::NULL);
         let kinds =

@@ -145,7 +145,8 @@ pub fn emit(pipeline: &Pipeline, plan: &Plan) -> Files {
         let name = names.fresh(last_part(&collection.name));
         let title = format!(" Derives `{}`.", collection.name.escape_debug());
         let code = Module::new(plan, number).derivation(pipeline, derivation);
-        // A checkpoint goes by the code without the numbers that edits elsewhere move.
+        // A checkpoint is matched against this form of the code, which leaves out the numbers that
+        // edits elsewhere would change.
         let outlined = Module::new(plan, |_| number(0)).derivation(pipeline, derivation);
         outlines.push(outline(
             &sharing,

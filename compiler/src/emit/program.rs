@@ -84,7 +84,7 @@ impl Body<'_> {
             .clone()
     }
 
-    /// What binds a column, or ignores it if nothing uses it.
+    /// The pattern that binds a column, or `_` if nothing uses it.
     pub fn pattern(&mut self, column: Option<ColumnId>) -> TokenStream {
         let Some(column) = column.filter(|column| self.used.contains(column)) else {
             return quote!(_);

@@ -1,7 +1,7 @@
 //! Readers and checks as Rust: straight-line code that expects each member in sorted order.
 
-use flowc_runtime::dataflow::{Field, Merge};
 use flowc_runtime::json::{Types, text};
+use flowc_runtime::spec::dataflow::{Field, Merge};
 use proc_macro2::{Ident, TokenStream};
 use quote::{format_ident, quote};
 

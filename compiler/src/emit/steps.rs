@@ -1,6 +1,6 @@
 //! Steps as Rust: each becomes a loop or a test around those after it.
 
-use flowc_runtime::dataflow::{Bound, Framed, WindowCall};
+use flowc_runtime::spec::dataflow::{Bound, Framed, WindowCall};
 use flowc_runtime::sql::{Aggregate, SortKey};
 use proc_macro2::{Ident, Literal, TokenStream};
 use quote::quote;

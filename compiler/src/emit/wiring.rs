@@ -1,7 +1,9 @@
 //! A derivation's operators as calls on the runtime's `Flow`.
 
-use flowc_runtime::dataflow::{Blame, Cut, PartitionedTable, Partitioning, Reduce, Reducer, Total};
 use flowc_runtime::spec::Transform;
+use flowc_runtime::spec::dataflow::{
+    Blame, Cut, PartitionedTable, Partitioning, Reduce, Reducer, Total,
+};
 use proc_macro2::{Ident, Literal, TokenStream};
 use quote::{format_ident, quote};
 

@@ -65,11 +65,11 @@ struct Fallback {
 struct Operator {
     id: usize,
     operator: String,
-    /// As the metrics name it.
+    /// The operator's kind, as in the labels of the metrics.
     kind: &'static str,
-    /// What it is to differential-dataflow, unless it only passes rows on.
+    /// The operator of differential-dataflow that does the work. `None` if it only passes rows on.
     dataflow: Option<&'static str>,
-    /// The other derivations that have this very operator.
+    /// The other derivations that share this operator.
     shared_with: Vec<String>,
     inputs: Vec<usize>,
     /// The collection that it reads.

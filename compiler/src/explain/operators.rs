@@ -1,7 +1,7 @@
 //! Each operator in words.
 
-use flowc_runtime::dataflow::{Cut, DocumentReducer, Merge, Reduce, View};
 use flowc_runtime::spec::Kind;
+use flowc_runtime::spec::dataflow::{Cut, DocumentReducer, Merge, Reduce, View};
 use flowc_runtime::spec::module::Language;
 
 use super::Operator;
@@ -9,7 +9,8 @@ use crate::catalog::Catalog;
 use crate::ir::show_reducer;
 use crate::plan::{DerivationPlan, Emits, Gather, Node, Op, Plan, SourcePlan, cost};
 
-/// The operator of differential-dataflow or of timely that does the work. Those in words are flowc's own.
+/// Names the operator of differential-dataflow or timely that does the work. A description in place
+/// of a name means one of flowc's own.
 fn underlying(op: &Op) -> Option<&'static str> {
     Some(match op {
         Op::Get { .. } | Op::Part(_) | Op::Attempt | Op::Export(_) => return None,

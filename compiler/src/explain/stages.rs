@@ -9,7 +9,7 @@ use crate::lower;
 use crate::optimize::{Stage, optimize};
 use crate::rel::OnFailure;
 
-/// For any stage before the plan.
+/// Prints the catalog as it is after `stage`, which must come before the plan.
 pub fn show_stage(catalog: &Catalog, on_failure: OnFailure, stage: Stage) -> String {
     match stage {
         Stage::Bind => show_bound(catalog),

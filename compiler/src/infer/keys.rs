@@ -4,8 +4,8 @@
 
 use std::collections::BTreeSet;
 
-use flowc_runtime::dataflow::Framed;
 use flowc_runtime::json::Types;
+use flowc_runtime::spec::dataflow::Framed;
 use flowc_runtime::sql::{Affinity, Aggregate, Collation, Rules};
 
 use super::Inference;
@@ -16,11 +16,11 @@ use crate::simplify::conjuncts;
 #[derive(Clone)]
 pub struct Agreement<'i> {
     inference: &'i Inference<'i>,
-    /// Without this, it passes over the cases in which values are equal but differ, such as 1 and '1'.
+    /// If false, the analysis ignores values that compare equal but differ, such as 1 and '1'.
     is_strict: bool,
-    /// These are equal, as 1 and 1.0 are.
+    /// Expressions that compare equal in the two rows, as 1 and 1.0 do.
     equal: BTreeSet<Scalar>,
-    /// These are the very same.
+    /// Columns that are identical in the two rows.
     same: ColumnSet,
 }
 
@@ -76,7 +76,7 @@ impl<'i> Agreement<'i> {
         }
     }
 
-    /// Whether the two rows are one row of `steps`.
+    /// Whether the two rows must be the same row of `steps`.
     pub fn identifies(&mut self, steps: &[Step]) -> bool {
         loop {
             let before = (self.equal.len(), self.same.len());
@@ -209,7 +209,7 @@ impl Inference<'_> {
         agreement.identifies(&self.query.steps)
     }
 
-    /// Some of the `candidates` that are a key, and would not be without any one. Earlier ones are preferred.
+    /// Finds a minimal subset of `candidates` that is a key. Earlier candidates are preferred.
     pub fn find_key(&self, candidates: &[usize]) -> Option<Vec<usize>> {
         let is_strict =
             [true, false].into_iter().find(|is_strict| self.is_key(candidates, *is_strict))?;

@@ -8,7 +8,7 @@ use crate::ir::{ColumnSet, Order, Query, Scalar, Step, defined, is_ordered};
 use crate::simplify::each_list;
 
 pub struct OpenOrder {
-    /// What shows it, and the words in the query that may stand for that.
+    /// The construct that reveals the order, such as LIMIT.
     pub what: &'static str,
     pub words: &'static [&'static str],
     pub help: &'static str,
@@ -51,7 +51,8 @@ fn order_of(steps: &[Step]) -> &[(Scalar, SortKey)] {
     }
 }
 
-/// Whether two rows that have this `agreement` give one value, as far as the `varying` columns go.
+/// Whether `value` must be the same in two rows that have this `agreement`. Only the `varying`
+/// columns can differ between them.
 fn is_settled(value: &Scalar, agreement: &Agreement, varying: &ColumnSet) -> bool {
     agreement.has(value)
         || match value {

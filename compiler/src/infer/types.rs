@@ -72,7 +72,7 @@ impl FieldType {
         }
     }
 
-    /// What is left of it once it is no longer known to be passed through.
+    /// The type that remains when the value is computed, rather than passed through from a source.
     #[must_use]
     pub fn computed(self) -> FieldType {
         let is_text = self.types.overlaps(Types::STRING) && self.format.is_none();

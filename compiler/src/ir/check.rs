@@ -15,7 +15,7 @@ pub struct Check {
     pub format: Option<Format>,
     /// The canonical text of each value that is allowed.
     pub values: Option<Vec<Vec<u8>>>,
-    /// Each with whether it is required.
+    /// The checks of an object's members, each with whether the member is required.
     pub properties: BTreeMap<String, (Check, bool)>,
     pub open: bool,
     pub items: Option<Box<Check>>,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use flowc_runtime::dataflow::{Bound, Framed};
+use flowc_runtime::spec::dataflow::{Bound, Framed};
 use flowc_runtime::sql::{Affinity, Aggregate, Collation};
 
 use super::{AggregateCall, Classes, ColumnId, Function, Operator, Query, Scalar, Step, defined};
@@ -134,12 +134,13 @@ impl Definitions {
     }
 }
 
-/// The classes of some columns. Any other may have any.
+/// The storage classes that each column can hold. A column that is not listed can hold any.
 #[derive(Clone, Default)]
 pub struct ColumnClasses(pub BTreeMap<ColumnId, Classes>);
 
 impl ColumnClasses {
-    /// For the columns of `query`. Those that it does not compute have the `declared` classes.
+    /// Works out the classes of the columns of `query`. Those that it does not compute have the
+    /// `declared` classes.
     pub fn of_query(query: &Query, declared: impl Fn(ColumnId) -> Classes) -> ColumnClasses {
         let (mut given, mut computed) = (BTreeMap::new(), Definitions::of(query));
         computed.0.retain(|_, values| values.iter().any(|value| *value != Scalar::NULL));

@@ -1,6 +1,6 @@
 //! The IR as text, for `explain`.
 
-use flowc_runtime::dataflow::{Bound, Framed, Reducer};
+use flowc_runtime::spec::dataflow::{Bound, Framed, Reducer};
 use flowc_runtime::sql::{Affinity, Aggregate, Collation, SortKey};
 
 use super::{

@@ -112,7 +112,7 @@ impl Scalar {
         self.classes_given(&|_| Classes::ANY)
     }
 
-    /// The same, for those who know the classes of its columns.
+    /// The classes that the value can have, given the classes of its columns.
     pub fn classes_given(&self, of_column: &dyn Fn(ColumnId) -> Classes) -> Classes {
         let (function, arguments) = match self {
             Scalar::Literal(Literal::Null) => return Classes::NULL,

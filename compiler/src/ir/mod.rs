@@ -13,8 +13,8 @@ mod visit;
 mod window;
 mod write;
 
-use flowc_runtime::dataflow::Header;
 use flowc_runtime::json::{Format, Types};
+use flowc_runtime::spec::dataflow::Header;
 use flowc_runtime::spec::{Coercion, CollectionId};
 use flowc_runtime::sql::{Affinity, Aggregate, Collation, Rules, SortKey, Value};
 
@@ -36,7 +36,7 @@ pub struct ColumnId(usize);
 /// A part of a collection's document that a derivation reads. A row has them in this order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Attribute {
-    /// Its key, or its line.
+    /// The document's key, or its line if the collection is a log.
     Identity,
     Arrival,
     Clock,
@@ -64,9 +64,9 @@ impl Attribute {
 #[derive(Clone)]
 pub struct Column {
     pub name: String,
-    /// Present if the column comes straight from a collection.
+    /// Which part of a document the column holds, if it comes straight from a collection.
     pub attribute: Option<Attribute>,
-    /// Present if it holds a field.
+    /// What validation has established about the field, if the column holds one.
     pub facts: Option<Facts>,
     /// What its values can be, as far as its definition does not show that.
     pub classes: Classes,
@@ -120,11 +120,12 @@ impl std::ops::Index<ColumnId> for Columns {
 pub struct Facts {
     pub types: Types,
     pub format: Option<Format>,
-    /// It is never absent.
+    /// True if the field is never absent.
     pub certain: bool,
     /// The types of its items, if it is an array.
     pub items: Types,
-    /// It has no fractions, and a whole number in it is never written as `1.0`.
+    /// True if the field allows no fractions, and so a whole number in it is never written as
+    /// `1.0`.
     pub settled: bool,
 }
 
@@ -142,7 +143,7 @@ impl Facts {
 pub enum Literal {
     Null,
     Integer(i64),
-    /// The bits, so that literals can be compared.
+    /// A float's bits, so that literals can be compared and hashed.
     Real(u64),
     Text(Vec<u8>),
     Json(Vec<u8>),
@@ -300,7 +301,7 @@ pub enum Comparison {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Binding {
     pub coercion: Coercion,
-    /// For errors.
+    /// The field's JSON pointer, for error messages.
     pub pointer: String,
     pub facts: Facts,
 }
@@ -338,7 +339,7 @@ pub enum Function {
     Greatest(Collation),
     /// One of SQLite's functions.
     Sql(String),
-    /// One that may answer differently each time.
+    /// A function whose result may differ from call to call, such as `random()`.
     Volatile(String),
     /// Stops the run with this message.
     Fail(String),
@@ -348,7 +349,7 @@ pub enum Function {
     /// Its argument, which has this affinity in some of SQLite's plans and none in others. A view that
     /// could show the difference is not lowered.
     Mixed(Affinity),
-    /// True, once its argument has been evaluated.
+    /// Evaluates its argument, in case that fails, and gives true.
     Evaluate,
     /// Bytes that are equal exactly when the arguments are, or NULL if any is.
     MatchKey(Vec<Collation>),
@@ -360,18 +361,18 @@ pub enum Function {
     Summand,
     /// An operator's `sum`, which fails here if it has overflowed.
     Summed,
-    /// True, unless a view's key has more rows than one.
+    /// Gives true, or fails if a view has more than one row for a key.
     OnlyRow,
 
-    // The rest deal in fields: JSON values as canonical text, or NULL where there is none.
-    /// A member or an item of a field.
+    // A member or an item of a field. This function and those below it work on fields, which are
+    // JSON values as canonical text, or NULL if absent.
     Child(String),
     /// What a typed slot holds for a field. Either kind of binding takes that in place of the field.
     Decode(Coercion),
     Bind(Binding),
     /// Binding as the document argument of a JSON function.
     BindJson(Binding),
-    /// True, unless binding fails.
+    /// Gives true, or fails if the field cannot be bound as a parameter.
     Bindable(String),
     PublishedAt,
     /// The field that a result column becomes.
@@ -412,7 +413,7 @@ impl Step {
     }
 }
 
-/// None of these keeps state from one document to the next.
+/// One step of a query within a single document. No step keeps state from one document to the next.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Step {
     /// Keeps the rows for which it is true. As in SQLite, NULL drops the row.
@@ -499,7 +500,8 @@ pub struct AggregateCall {
     pub arguments: Vec<Scalar>,
     pub distinct: Option<Collation>,
     pub filter: Scalar,
-    /// Its own ORDER BY. Only a view's call over a table keeps one: any other's input is sorted instead.
+    /// The call's own ORDER BY. Only a view's call over a table keeps one. For any other call, the
+    /// input is sorted instead.
     pub order: Order,
 }
 

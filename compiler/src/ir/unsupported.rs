@@ -5,7 +5,7 @@
 pub struct Unsupported {
     pub reason: String,
     pub rewrite: Option<&'static str>,
-    /// The transform and the statement.
+    /// The indexes of the transform and of the statement that could not be lowered.
     pub at: Option<(usize, usize)>,
 }
 

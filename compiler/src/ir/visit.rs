@@ -82,7 +82,7 @@ impl Step {
         }
     }
 
-    /// Gives the columns that it and the steps within it add the ids in `fresh`.
+    /// Renames the columns that this step and its nested steps define, by the map `fresh`.
     fn rename(&mut self, fresh: &BTreeMap<ColumnId, ColumnId>) {
         let own: Vec<&mut ColumnId> = match self {
             Step::Let { column, .. } | Step::Number { column, .. } => vec![column],
@@ -128,7 +128,7 @@ impl Step {
         scalars.into_iter().for_each(|scalar| scalar.rewrite(change));
     }
 
-    /// The columns that it uses from outside.
+    /// The free columns: those that it uses but does not define.
     pub fn free(&self) -> ColumnSet {
         free(|on_step, on_scalar| self.walk(on_step, on_scalar))
     }
@@ -208,7 +208,7 @@ impl Scalar {
         self.has(|part| matches!(part, Scalar::Subquery(_)))
     }
 
-    /// Whether a subquery of its scans a table.
+    /// Whether any of its subqueries scans a table.
     pub fn scans(&self) -> bool {
         let mut found = false;
         self.walk(&mut |step| found |= matches!(step, Step::Scan { .. }), &mut |_| ());
@@ -221,7 +221,7 @@ impl Scalar {
         size
     }
 
-    /// Whether its size is at most `limit`, which takes no longer to tell than that.
+    /// Whether the expression has at most `limit` nodes. It stops counting at the limit.
     pub fn is_within(&self, limit: usize) -> bool {
         fn left(scalar: &Scalar, limit: usize) -> Option<usize> {
             match scalar {
@@ -279,7 +279,7 @@ impl Query {
         self.steps.iter().flat_map(Step::all_defines).collect()
     }
 
-    /// The same query, whose steps give the columns that they add the ids in `fresh`.
+    /// The same query, with the columns that it defines renamed by the map `fresh`.
     #[must_use]
     pub fn renamed(mut self, fresh: &BTreeMap<ColumnId, ColumnId>) -> Query {
         self.steps.iter_mut().for_each(|step| step.rename(fresh));

@@ -1,11 +1,11 @@
 //! The window functions that share a partitioning and an order.
 
-use flowc_runtime::dataflow::{Bound, Framed, WindowCall};
+use flowc_runtime::spec::dataflow::{Bound, Framed, WindowCall};
 use flowc_runtime::sql::Aggregate;
 
 use super::{ColumnId, Scalar};
 
-/// Each call, after the column that has its result.
+/// Each call, paired with the column that receives its result.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WindowCalls(pub Vec<(ColumnId, WindowCall<Scalar>)>);
 
@@ -35,7 +35,8 @@ impl WindowCalls {
         self.0.iter().map(|(column, _)| *column).collect()
     }
 
-    /// The calls as the runtime takes them, and the slots that they name, of which `peers` is the first.
+    /// Converts the calls to the runtime's form. Also returns the values of the slots that they
+    /// refer to, starting with `peers`.
     pub fn in_slots(&self, peers: Scalar) -> (Vec<WindowCall>, Vec<Scalar>) {
         let mut slots = vec![peers];
         let mut slot = |value: Scalar| {

@@ -7,7 +7,7 @@ pub struct Write {
     pub table: usize,
     /// The rows to insert. An UPDATE and a DELETE have no steps.
     pub steps: Vec<Step>,
-    /// The columns of the row that is there, for `present` to use.
+    /// The columns of the existing row, which `present` may use.
     pub old: Vec<ColumnId>,
     /// The row to insert, as the table stores it.
     pub insert: Option<Vec<Scalar>>,
@@ -18,7 +18,8 @@ pub struct Write {
     pub checks: Vec<(Scalar, String)>,
 }
 
-/// What happens to a row that is there: one with the inserted key, or any for UPDATE and DELETE.
+/// What a write does to an existing row: to the one with the inserted key, or to any row for UPDATE
+/// and DELETE.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Present {
     Fail,

@@ -12,9 +12,9 @@ use crate::ir::{AggregateCall, Binding, ColumnId, ColumnSet, Function, Scalar, S
 pub struct Fields {
     values: BTreeMap<ColumnId, Scalar>,
     calls: BTreeMap<ColumnId, AggregateCall>,
-    /// A table, and a place among its columns.
+    /// For each scanned column, the index of its table and its index within that table.
     scanned: BTreeMap<ColumnId, (usize, usize)>,
-    /// What is written there.
+    /// For each column of each table, the values that statements write into it.
     stored: BTreeMap<(usize, usize), Vec<Scalar>>,
 }
 
@@ -58,7 +58,7 @@ impl Fields {
         }
     }
 
-    /// The table and the place in it, of a value that is a column of one.
+    /// If `value` is a table's column, returns the indexes of the table and of the column.
     pub fn place_of(&self, value: &Scalar) -> Option<(usize, usize)> {
         self.scanned.get(&value.column()?).copied()
     }
@@ -67,7 +67,8 @@ impl Fields {
         self.calls.get(&column).map(|call| call.function)
     }
 
-    /// The aggregate over a table's rows that a value is, but for conversions and a fallback.
+    /// The aggregate over a table's rows that computes `value`, ignoring conversions and a fallback
+    /// for NULL.
     pub fn aggregate_of(&self, value: &Scalar) -> Option<Aggregate> {
         match self.resolved(value) {
             Scalar::Column(column) => self.aggregate(*column),

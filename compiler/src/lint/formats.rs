@@ -17,7 +17,8 @@ const AS_TEXT: &str =
 
 pub fn find(definition: &Definition, uses: &[Use], fields: &Fields) -> Vec<Diagnostic> {
     let (written, mut warnings) = (definition.written(), Vec::new());
-    // A time that every lambda has formatted has one width.
+    // Times that every lambda has formatted all have the same width, so they sort correctly as
+    // text.
     let is_formatted = |name: &str| {
         let published = uses
             .iter()

@@ -187,7 +187,7 @@ impl Use<'_> {
     }
 }
 
-/// The statements of one derivation.
+/// Suggests views for the statements of one derivation.
 pub struct Meant<'c> {
     pub catalog: &'c Catalog,
     pub id: CollectionId,
@@ -236,7 +236,7 @@ impl Meant<'_> {
         ))
     }
 
-    /// Whether SQLite takes it, and TOML's quotes can hold it.
+    /// Whether SQLite accepts `sql`, and it can be quoted in TOML.
     fn is_valid(&self, sql: &str) -> bool {
         let Ok(connection) = open_database() else { return false };
         for source in

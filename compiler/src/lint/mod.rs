@@ -25,7 +25,7 @@ struct Use<'c> {
     source: &'c spec::Collection,
     written: &'c Statement,
     resolved: &'c spec::Statement,
-    /// `None` if only SQLite can run it.
+    /// The bound statement, or `None` if only SQLite can run it.
     bound: Option<Bound>,
 }
 
@@ -56,7 +56,7 @@ impl Use<'_> {
     }
 }
 
-/// The field that a value is, but for conversions.
+/// The field that `scalar` reads, ignoring conversions.
 fn field_of(scalar: &Scalar) -> Option<&Binding> {
     match scalar {
         Scalar::Call(Function::Bind(binding), _) => Some(binding),
@@ -86,7 +86,7 @@ fn uses_of(catalog: &Catalog, id: CollectionId) -> Vec<Use<'_>> {
     uses
 }
 
-/// The catalog may have errors.
+/// Adds every warning to `report`. It also works on a catalog that has errors.
 pub fn find(catalog: &Catalog, report: &mut Report) {
     for (id, collection) in catalog.collections.iter().enumerate() {
         let Some(derive) = collection.derive.as_ref().filter(|own| own.view.is_none()) else {

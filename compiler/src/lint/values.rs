@@ -138,7 +138,7 @@ fn boolean(
     )
 }
 
-/// Whether a value is plainly NULL at times. If a field is the cause, it is given.
+/// Whether a value can obviously be NULL. If a source field is the cause, that field is returned.
 fn null_source<'q>(
     statement: &Use,
     value: &'q Scalar,

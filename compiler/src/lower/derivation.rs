@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use flowc_runtime::dataflow::View;
+use flowc_runtime::spec::dataflow::View;
 use flowc_runtime::spec::{Collection, CollectionId, Kind, Transform};
 use flowc_runtime::sql::Context;
 
@@ -12,7 +12,7 @@ use crate::ir::{Attribute, Scalar};
 use crate::rel::OnFailure;
 use crate::simplify;
 
-/// What later derivations may ask of a collection's rows, and of its documents, if they read those.
+/// The attributes that later derivations may read from a collection's rows and from its documents.
 #[derive(Default)]
 pub struct Readers {
     pub rows: Option<BTreeSet<Attribute>>,

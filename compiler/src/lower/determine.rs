@@ -46,14 +46,16 @@ pub fn origin(scalar: &Scalar) -> &Scalar {
 pub struct Dependency {
     pub key: Vec<Scalar>,
     pub columns: ColumnSet,
-    /// They are computed from `key`, and so may tell its equal values apart.
+    /// True if `columns` are computed from `key`. They may then differ for keys that only compare
+    /// equal, such as 1 and 1.0.
     pub is_function: bool,
 }
 
 /// What is known of the rows of a stream.
 #[derive(Default)]
 pub struct Dependencies {
-    /// For each row that one of them is made of, what identifies it, if anything does.
+    /// A stream's row is joined from several rows. For each of those, this is the key that
+    /// identifies it, if there is one.
     pub rows: Vec<Option<Dependency>>,
     pub derived: Vec<Dependency>,
     pub equal: Vec<(Scalar, Scalar)>,
@@ -106,7 +108,7 @@ impl Known {
         }
     }
 
-    /// Whether its values are equal, as 1 and 1.0 are.
+    /// Whether `scalar` is known to compare equal in the two rows, as 1 and 1.0 do.
     pub fn has(&self, scalar: &Scalar) -> bool {
         self.values.contains(origin(scalar)) || self.has_exactly(scalar)
     }

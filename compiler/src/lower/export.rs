@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use flowc_runtime::dataflow::{Header, Keep, View};
+use flowc_runtime::spec::dataflow::{Header, Keep, View};
 use flowc_runtime::spec::{CollectionId, Pipeline};
 
 use super::publisher::readability;
@@ -14,9 +14,9 @@ use crate::simplify;
 
 /// Results of the derivation, as expressions over the rows of some relation.
 pub struct Rows {
-    /// They lead to the template.
+    /// The steps that compute the columns which the template uses.
     pub steps: Vec<Step>,
-    /// They follow `steps`, and stop the run if the document is invalid.
+    /// The steps that run after `steps`, and stop the run if the document is invalid.
     pub checks: Vec<Step>,
     pub template: Template,
     pub key: Scalar,
@@ -52,7 +52,7 @@ pub struct Exposed {
     pub steps: Vec<Step>,
     pub header: Header<Scalar>,
     pub document: Scalar,
-    /// It gives the document's members.
+    /// The template from which the document's members are taken.
     pub template: Template,
 }
 
@@ -84,7 +84,8 @@ pub fn table(
     let is_checked_once =
         matches!(&checked[..], [only] if may_fail(only) && !only.iter().any(Step::multiplies));
     if is_checked_once {
-        // Its fields take no more room than what they are made of, so those are kept instead.
+        // The checked fields take no more room than the values that they are computed from, so the
+        // row keeps the fields instead.
         input = scope.extend("checked", statement, input, std::mem::take(&mut checked[0]));
         unchecked[0].clear();
     }

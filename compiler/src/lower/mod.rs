@@ -89,7 +89,8 @@ pub fn lower(catalog: &Catalog, on_failure: OnFailure) -> Logical {
     Logical { on_failure, graph, derivations }
 }
 
-/// Gives its roots. A derivation that runs its own code has no known origins.
+/// Lowers one derivation, and returns its root relations. One that runs on SQLite or as a module
+/// has no known origins.
 fn lower_derivation(
     derivation: Derivation,
     graph: &mut Graph,

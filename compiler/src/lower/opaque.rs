@@ -1,7 +1,7 @@
 //! Derivations that run their own code: on the SQLite operator, or as a module.
 
-use flowc_runtime::dataflow::{Header, OpaqueRead, Publication, Reduce, View};
 use flowc_runtime::spec::Parameter;
+use flowc_runtime::spec::dataflow::{Header, OpaqueRead, Publication, Reduce, View};
 use flowc_runtime::spec::module::Module;
 
 use super::export::{self, Exposed};
@@ -67,7 +67,8 @@ pub fn sqlite(scope: &mut Scope, why: Unsupported) -> Vec<RelId> {
     reduced(scope, &published)
 }
 
-/// `statements` is `None` if some could not be bound.
+/// Adds the SQLite operator of a table derivation. `statements` is `None` if some could not be
+/// bound.
 pub fn sqlite_table(scope: &mut Scope, statements: Option<&[Statement]>) -> Opaque {
     let partitions = state::partitions(scope, statements);
     scope.note(format!("a change replays {}", partitions.replayed));

@@ -1,6 +1,6 @@
 //! Finds where SQL leaves the order of rows to SQLite's planner, and a result would show it.
 
-use flowc_runtime::dataflow::Framed;
+use flowc_runtime::spec::dataflow::Framed;
 use flowc_runtime::sql::{Aggregate, Collation};
 
 use super::scope::Scope;

@@ -21,14 +21,14 @@ use crate::rel::{Graph, RelId, StatementId};
 pub struct Publisher {
     pub statement: StatementId,
     pub stream: RelId,
-    /// What is done to each row of the stream. It touches no table.
+    /// The steps that run on each row of the stream. None of them touches a table.
     pub steps: Vec<Step>,
     pub template: Template,
     /// The arrival and the time of the read that first publishes, if it is not the transform's own.
     pub cause: Option<[Scalar; 2]>,
-    /// Likewise the position of the read that publishes.
+    /// The position of the read that publishes, if that is not the transform's own read.
     pub read_at: Option<Scalar>,
-    /// It stands for the statements of several transforms.
+    /// True if this publisher replaces the statements of several transforms.
     pub is_merged: bool,
     /// Columns that tell apart the rows of one read, if any are known to.
     pub row_key: Option<Vec<ColumnId>>,

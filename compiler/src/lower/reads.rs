@@ -69,8 +69,8 @@ pub fn columns(scope: &mut Scope, transforms: &[usize], attributes: &[Attribute]
     pairs.map(|(transform, attribute)| scope.column(transform, attribute)).collect()
 }
 
-/// Selects each transform's documents, and holds them until they are due. That is left out for a
-/// transform of a table derivation whose reads are not `visible` by themselves.
+/// Adds the gates that select each transform's documents and hold them until they are due. In a
+/// table derivation, only the `visible` transforms need their documents held.
 pub fn open(scope: &mut Scope, visible: &[usize]) {
     let (transforms, all) = (scope.transforms(), Vec::from_iter(0..scope.transforms().len()));
     for transform in all.iter().copied().filter(|each| !transforms[*each].selector.is_empty()) {

@@ -5,9 +5,9 @@
 
 use std::collections::BTreeSet;
 
-use flowc_runtime::dataflow::{DocumentReducer, Reduce, Reducer};
 use flowc_runtime::json::Types;
 use flowc_runtime::schema::{Keyword, Schema, Strategy};
+use flowc_runtime::spec::dataflow::{DocumentReducer, Reduce, Reducer};
 use flowc_runtime::sql::Collation;
 
 use super::order::{column_classes, open_order};

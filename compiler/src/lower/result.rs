@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flowc_runtime::dataflow::{DocumentReducer, Header, Keep, Reduce, Reducer, View};
+use flowc_runtime::spec::dataflow::{DocumentReducer, Header, Keep, Reduce, Reducer, View};
 
 use super::determine::origin;
 use super::export::{self, Rows};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Deref;
 
-use flowc_runtime::dataflow::{Keep, Merge, View};
+use flowc_runtime::spec::dataflow::{Keep, Merge, View};
 
 use super::derivation::Derivation;
 use super::reading;
@@ -11,8 +11,10 @@ use super::strategy::merge_of;
 use crate::ir::{Attribute, Column, ColumnId, ColumnSet, Query, Scalar, Step};
 use crate::rel::{Blame, Findings, Graph, Rel, RelId, StatementId};
 
-/// One document of a transform's source, with a column for each attribute in use. The first readings
-/// are the transforms' own, and have their numbers. Each join to a mirror adds one more.
+/// A reference to one document of a transform's source, like an alias in a FROM. It has a column
+/// for each attribute in use.
+///
+/// Reading number N is transform N's own document. Each join to a mirror adds one more reading.
 struct Reading {
     transform: usize,
     /// The `Get` or the `Rename` that has its columns.

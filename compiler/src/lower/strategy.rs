@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use flowc_runtime::dataflow::{Merge, Reducer};
 use flowc_runtime::json::{Pointer, Types, text};
 use flowc_runtime::schema::{Keyword, NodeId, Schema, Shape, Strategy};
+use flowc_runtime::spec::dataflow::{Merge, Reducer};
 use serde_json::{Value, json};
 
 use crate::catalog::BuiltSchema;

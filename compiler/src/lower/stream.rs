@@ -1,4 +1,4 @@
-//! What can be told of a *stream*: the joins and lookups that a statement's steps run on.
+//! Analyses a *stream*, which is the chain of joins and lookups that a statement's steps run on.
 
 use flowc_runtime::sql::Collation;
 
@@ -25,7 +25,7 @@ pub fn ordinals(graph: &Graph, id: RelId) -> Vec<ColumnId> {
     extended(graph, id).into_iter().flat_map(|input| ordinals(graph, input)).chain(own).collect()
 }
 
-/// Whether those are enough to give them the order that SQLite does.
+/// Whether the [`ordinals`] are enough to put the rows in SQLite's order.
 pub fn is_ordered(graph: &Graph, id: RelId) -> bool {
     let own = match &graph[id] {
         Rel::Extend { input, steps } => {

@@ -5,8 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flowc_runtime::dataflow::View;
 use flowc_runtime::json::Types;
+use flowc_runtime::spec::dataflow::View;
 use flowc_runtime::spec::{Coercion, CollectionId};
 
 use crate::ir::{Attribute, Binding, Column, ColumnId, Function, Query, Scalar};

@@ -4,8 +4,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flowc_runtime::dataflow::{Keep, Reducer, View};
 use flowc_runtime::spec::CollectionId;
+use flowc_runtime::spec::dataflow::{Keep, Reducer, View};
 
 use crate::ir::{Attribute, ColumnSet, Query, Scalar};
 use crate::rel::{Gather, Graph, Logical, Rel, RelId};

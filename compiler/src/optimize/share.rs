@@ -6,8 +6,8 @@
 
 use std::collections::BTreeMap;
 
-use flowc_runtime::dataflow::View;
 use flowc_runtime::spec::CollectionId;
+use flowc_runtime::spec::dataflow::View;
 
 use crate::ir::{ColumnId, Query, Scalar, substitute};
 use crate::rel::{Gather, Graph, Logical, OnFailure, Rel, RelId};
@@ -52,8 +52,8 @@ fn sources(graph: &Graph, id: RelId) -> Vec<(CollectionId, View)> {
     sources
 }
 
-/// Gives the columns of `kept` for those of `dropped`, if the two have the same rows. It may add
-/// columns to `kept` even if they do not, which pruning removes again.
+/// If `dropped` and `kept` have the same rows, maps each column of `dropped` to one of `kept`. It
+/// may add columns to `kept` even if they differ, and pruning removes those again.
 fn unify(graph: &mut Graph, dropped: RelId, kept: RelId) -> Option<Names> {
     match (graph[dropped].clone(), graph[kept].clone()) {
         (Rel::Rename { input, columns, .. }, _) => {

@@ -1,11 +1,11 @@
 //! What a derivation keeps, and what one change to its input costs it.
 
-use flowc_runtime::dataflow::{DocumentReducer, Partitioning, Reduce, Reducer};
+use flowc_runtime::spec::dataflow::{DocumentReducer, Partitioning, Reduce, Reducer};
 use flowc_runtime::spec::{Collection, Kind};
 
 use super::{DerivationPlan, Gather, Op};
 
-/// From least to most.
+/// How much state a derivation keeps, ordered from least to most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum State {
     None,
@@ -15,7 +15,7 @@ pub enum State {
     Opaque,
 }
 
-/// From least to most.
+/// What one change costs a derivation, ordered from least to most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cost {
     Row,

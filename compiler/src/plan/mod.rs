@@ -11,10 +11,10 @@ mod source;
 
 use std::collections::BTreeSet;
 
-use flowc_runtime::dataflow::{
+use flowc_runtime::spec::CollectionId;
+use flowc_runtime::spec::dataflow::{
     Cut, Field, Keep, Merge, Partitioning, Reduce, Total, View, WindowCall,
 };
-use flowc_runtime::spec::CollectionId;
 use flowc_runtime::spec::module::Language;
 
 pub use outline::{Sharing, outline};
@@ -30,7 +30,7 @@ pub struct Plan {
     /// What `Function::Passes` refers to, each with the name of its field.
     pub checks: Vec<(String, Check)>,
     pub sources: Vec<SourcePlan>,
-    /// In the order of their collections.
+    /// The derivations, in the order of their collections.
     pub derivations: Vec<DerivationPlan>,
 }
 
@@ -45,14 +45,14 @@ pub struct SourcePlan {
     pub keeps_document: bool,
     pub uses: Vec<Use>,
     pub keeps_arrival: bool,
-    /// `None` if nothing reads its live rows.
+    /// How updates are merged into live rows. `None` if nothing reads the live rows.
     pub merge: Option<Merge>,
 }
 
 /// What one derivation needs of a source.
 pub struct Use {
     pub derivation: CollectionId,
-    /// It is needed only for the derivation's own output.
+    /// True if these fields are only written out, so `--name` can skip them.
     pub to_write: bool,
     pub fields: BTreeSet<usize>,
     pub document: bool,
@@ -62,7 +62,7 @@ pub type NodeId = usize;
 
 pub struct DerivationPlan {
     pub id: CollectionId,
-    /// Each comes after its inputs.
+    /// The operators, each after its inputs.
     pub nodes: Vec<Node>,
     pub findings: Findings,
 }
@@ -72,9 +72,9 @@ pub struct Node {
     pub name: String,
     pub op: Op,
     pub inputs: Vec<NodeId>,
-    /// The statement that it does a part of.
+    /// The statement that this operator helps to compute.
     pub statement: Option<StatementId>,
-    /// The nodes of other derivations that have this number are the same operator.
+    /// Nodes of different derivations that have the same number here are one shared operator.
     pub shared: Option<usize>,
 }
 
@@ -88,30 +88,31 @@ pub struct Layout {
 /// Code that is run on a row, or on a pair of rows.
 pub struct Program {
     pub inputs: Vec<Layout>,
-    /// The outputs of each are as `emits` says.
+    /// The queries that run on each row. `emits` says what their outputs mean.
     pub queries: Vec<Query>,
     pub emits: Emits,
-    pub blame: flowc_runtime::dataflow::Blame,
+    pub blame: flowc_runtime::spec::dataflow::Blame,
 }
 
 /// What the outputs of a program's query are.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Emits {
-    /// There are none, since it is run only for its failures.
+    /// No outputs. The program is run only to see whether it fails.
     Nothing,
-    /// A row's slots, and then its document. The next three have more outputs before those.
+    /// A row's slots, and then its document. The next three variants put more outputs before those.
     Row,
-    /// This many parts of the key that decides the row's worker.
+    /// A row, preceded by this many parts of the key that decides its worker.
     RoutedRow(usize),
-    /// A key and a position.
+    /// A row, preceded by a key and a position.
     KeyedRow,
-    /// A sign, a key and a position.
+    /// A row, preceded by a sign, a key and a position.
     SignedRow,
     /// A key and its document, to be written.
     Line,
 }
 
-/// `Rel` says what each computes, and the runtime's method of that name how.
+/// A physical operator. `Rel` documents what each computes, and the runtime's method of the same
+/// name documents how.
 pub enum Op {
     Get {
         collection: CollectionId,
@@ -122,7 +123,8 @@ pub enum Op {
         keep: Keep,
         program: Program,
     },
-    /// For a volatile program.
+    /// A map whose program calls a function such as `random()`, and so must run only once for each
+    /// row.
     MapOnce(Program),
     MapAndReduce {
         reduce: Reduce,
@@ -168,7 +170,8 @@ pub enum Op {
     Release {
         transform: usize,
     },
-    /// It has an output for each input. It holds how many slots the rows of each have.
+    /// Orders a log's reads, with one output for each input. The numbers are the slot counts of the
+    /// inputs' rows.
     Sequence(Vec<usize>),
     /// One output of a node that has several.
     Part(usize),

@@ -6,7 +6,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use flowc_runtime::dataflow::{self, DocumentReducer, Keep, Reducer};
+use flowc_runtime::spec::dataflow::{self, DocumentReducer, Keep, Reducer};
 
 use super::programs::Draft;
 use super::source::Slots;
@@ -24,7 +24,8 @@ pub struct Context<'l> {
     consumers: BTreeMap<RelId, usize>,
     /// The relations that more than one derivation computes.
     shared: BTreeSet<RelId>,
-    /// A number for each operator of those, by its relation and its place among that one's.
+    /// Numbers the shared operators, by their relation and their index among that relation's
+    /// operators.
     numbers: RefCell<BTreeMap<(RelId, usize), usize>>,
     slots: Slots,
 }
@@ -257,7 +258,7 @@ impl Operators<'_> {
         self.add(name.0, name.1, op, vec![input])
     }
 
-    /// The same, with the work of the relation `id` done in that operator too.
+    /// As [`Self::feed`], but the operator also does the work of the relation `id`.
     fn fuse(&mut self, id: RelId, name: (RelId, &str), draft: Draft) -> NodeId {
         match &self.graph[id] {
             Rel::Union { inputs, .. } => {
@@ -323,7 +324,8 @@ impl Operators<'_> {
 
     fn reduce(&mut self, id: RelId, reduce: &Reduce) -> Rows {
         let of_last_read = self.passed_on(id, reduce.input);
-        // Knowing which read is the last takes every read, which an error's place is not worth.
+        // Finding a group's last read means keeping every read, which is too costly if it only
+        // serves an error message.
         let only_blames = of_last_read.iter().eq(&self.graph.blame(id).column());
         let reducer = if only_blames { Reducer::Witness } else { Reducer::Latest };
         let of_last_read = of_last_read.into_iter().map(|column| rel::Aggregate {

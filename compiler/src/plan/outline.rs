@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flowc_runtime::dataflow::{Outline, View};
+use flowc_runtime::spec::dataflow::{Outline, View};
 use flowc_runtime::spec::{Collection, CollectionId, Kind};
 
 use super::{DerivationPlan, Node, NodeId, Op, Plan};
@@ -71,7 +71,7 @@ fn origins(derivation: &DerivationPlan) -> impl Iterator<Item = (NodeId, &Node)>
 
 /// What holds of the operators that derivations share.
 pub struct Sharing {
-    /// The derivations that have each.
+    /// For each shared operator, the derivations that use it.
     owners: BTreeMap<usize, BTreeSet<CollectionId>>,
     origins: BTreeSet<usize>,
 }

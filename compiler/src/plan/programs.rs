@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use flowc_runtime::dataflow::{self, Keep};
+use flowc_runtime::spec::dataflow::{self, Keep};
 
 use super::{Emits, Layout, Program};
 use crate::ir::{Attribute, ColumnId, ColumnSet, Columns, Query, Scalar, Step};

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flowc_runtime::dataflow::{Field, Merge, View};
 use flowc_runtime::spec::CollectionId;
+use flowc_runtime::spec::dataflow::{Field, Merge, View};
 
 use super::{SourcePlan, Use};
 use crate::catalog::Catalog;

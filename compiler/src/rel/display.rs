@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use flowc_runtime::dataflow::{DocumentReducer, Keep, Total, View};
 use flowc_runtime::spec::Pipeline;
+use flowc_runtime::spec::dataflow::{DocumentReducer, Keep, Total, View};
 
 use super::{
     AsOf, Engine, Gate, Gather, Grouping, Logical, Matching, Reduce, Rel, RelId, Versions,

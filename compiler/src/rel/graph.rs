@@ -35,7 +35,8 @@ struct Node {
     statement: Option<StatementId>,
 }
 
-/// Relations that nothing uses any more stay in it, and are left out of every [`Graph::order`].
+/// The relations of a plan. Those that nothing uses any more stay here, but are left out of
+/// [`Graph::order`].
 #[derive(Default)]
 pub struct Graph {
     pub columns: Columns,
@@ -59,7 +60,8 @@ impl IndexMut<RelId> for Graph {
 }
 
 impl Graph {
-    /// Generated code will call it `name`, and show the `statement` that it comes from.
+    /// Adds a relation. Generated code will call it `name`, and show the `statement` that it comes
+    /// from.
     pub fn add(
         &mut self,
         name: impl Into<String>,

@@ -10,12 +10,12 @@ mod visit;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flowc_runtime::dataflow::{
+use flowc_runtime::run::flags::InputFlags;
+use flowc_runtime::spec::CollectionId;
+use flowc_runtime::spec::dataflow::{
     Cut, DocumentReducer, Header, Keep, OpaqueRead, Partitioning, Publication, Reducer,
     TableChange, Total, View,
 };
-use flowc_runtime::run::flags::InputFlags;
-use flowc_runtime::spec::CollectionId;
 use flowc_runtime::spec::module::Language;
 use flowc_runtime::sql::SortKey;
 
@@ -124,8 +124,8 @@ pub enum Rel {
         attempted: Vec<RelId>,
     },
 
-    // The rest have no rows. They are what a derivation is computed for.
-    /// Computes `input` only for its failures.
+    // Computes `input` only for its failures. This variant and those below it have no rows: they
+    // are the *roots* that a derivation is computed for.
     Check {
         input: RelId,
     },
@@ -167,7 +167,7 @@ pub enum Matching {
 pub struct Window {
     pub input: RelId,
     pub key: Scalar,
-    /// The bytes of the ORDER BY, and those followed by more that no two rows share.
+    /// Bytes that sort by the ORDER BY. The position extends them so that no two rows tie.
     pub peers: Scalar,
     pub position: Scalar,
     pub calls: WindowCalls,
@@ -228,7 +228,7 @@ pub struct AsOf {
     /// A row for each time that one of the table's enters it or leaves it.
     pub entries: RelId,
     pub table: String,
-    /// Each of these is a read's, and then an entry's.
+    /// The key of a read and of an entry. The position below is such a pair too.
     pub key: [Scalar; 2],
     pub position: [Scalar; 2],
     /// 1 if an entry's row enters, and -1 if it leaves.
@@ -316,7 +316,7 @@ pub struct OpaqueInput {
 pub struct Logical {
     pub on_failure: OnFailure,
     pub graph: Graph,
-    /// In the order of their collections.
+    /// The derivations, in the order of their collections.
     pub derivations: Vec<Derivation>,
 }
 
@@ -344,15 +344,17 @@ pub struct Findings {
     pub early: Vec<StatementId>,
     /// Why its lambdas could not be lowered.
     pub fallback: Option<Unsupported>,
-    /// What may differ from one run to the next.
+    /// The members that may differ from one run to the next.
     pub unstable: Members,
-    /// It is a view whose result shows an order that SQL leaves open, or is computed from one.
+    /// True for a view whose result shows an order that SQL leaves open, and for what is computed
+    /// from one.
     pub has_open_order: bool,
-    /// It joins every row of one relation with every row of another.
+    /// True if the derivation joins every row of one relation with every row of another.
     pub has_cross_product: bool,
-    /// It publishes less than SQLite does, or on behalf of another read, so it may fail at another.
+    /// True if the plan publishes less than SQLite does, or publishes on behalf of another read. A
+    /// failure may then be blamed on a different read.
     pub regroups_reads: bool,
-    /// What holds a sum of floats, which are added in another order than SQLite's.
+    /// The members that hold a sum of floats, which are added in another order than SQLite's.
     pub rounded: Members,
 }
 

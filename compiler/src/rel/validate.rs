@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use flowc_runtime::dataflow::{Keep, View};
 use flowc_runtime::spec::CollectionId;
+use flowc_runtime::spec::dataflow::{Keep, View};
 
 use super::{Gather, Graph, Grouping, Logical, Rel, RelId};
 use crate::ir::{Attribute, Classes, ColumnId, ColumnSet, Scalar};
 
 type Exports<'l> = BTreeMap<(CollectionId, View), &'l BTreeMap<Attribute, ColumnId>>;
 
-/// Gives what is wrong with the first relation that is.
+/// Returns the fault of the first relation that has one.
 pub fn validate(logical: &Logical) -> Result<(), String> {
     let (graph, mut exports) = (&logical.graph, Exports::new());
     for derivation in &logical.derivations {

@@ -1,6 +1,6 @@
 //! The inputs and the expressions of each kind of relation.
 
-use flowc_runtime::dataflow::{Header, OpaqueRead};
+use flowc_runtime::spec::dataflow::{Header, OpaqueRead};
 use flowc_runtime::sql::Aggregate;
 
 use super::{

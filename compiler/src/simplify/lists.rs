@@ -9,7 +9,7 @@ use crate::ir::{ColumnSet, Query, Scalar, Step};
 /// What surrounds a list of steps.
 #[derive(Clone, Default)]
 pub struct Surroundings {
-    /// It is the right side of a left join.
+    /// True if the list is the right side of a left join.
     pub padded: bool,
     /// The order that its rows are put in.
     pub sort: Vec<(Scalar, SortKey)>,

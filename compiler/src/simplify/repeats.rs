@@ -61,7 +61,7 @@ pub fn extract_repeats(program: &mut [Query], columns: &mut Columns) {
     }
 }
 
-/// Of the values that depend only on the input row.
+/// Finds the largest repeated value among those that depend only on the input row.
 fn largest_repeated(
     program: &[Query],
     shared: &BTreeMap<ColumnId, Scalar>,
@@ -99,7 +99,7 @@ pub fn extract(scalar: &mut Scalar, lets: &mut Vec<Step>, columns: &mut Columns,
     *scalar = column.into();
 }
 
-/// After the first column that it uses.
+/// Names a value after the first column that it uses.
 fn name_of(value: &Scalar, columns: &Columns) -> String {
     value.free().first().map_or("constant".into(), |first| format!("of_{}", columns[*first].name))
 }

@@ -47,7 +47,7 @@ collections:
         - { name: ping, source: t/pings, shuffle: any, lambda: "SELECT 0 AS id, json_array('ping') AS seen WHERE json($id || iif($id = 13, '!', ''));" }
 "#;
 
-const PASSING: &str = r#"
+const TRANSIENT: &str = r#"
 tests:
   an ingest is sorted and combined:
     - ingest: { collection: t/events, documents: [{ id: 2, n: 9 }, { id: 1, n: 1 }, { id: 1, n: 2 }, { id: 1, n: 4 }] }
@@ -109,7 +109,7 @@ fn on_both_engines(project: &Project, flags: &str) -> Outcome {
 
 #[test]
 fn tests_follow_estuarys_rules() {
-    let outcome = on_both_engines(&project(PASSING), "");
+    let outcome = on_both_engines(&project(TRANSIENT), "");
     assert!(
         outcome.out.ends_with("5 tests: 5 passed, 0 failed\n"),
         "{}{}",
@@ -173,7 +173,7 @@ fn faults_in_a_test_are_found_before_it_runs() {
 
 #[test]
 fn what_does_not_depend_on_a_connector_still_runs() {
-    let project = project(PASSING);
+    let project = project(TRANSIENT);
     let late = "using: { sqlite: {} }\n      transforms: [{ name: wait";
     let catalog = project
         .read("flow.yaml")

@@ -47,7 +47,7 @@ fn every_command_has_an_example_and_a_completion() {
         .skip(1)
         .map_while(|line| line.split_whitespace().next());
     let commands: Vec<_> = listed.filter(|command| *command != "help").collect();
-    assert_eq!(commands.len(), 16);
+    assert_eq!(commands.len(), 17);
     for command in commands {
         assert!(
             project
@@ -93,7 +93,8 @@ fn no_connector_has_the_runtime_compiled_again() {
     let [alone, with_connectors] = ["flowc-runtime", "flowc-connectors"].map(|package| {
         let mut tree = std::process::Command::new(env!("CARGO"));
         tree.args(["tree", "--locked", "--all-features", "--edges=normal,build", "--prefix=none"]);
-        tree.args(["--format={p} {f}", "--package", package]).current_dir(crate::root());
+        tree.args(["--format={p} {f}", "--package=flowc-runtime", "--package", package])
+            .current_dir(crate::root());
         Outcome::of(tree.output().unwrap()).out.replace(" (*)", "")
     });
     let changed = alone.lines().filter(|line| with_connectors.lines().all(|other| other != *line));

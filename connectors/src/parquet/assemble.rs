@@ -26,7 +26,7 @@ struct Node {
 }
 
 enum Form {
-    /// With the name of its column.
+    /// A value, with the name of its column.
     Leaf(Meaning, String),
     /// Each member's label and colon, in canonical order.
     Struct(Vec<(Vec<u8>, Node)>),
@@ -175,7 +175,7 @@ impl Planner<'_> {
 struct Cursor {
     level: usize,
     value: usize,
-    /// Of what the row in hand has had of it.
+    /// A hash of this column's values in the current row.
     digest: u64,
 }
 
@@ -185,12 +185,12 @@ struct Assembly<'c> {
     scratch: Vec<u8>,
     /// Why the row in hand cannot be converted.
     fault: Option<String>,
-    /// Some column has had fewer values than its levels say.
+    /// True if some column had fewer values than its levels announced.
     is_damaged: bool,
 }
 
 impl Assembly<'_> {
-    /// Says whether the next value of `node` stops short of `level`, and then passes over it.
+    /// Whether the next value of `node` is null at `level`. If so, the value is skipped.
     #[inline]
     fn lacks(&mut self, node: &Node, level: i16) -> bool {
         let first = node.leaves.start;

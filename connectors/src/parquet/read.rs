@@ -21,7 +21,7 @@ const BATCH_ROWS: usize = 2048;
 struct Batches {
     file: SerializedFileReader<File>,
     next_group: usize,
-    /// Those of the row group in hand, which has so many rows left.
+    /// The column readers of the current row group.
     readers: Vec<ColumnReader>,
     rows_left: usize,
     rows_in_batch: usize,

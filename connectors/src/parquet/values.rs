@@ -9,7 +9,8 @@ use parquet::data_type::{ByteArray, DataType};
 use parquet::errors::{ParquetError, Result};
 use parquet::schema::types::Type;
 
-/// One leaf's part of some rows. It has no levels of a kind that it does not need.
+/// The values of one leaf column for some rows. A list of levels is empty if the column does not
+/// need it.
 pub struct Column {
     pub definitions: Vec<i16>,
     pub repetitions: Vec<i16>,
@@ -75,11 +76,11 @@ impl Column {
 
 #[derive(Clone, Copy)]
 pub enum Meaning {
-    /// Bytes are then given as base64.
+    /// The physical value as it is. Bytes are written as base64.
     Plain,
-    /// With the bits that it has.
+    /// An unsigned integer, with the mask of its bits.
     Unsigned(u64),
-    /// With its scale.
+    /// A decimal, with its scale.
     Decimal(i32),
     Count(Epoch),
     Text,

@@ -27,7 +27,7 @@ const GROUP_BYTES: usize = 32 << 20;
 const DECIMAL_DIGITS: usize = 38;
 const TICKS_PER_DAY: i64 = 86_400 * clock::TICKS_PER_SECOND;
 
-/// A column's types, of which it takes the first that holds every value.
+/// The types that a column may have. It takes the first that holds every value.
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Boolean,
@@ -68,7 +68,7 @@ fn ticks_of_date(value: &[u8]) -> Option<i64> {
     clock::parse_rfc3339(&[&plain(value)[..], b"T00:00:00Z"].concat())
 }
 
-/// `None` if the time has more digits than that.
+/// Parses a time as microseconds. `None` if it is more precise than that.
 fn microseconds(value: &[u8]) -> Option<i64> {
     let text = plain(value);
     let digits = text.iter().skip(20).take_while(|byte| text[19] == b'.' && byte.is_ascii_digit());

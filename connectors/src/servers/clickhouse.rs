@@ -24,14 +24,16 @@ use crate::servers::{CONNECT_TIME, Login, STATEMENT_TIME, wait, with_causes, wit
 
 /// The column that marks a deletion, as Estuary names it.
 const DELETED: &str = "_is_deleted";
-/// Its name in the tables of the first release, and in one that has a field of the usual name.
+/// The deletion column's name in tables of the first release, and where a field already has the
+/// usual name.
 const OWN_DELETED: &str = "flowc_deleted";
-/// With these, a part that has been left alone for a week is rid of its deletions.
+/// With these settings, ClickHouse removes the deleted rows of a part that has been left alone for
+/// a week.
 const CLEANUP: &str = "SETTINGS allow_experimental_replacing_merge_with_cleanup = 1, \
     min_age_to_force_merge_seconds = 604800, min_age_to_force_merge_on_partition_only = 1, \
     enable_replacing_merge_with_cleanup_for_min_age_to_force_merge = 1";
 /// The codes of timeouts, of lost replicas, keepers and storage, and of a server that is too busy.
-const PASSING: [u32; 29] = [
+const TRANSIENT: [u32; 29] = [
     3, 32, 159, 202, 203, 209, 210, 225, 236, 241, 242, 243, 244, 252, 279, 285, 286, 289, 319,
     394, 425, 439, 473, 499, 517, 667, 745, 999, 1000,
 ];
@@ -44,7 +46,8 @@ struct ClickHouse {
     markers: BTreeMap<String, &'static str>,
 }
 
-/// A spec gives the port of the native protocol.
+/// The URL of the HTTP interface. A spec gives the port of the native protocol, which is
+/// translated.
 fn http_url(config: &Config) -> String {
     let host = config.host.trim_matches(['[', ']']);
     let is_local =
@@ -109,7 +112,7 @@ pub fn connect(login: &Login) -> Attempt<Box<dyn Database>> {
             .map_err(|error| connection.failure(&error))
     };
     wait(within(CONNECT_TIME, greeting)).map_err(|failure| match failure {
-        Failure::Passing(cause) => Failure::Passing(format!("{url}: {cause}")),
+        Failure::Transient(cause) => Failure::Transient(format!("{url}: {cause}")),
         other => other,
     })?;
     Ok(Box::new(connection))
@@ -156,8 +159,8 @@ impl ClickHouse {
             None if message.contains("corrupt message") => mend(
                 "this port has no TLS: set `advanced.sslmode: disable`, or give a `url` in flowc.toml",
             ),
-            None => Failure::Passing(message),
-            Some(code) if PASSING.contains(&code) => Failure::Passing(message),
+            None => Failure::Transient(message),
+            Some(code) if TRANSIENT.contains(&code) => Failure::Transient(message),
             Some(192..=194 | 516) => mend(&self.advice),
             Some(81) => mend(&format!("run `CREATE DATABASE {}`", self.quote(&self.database))),
             Some(164 | 497) => mend(&format!(
@@ -205,7 +208,7 @@ impl ClickHouse {
                 .at(format_args!("`partition_by` of the table `{}`", table.name))
                 .hint("unless the binding has `delta_updates`, it may use only the key, or a row would outlive its deletion")
                 .into(),
-            passing => passing,
+            transient => transient,
         })
     }
 }
@@ -250,7 +253,7 @@ impl Database for ClickHouse {
         })?;
         let rows =
             serde_json::Deserializer::from_slice(&lines).into_iter().collect::<Result<_, _>>();
-        rows.map_err(|cause| Failure::Passing(format!("the answer cannot be read: {cause}")))
+        rows.map_err(|cause| Failure::Transient(format!("the answer cannot be read: {cause}")))
     }
 
     fn is_marked(&mut self, table: &DestinationTable) -> Attempt<Option<bool>> {

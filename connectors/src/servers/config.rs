@@ -162,7 +162,7 @@ impl Config {
         Ok(self)
     }
 
-    /// Fails with what flowc cannot do about it.
+    /// Reads a connector's `config`, and fails on a setting that flowc cannot honour.
     pub fn read(connector: Connector, config: &Value) -> Result<Config> {
         if connector == Connector::Sqlite {
             return Ok(Config::default());

@@ -72,7 +72,7 @@ fn wait<T>(work: impl Future<Output = Attempt<T>>) -> Attempt<T> {
 async fn within<T>(limit: Duration, work: impl Future<Output = Attempt<T>>) -> Attempt<T> {
     let timed = tokio::time::timeout(limit, work).await;
     timed.unwrap_or_else(|_| {
-        Err(Failure::Passing(format!("the server did not answer in {} s", limit.as_secs())))
+        Err(Failure::Transient(format!("the server did not answer in {} s", limit.as_secs())))
     })
 }
 

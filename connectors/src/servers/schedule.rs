@@ -9,12 +9,12 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 const MINUTE: Clock = 60 * TICKS_PER_SECOND;
-/// These two are Estuary's.
+/// This period and the next are Estuary's defaults.
 const USUAL_PERIOD: Clock = 30 * MINUTE;
 const SLOW_PERIOD: Clock = 240 * MINUTE;
 const DAYS: [&str; 7] = ["su", "m", "t", "w", "th", "f", "s"];
 
-/// As a `config` has it. What is not given is empty.
+/// The schedule as a `config` spells it. A missing setting is empty.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct SyncSchedule {
@@ -30,7 +30,7 @@ struct Window {
     zone: TimeZone,
     start: Time,
     stop: Time,
-    /// From Sunday on.
+    /// Whether each weekday is enabled, starting with Sunday.
     days: [bool; 7],
 }
 

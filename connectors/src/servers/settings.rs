@@ -7,7 +7,7 @@ use super::config::FEATURE_FLAGS;
 
 /// The settings that one object of a spec may have, by their paths.
 pub struct Settings {
-    /// Those that flowc follows, refuses elsewhere, or has no need of to do the same.
+    /// The settings that flowc follows, refuses elsewhere, or does not need.
     followed: Vec<&'static str>,
     /// Those that it follows only if they have this value, each with what it does instead.
     fixed: Vec<(&'static str, Value, &'static str)>,
@@ -25,7 +25,7 @@ fn paths(lists: &[&'static str]) -> Vec<&'static str> {
 }
 
 impl Settings {
-    /// Of an endpoint's `config`.
+    /// The settings of an endpoint's `config`.
     pub fn of_config(connector: Connector, is_capture: bool) -> Settings {
         const LOGIN: &str = "sops user password database networkTunnel credentials/auth_type \
             credentials/user credentials/username credentials/password";
@@ -70,7 +70,7 @@ impl Settings {
         Settings { followed, fixed }
     }
 
-    /// Of a binding's `resource`.
+    /// The settings of a binding's `resource`.
     pub fn of_resource(connector: Connector, is_capture: bool) -> Settings {
         let followed = paths(&[
             "_meta",
@@ -88,13 +88,13 @@ impl Settings {
         Settings { followed, fixed: Vec::from_iter(is_capture.then_some(older)) }
     }
 
-    /// Of a field under `fields.require`.
+    /// The settings of a field under `fields.require`.
     pub fn of_field() -> Settings {
         let ddl = ("DDL", Value::Null, "flowc chooses a column's type from the field's schema");
         Settings { followed: vec!["castToString"], fixed: vec![ddl] }
     }
 
-    /// Those to offer to someone who has written another.
+    /// The settings to suggest when an unknown one is used.
     pub fn listed(&self) -> Vec<&'static str> {
         let is_special = |path: &str| {
             ["sops", "_meta", "networkTunnel", "advanced/min_backfill_xid"].contains(&path)

@@ -54,14 +54,14 @@ impl Followers {
         lock(&self.0).len()
     }
 
-    /// Tells all that can be told, even if one cannot.
-    pub fn tell<T: Serialize>(&self, message: Result<T>) -> Result<()> {
+    /// Sends `message` to every follower, even if sending to one of them fails.
+    pub fn broadcast<T: Serialize>(&self, message: Result<T>) -> Result<()> {
         let outcomes = Vec::from_iter(lock(&self.0).iter_mut().map(|each| each.send(&message)));
         outcomes.into_iter().collect()
     }
 
     /// Waits for a message from each.
-    pub fn hear<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
+    pub fn gather<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
         lock(&self.0).iter_mut().map(|each| each.receive::<Result<T>>()?).collect()
     }
 }

@@ -36,7 +36,7 @@ struct Greeting {
     build: String,
     /// Each flag that all must share, with its value.
     flags: Vec<(String, String)>,
-    /// The caller says.
+    /// What the connection is for, as the calling end declares.
     #[serde(default)]
     purpose: Purpose,
 }
@@ -108,7 +108,8 @@ impl Cluster {
         let others = || (0..hosts).filter(|peer| *peer != self.process);
         let linked = || others().filter(|peer| has_leader && self.process.min(*peer) == 0);
 
-        // One that differs is reported only after meeting the rest, so that they all hear of it.
+        // A peer whose build or flags differ is reported only after meeting the rest, so that they
+        // all hear of it.
         let wanted = Vec::from_iter(others().map(|peer| (peer, Purpose::Dataflow)));
         let outcome = self.meet(&wanted, (&listener, &own), deadline, &mut met);
         met.values().try_for_each(|(_, theirs)| self.compare(&own, theirs))?;

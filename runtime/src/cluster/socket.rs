@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
-use timely::communication::allocator::zero_copy::stream::Stream;
 
 use crate::run::connectors::{TlsSession, TlsStarter};
 use crate::run::mutex::lock;
@@ -28,7 +27,8 @@ struct Tls {
 }
 
 impl Socket {
-    /// With `tls`, and whether this end has called, it makes the handshake. Reads give up after `patience`, until told otherwise.
+    /// Wraps a connection, and makes the TLS handshake if `tls` is given. Reads time out after
+    /// `patience`, until that is changed.
     pub fn new(
         mut tcp: TcpStream,
         tls: Option<(&TlsStarter, bool)>,
@@ -100,7 +100,8 @@ impl Write for Socket {
     }
 }
 
-impl Stream for Socket {
+#[cfg(any(test, feature = "generated"))]
+impl timely::communication::allocator::zero_copy::stream::Stream for Socket {
     fn try_clone(&self) -> io::Result<Socket> {
         Ok(Socket { tcp: self.tcp.try_clone()?, tls: self.tls.as_ref().map(Tls::share) })
     }

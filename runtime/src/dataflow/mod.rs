@@ -1,7 +1,7 @@
 //! The dataflow of a compiled pipeline.
 //!
-//! Every collection holds one type, [`Row`], so the operators are compiled once, here. A pipeline
-//! supplies its readers, its [`Program`]s and the calls on [`Flow`] that wire them together.
+//! Every collection holds one type, [`Row`](crate::row::Row), so the operators are compiled once, here. A pipeline
+//! supplies its readers, its programs and the calls on [`Flow`] that wire them together.
 //!
 //! Invariant: workers move from commit to commit together, so only one time is ever in flight.
 
@@ -24,18 +24,14 @@ use timely::dataflow::operators::{Concatenate, Inspect, Probe};
 use timely::dataflow::{ProbeHandle, Scope};
 
 pub use arrangement::Arrangement;
-pub use checkpoint::Outline;
-pub use operators::{
-    Blame, Bound, Branch, Cut, DocumentReducer, Emitter, Framed, Gather, Hop, Keep,
-    PartitionedTable, Partitioning, Program, Reduce, Reducer, Total, WindowCall, window_over,
-};
-pub use rows::{Header, OpaqueRead, Publication, Row, TableChange, list_of, unpack};
+pub use operators::{Branch, Emitter, Gather, Hop, window_over};
 pub use sink::Lines;
-pub use source::{Captured, Field, Merge, Source, Use};
+pub use source::{Captured, Source, Use};
 pub use worker::{Compiled, main};
 
 use crate::input::chunk::Ending;
 use crate::run::Run;
+use crate::spec::dataflow::View;
 use crate::spec::{CollectionId, Kind};
 use checkpoint::KeptState;
 use meter::Meter;
@@ -61,17 +57,6 @@ impl<'s> Collection<'s> {
     }
 }
 
-/// What a derivation reads of a collection.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
-)]
-pub enum View {
-    /// The live rows of a table.
-    Rows,
-    /// Every document of a log, or every change to a table.
-    Documents,
-}
-
 /// The operators that several derivations have in common, by their numbers in the plan.
 type Shared<T> = RefCell<BTreeMap<usize, (T, &'static str, Meter)>>;
 
@@ -79,7 +64,7 @@ type Shared<T> = RefCell<BTreeMap<usize, (T, &'static str, Meter)>>;
 /// for one line of `flowc explain`, and they are called in the order of those lines.
 pub struct Flow<'s> {
     scope: Scope<'s, Time>,
-    /// It has no rows, and moves on with each commit.
+    /// A stream without rows, whose frontier advances with each commit.
     commits: Addressed<'s, Arc<Batch>>,
     run: Arc<Run>,
     faults: Faults,

@@ -83,7 +83,7 @@ impl Queue {
 pub struct ReadAhead(Mutex<Vec<Weak<Queue>>>);
 
 impl ReadAhead {
-    /// Does one worker's share, when there are so many `workers`.
+    /// Reads ahead by one worker's share. `workers` is how many are helping.
     pub fn help(&self, workers: usize) {
         let open = Vec::from_iter(lock(&self.0).iter().filter_map(Weak::upgrade));
         open.iter().for_each(|queue| queue.read_ahead(workers));

@@ -65,21 +65,21 @@ pub enum Step {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ending {
-    /// Counts from 1, across all the runs of a state.
+    /// The commit's number. It counts from 1, across all the runs of a state.
     pub number: u64,
-    /// Nothing follows it.
+    /// True if no commit follows.
     pub last: bool,
     /// The time up to which a log derivation makes its delayed reads as the commit ends.
     pub now: Option<Clock>,
-    /// The least that a table derivation's now can be.
+    /// A lower bound for a table derivation's now.
     pub floor: Option<Clock>,
-    /// An earlier run has printed its changes.
+    /// True if an earlier run has printed this commit's changes.
     pub was_printed: bool,
-    /// The results do not yet take in all that earlier runs committed.
+    /// True while the run is still replaying what earlier runs committed.
     pub more_is_stored: bool,
-    /// A later commit has already reached every destination.
+    /// True if a later commit has already reached every destination.
     pub is_superseded: bool,
-    /// It is the commit of the checkpoint that the run has started from.
+    /// True for the commit of the checkpoint that the run started from.
     pub is_checkpoint: bool,
 }
 

@@ -19,7 +19,7 @@ enum Fresh {
     Files(MergedFiles),
     /// With `--replace`, how the files differ from the state.
     Differences(Differences),
-    /// Nothing connects until the state is known to serve.
+    /// Captures that have not connected yet. They wait until the state is known to be usable.
     Waiting(Vec<(String, Box<dyn Capturer>)>),
     Captures(Box<Intake>),
     Closed,
@@ -46,7 +46,8 @@ pub struct Feed {
 }
 
 impl Feed {
-    /// The `fingerprint` is that of the run's binary, unless it is the interpreter's.
+    /// Opens the input. `fingerprint` identifies the run's binary, and is `None` for the
+    /// interpreter.
     pub fn open(run: &Arc<Run>, fingerprint: Option<&str>) -> Result<Feed> {
         let flags = &run.flags.live;
         let capturers = flags.live.then(|| Intake::check(run)).transpose()?;

@@ -29,7 +29,8 @@ enum Place {
 
 pub struct RecordFile {
     reader: BufReader<Box<dyn Read + Send>>,
-    /// These come before any line of the `reader`. The bar shows how far they have got.
+    /// The blocks that are read by byte ranges, which come before any line of `reader`, with the
+    /// file and its progress bar.
     ranged: Option<(Blocks, Arc<File>, ProgressBar)>,
     name: String,
     /// The line that the next byte is on.
@@ -37,7 +38,7 @@ pub struct RecordFile {
     place: Place,
     /// A line that was read only to see that it starts another record.
     put_back: Vec<u8>,
-    /// Reading ahead in a pipe could wait for ever.
+    /// False for a pipe, where reading ahead could wait for ever.
     can_look_ahead: bool,
     pub has_array: bool,
 }
@@ -61,7 +62,7 @@ impl RecordFile {
         }
     }
 
-    /// Has the text, which is all of `file` and has not been read yet, read by ranges.
+    /// Switches to reading `file` by byte ranges. None of it may have been read yet.
     pub fn read_by_ranges(&mut self, file: File, bar: ProgressBar, helpers: &ReadAhead) {
         let file = Arc::new(file);
         let blocks = Blocks::new(ranges::cutter(file.clone(), self.place == Place::Lines), 1);

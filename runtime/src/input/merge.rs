@@ -90,7 +90,8 @@ impl MergedFiles {
         })
     }
 
-    /// Adds at most one line to `chunk`, or one block's. Gives what follows, unless that is more lines.
+    /// Adds at most one line to `chunk`, or one block's lines. Returns the step that follows, or
+    /// `None` if more lines do.
     #[inline]
     pub fn read_line(&mut self, chunk: &mut Chunk) -> Result<Option<Step>> {
         if let [only] = &mut self.sources[..] {

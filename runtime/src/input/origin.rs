@@ -109,7 +109,7 @@ impl Files {
         Origin::new(self.given.len() + 1, number)
     }
 
-    /// That of a deletion which `--replace` has made.
+    /// The origin of a deletion that `--replace` has made for a row that the input lacks.
     pub(crate) fn lacking(&self, number: u64) -> Origin {
         Origin::new(self.given.len() + 2, number)
     }

@@ -18,7 +18,7 @@ use crate::run::progress::Replay;
 
 pub enum Records {
     Json(RecordFile),
-    /// With whether the file can be read ahead without waiting.
+    /// A file in another format, with whether it can be read ahead without waiting.
     Converted(Blocks, bool),
 }
 
@@ -45,7 +45,7 @@ fn open_seekable(path: &Path) -> io::Result<File> {
 }
 
 impl Records {
-    /// Without a `source`, the file is a fixture.
+    /// Opens the file at `path`. Without a `source`, it is a fixture.
     pub fn open(
         path: &Path,
         source: Option<(InputFormat, Source)>,

@@ -80,7 +80,7 @@ impl Sequence {
         &self.run.files.given[self.start.file()].0
     }
 
-    /// Only the reader that `counts` shows in the progress bar.
+    /// Opens the current file. Its bytes show in the progress bar only if `counts` is set.
     fn open_records(&self, counts: bool) -> Result<Records> {
         let (run, flags) = (&self.run, &self.run.flags.input);
         let source = self.typing.as_ref().map(|typing| {

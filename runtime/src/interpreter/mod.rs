@@ -55,15 +55,15 @@ pub fn interpret(
 
 enum Producer {
     Source(Source),
-    /// With whether its rows are out of date.
+    /// A table derivation, with whether its rows are out of date.
     Table(backfill::Previous, bool),
-    /// With its database, unless it is a module.
+    /// A log derivation, with its database unless it is a module.
     Log(Box<(LogDerivation, LogResults, Option<Database>)>),
 }
 
 struct Interpreter<'r> {
     run: &'r Run,
-    /// `None` for a collection that this run does not need.
+    /// What computes each collection. `None` for one that this run does not need.
     producers: Vec<Option<Producer>>,
     contents: Vec<Contents>,
     /// For a preview: what has been published since it was last shown, and how much before that.

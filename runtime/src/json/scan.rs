@@ -50,7 +50,7 @@ impl<'a> Scanner<'a> {
         Scanner { text, at: 0, depth: 0, members: Members::UNKNOWN }
     }
 
-    /// Those of the object that ended last.
+    /// The members of the object that was scanned last.
     #[inline]
     pub fn members(&self) -> Members {
         self.members

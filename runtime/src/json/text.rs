@@ -184,7 +184,7 @@ impl Gaps {
         })
     }
 
-    /// The same, where `set` gives the value of each label in turn.
+    /// As [`Gaps::fill`], but `set` gives the value of each label in turn.
     #[inline(always)]
     pub fn fill_with(&self, out: &mut Vec<u8>, object: &[u8], set: impl FnOnce(&mut Splicer)) {
         let start = out.len();

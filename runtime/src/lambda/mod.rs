@@ -73,9 +73,9 @@ fn prepare(connection: Connection, derivation: &Derivation) -> Result<Migrated> 
 pub struct Database {
     migrated: Migrated,
     budget: Budget,
-    /// A read that fails is undone.
+    /// True if a read that fails is rolled back.
     undoes_failures: bool,
-    /// One transaction holds all the reads.
+    /// True if one transaction holds all the reads.
     has_transaction: bool,
 }
 
@@ -87,7 +87,8 @@ pub struct Published {
 }
 
 impl Database {
-    /// Its tables are those of the [`image`](Database::image), unless that is empty.
+    /// Opens the database with the tables of an [`image`](Database::image), or as the migrations
+    /// make them if that is empty.
     pub fn new(derivation: &Derivation, undoes_failures: bool, image: &[&[u8]]) -> Result<Self> {
         // Nothing here outlives the run, so one transaction serves for all of it. But `OR ROLLBACK`
         // would undo all of that, so reads that may be undone are each a transaction, unless that
@@ -119,7 +120,7 @@ impl Database {
         })
     }
 
-    /// Gives the bytes of each of its schemas, and itself back.
+    /// Serializes each of the database's schemas, and returns the database with them.
     pub fn image(self, derivation: &Derivation) -> Result<(Vec<Arc<[u8]>>, Self)> {
         self.budget.renew();
         let mut connection = self.migrated.into_owner();

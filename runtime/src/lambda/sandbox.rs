@@ -13,7 +13,7 @@ use crate::run::mutex::lock;
 
 const MAX_VALUE_MIB: i32 = 128;
 const MAX_STEPS: u64 = 250_000_000;
-/// For steps that are slow, as they are on huge strings.
+/// A limit on time as well as steps, since a step on a huge string is slow.
 const MAX_TIME: Duration = Duration::from_secs(10);
 const MAX_GROWTH_MIB: i64 = 512;
 pub const MAX_PREPARATION_MIB: i64 = 64;
@@ -156,7 +156,7 @@ impl Budget {
         self.renew_with(0);
     }
 
-    /// Allows each limit so many `extra` times.
+    /// Starts a new budget, with each limit allowed `extra` more times.
     pub fn renew_with(&self, extra: u32) {
         *lock(&self.0) = Spent { extra, ..Spent::default() };
     }

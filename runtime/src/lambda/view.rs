@@ -17,11 +17,11 @@ use crate::semantics::arrival;
 use crate::spec::{CollectionId, FieldForm, RowShape, ViewQuery};
 use crate::sql::endless_recursion;
 
-/// A query that may not end gets the limits of a lambda once more for each so many rows of input.
+/// A query that may never end gets a lambda's limits once more for each this many rows of input.
 const ROWS_FOR_EACH_LIMIT: u64 = 100_000;
 const MAX_RESULT_BYTES: usize = 512 << 20;
 
-/// In it, a misspelt name in double quotes is an error, and not a string.
+/// Opens a database in which a misspelt name in double quotes is an error, and not a string.
 pub fn open_database() -> Result<Connection> {
     let mut connection = sandbox::open_database()?;
     virtual_rows::register(&mut connection).map_err(sql_error)?;
@@ -50,7 +50,8 @@ fn field(value: ValueRef, form: FieldForm) -> Result<Value> {
 }
 
 impl Database {
-    /// Gives `take` each document of the result. It says how many bytes it has kept.
+    /// Runs the query, and calls `take` with each document. `take` returns how many bytes it has
+    /// kept.
     fn query(&self, view: &ViewQuery, mut take: impl FnMut(Value) -> usize) -> Result<()> {
         let connection = self.migrated.borrow_owner();
         let extra = u32::try_from(connection.total_changes() / ROWS_FOR_EACH_LIMIT).ok();

@@ -40,7 +40,8 @@ pub struct Output {
 }
 
 impl Output {
-    /// It goes on from what `state` has written, and perhaps from the `checkpoint` of that.
+    /// Opens the output. It continues from what `state` has written, and perhaps from that state's
+    /// `checkpoint`.
     pub fn open(
         run: &Arc<Run>,
         standard: Stream,

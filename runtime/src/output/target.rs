@@ -21,9 +21,9 @@ pub struct Target {
     /// A file that is added to from run to run, with the path that the state knows it by.
     pub appended: Option<(String, LineFile)>,
     pub written: u64,
-    /// A progress bar would be drawn among the lines.
+    /// True for a terminal, where a progress bar would be drawn among the lines.
     pub is_terminal: bool,
-    /// The run has other work to finish, so it goes on if the reader goes away.
+    /// True if the run has other work to finish, and so goes on if the reader closes the pipe.
     pub may_close: bool,
 }
 

@@ -8,15 +8,16 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use sysinfo::{MemoryRefreshKind, Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
-/// How much may be taken between two looks at the size of the process, as a part of the limit.
-const LOOKS: usize = 64;
+/// How often the process's size is measured while it allocates as many bytes as the limit.
+const MEASUREMENTS_PER_LIMIT: usize = 64;
 
 /// What a frugal run allows its buffers, and its pages for as long as its state is small.
 const FRUGAL_BYTES: usize = 48 << 20;
 
 pub struct Memory {
     limit: usize,
-    /// It keeps only a quarter of its state in memory, and leaves the rest to the system's own cache.
+    /// True if only a quarter of the state is kept in memory, and the rest is left to the system's
+    /// file cache.
     is_frugal: bool,
     is_short: AtomicBool,
     taken_since_look: AtomicUsize,
@@ -51,7 +52,8 @@ impl Memory {
         Memory::with(limit, false)
     }
 
-    /// For a process that shares its machine for a long time, and to which microseconds do not matter.
+    /// The policy of a live run, which shares its machine for a long time, and to which
+    /// microseconds do not matter.
     pub fn frugal() -> Arc<Memory> {
         Memory::with(None, true)
     }
@@ -70,7 +72,8 @@ impl Memory {
     #[inline]
     pub fn take(&self, bytes: usize) {
         if !self.is_short.load(Relaxed)
-            && self.taken_since_look.fetch_add(bytes, Relaxed) + bytes > self.limit / LOOKS
+            && self.taken_since_look.fetch_add(bytes, Relaxed) + bytes
+                > self.limit / MEASUREMENTS_PER_LIMIT
         {
             self.taken_since_look.store(0, Relaxed);
             let is_short = resident_bytes().is_none_or(|bytes| bytes > self.limit as u64 / 3 * 2);

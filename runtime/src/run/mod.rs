@@ -67,18 +67,19 @@ pub struct Run {
     pub flags: RunFlags,
     workers: usize,
     pub selection: Selection,
-    /// Of the collections that it writes, those that go to the output, and those that go to a destination.
+    /// For each collection, whether it goes to the output. The next list says whether it goes to a
+    /// destination.
     pub printed: Vec<bool>,
     pub delivered: Vec<bool>,
     pub(crate) destinations: Vec<Materialization>,
     pub(crate) watch: Arc<Watch>,
     pub(crate) memory: Arc<Memory>,
-    /// Where it keeps what outgrows memory.
+    /// Where the run keeps what outgrows memory.
     pub(crate) folder: Arc<Folder>,
     /// Each module that it needs.
     pub(crate) modules: BTreeMap<CollectionId, Mutex<Session>>,
     pub files: Files,
-    /// If not, the whole input is taken as one commit.
+    /// False if the whole input can be taken as one commit, since only the final state is wanted.
     pub commits_matter: bool,
     pub model: Model,
     pub(crate) connectors: Connectors,

@@ -13,7 +13,8 @@ use crate::spec::{CollectionId, Kind};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct Rejection {
-    /// It goes by its name, since an edit may change its number while a checkpoint has it.
+    /// The derivation's name rather than its number, which an edit may change while a checkpoint
+    /// holds this.
     pub derivation: String,
     /// The number and the name of the transform whose read failed. `None` if it is a reduced result
     /// that is invalid.

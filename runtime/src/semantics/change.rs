@@ -55,7 +55,7 @@ pub enum Effect {
 pub enum Refusal {
     /// The line is at fault, so `--rejects` can take it.
     Invalid(String),
-    /// The catalog is.
+    /// The catalog is at fault, so the run must stop.
     Fatal(Error),
 }
 

@@ -3,6 +3,7 @@
 //! The interpreter runs this directly. A compiled pipeline carries it for names, schemas and the
 //! text of the lambdas.
 
+pub mod dataflow;
 pub mod module;
 pub mod task;
 
@@ -22,7 +23,7 @@ pub type CollectionId = usize;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Pipeline {
-    /// Each comes after those that it reads.
+    /// The collections, each after those that it reads.
     pub collections: Vec<Collection>,
     /// Whether any result of the whole catalog depends on where the commits fall.
     pub counts_commits: bool,
@@ -52,9 +53,10 @@ pub struct Collection {
     pub needs_clock: bool,
     /// A source that is a log only because nothing said otherwise, so an update is a surprise.
     pub log_by_default: bool,
-    /// Some result of the whole catalog depends on its past, and not only on its live rows.
+    /// True if some result of the catalog depends on this collection's history, and not only on its
+    /// live rows.
     pub keeps_history: bool,
-    /// It only gives a destination its rows.
+    /// True for a derivation that flowc has added to feed a destination.
     pub is_internal: bool,
     pub derivation: Option<Derivation>,
 }
@@ -81,11 +83,11 @@ pub struct KeyField {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Derivation {
-    /// Present if it differs from the read schema.
+    /// The write schema, if it differs from the read schema.
     pub write_schema: Option<Schema>,
     /// Only the read schema has `reduce` annotations.
     pub reduces_on_read: bool,
-    /// Present if the schema redacts.
+    /// The salt for `redact`, if the schema redacts anything.
     pub redact_salt: Option<Vec<u8>>,
     pub migrations: Vec<String>,
     pub transforms: Vec<Transform>,
@@ -103,14 +105,14 @@ pub struct ViewQuery {
     pub shape: RowShape,
     /// One for each result column.
     pub forms: Vec<FieldForm>,
-    /// It has a WITH, which may be recursive.
+    /// True if the query has a WITH, which may recurse without end.
     pub may_not_end: bool,
 }
 
 /// How a view's result column becomes a field.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum FieldForm {
-    /// As a lambda's does.
+    /// Converted as a lambda's column is, so text that is a JSON array or object is embedded.
     Computed,
     /// It is a string, even if it looks like JSON.
     Text,
@@ -121,11 +123,11 @@ pub enum FieldForm {
 pub struct Transform {
     pub name: String,
     pub source: CollectionId,
-    /// It sees each live row of a table once, rather than every document.
+    /// True if the transform sees each live row of a table once, rather than every document.
     pub reads_rows: bool,
     pub priority: u32,
     pub loader: bool,
-    /// In clock ticks.
+    /// The `readDelay`, in clock ticks.
     pub delay: Clock,
     pub selector: Selector,
     pub statements: Vec<Statement>,
@@ -163,7 +165,7 @@ impl Selector {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Statement {
     pub sql: String,
-    /// In the order in which SQLite numbers them.
+    /// The parameters, in the order in which SQLite numbers them.
     pub parameters: Vec<Parameter>,
     pub shape: RowShape,
 }
@@ -234,7 +236,7 @@ impl Collection {
         let has_sign = |sql: &str, follows_write: bool| {
             words(sql).any(|word| match &*word {
                 "last_insert_rowid" | "total_changes" | "virtual" => true,
-                // After a write of the same read, it tells only of that.
+                // After a write in the same read, `changes()` reports only that write.
                 "changes" => !follows_write,
                 _ => false,
             })

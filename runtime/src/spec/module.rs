@@ -33,11 +33,11 @@ pub struct Module {
     pub methods: Vec<Method>,
     /// Python's packages, as pip takes them.
     pub requirements: Vec<String>,
-    /// It has a method that is called at the end of a commit.
+    /// True if the module has a method that is called at the end of a commit.
     pub keeps_state: bool,
-    /// For one document.
+    /// How long the module may spend on one document.
     pub timeout: Duration,
-    /// What flowc.toml asks for.
+    /// The number of processes that flowc.toml asks for.
     pub workers: Option<NonZeroU16>,
     /// What its constructor is given. Each secret is a place in that, and the variable that fills it.
     pub config: Value,

@@ -23,10 +23,11 @@ pub struct Tasks {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Task<Binding> {
     pub name: String,
-    /// Or why flowc cannot run it, which only matters to a run that wants it.
+    /// What the task connects to, or why flowc cannot run it. The error matters only to a run that
+    /// needs the task.
     pub endpoint: Result<Endpoint>,
     pub bindings: Vec<Binding>,
-    /// What a run that uses it has to say first, such as the settings that it ignores.
+    /// The warnings to print when a run uses the task, such as the settings that flowc ignores.
     pub warnings: Vec<String>,
 }
 
@@ -119,9 +120,9 @@ pub struct DestinationTable {
     pub collection: String,
     /// The derivation that gives its rows: that collection, or an internal one that reads it.
     pub feed: String,
-    /// It is a list of changes, rather than the present rows.
+    /// True if the table lists changes, rather than the present rows.
     pub is_delta: bool,
-    /// It may be dropped and made again, if its columns change too much.
+    /// True if the table may be dropped and made again when its columns change too much.
     pub may_recreate: bool,
     /// The table is written again when this changes.
     pub backfill: u32,
@@ -133,7 +134,7 @@ pub struct DestinationTable {
     #[serde(default)]
     pub cluster_by: Vec<String>,
     pub columns: Vec<Column>,
-    /// What a run that writes it has to say first.
+    /// The warnings to print when a run writes the table.
     pub warnings: Vec<String>,
 }
 
@@ -162,7 +163,7 @@ pub enum Content {
 pub enum ColumnKind {
     Boolean,
     Integer,
-    /// It may not fit in 64 bits.
+    /// An integer that may not fit in 64 bits.
     WideInteger,
     Float,
     Decimal,

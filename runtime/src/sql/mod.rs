@@ -58,7 +58,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// The same, where the plan has ruled out anything else.
+    /// The bytes of a value that the plan guarantees to be text or a blob.
     #[inline]
     #[track_caller]
     pub(crate) fn expect_bytes(self) -> &'a [u8] {

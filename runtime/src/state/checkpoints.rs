@@ -27,7 +27,7 @@ const USUAL_SECONDS: u32 = 10;
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 /// The pause after a checkpoint is at least this many times what it took to write.
 const REST: u32 = 4;
-/// So many files are written at once, which keeps the disk busy while some wait for their syncs.
+/// How many files are written at once, which keeps the disk busy while some wait for their syncs.
 const WRITERS: usize = 4;
 
 /// The note of a checkpoint.
@@ -37,7 +37,7 @@ pub struct Record {
     pub floor: Option<Clock>,
     pub time: Clock,
     pub build: String,
-    /// The last of them is the manifest.
+    /// The checkpoint's files. The last is the manifest.
     pub files: Vec<Listing>,
     /// The bytes of each collection's state.
     pub sizes: BTreeMap<String, u64>,
@@ -65,7 +65,7 @@ pub struct Draft {
     pub files: Vec<Unwritten>,
     pub sizes: BTreeMap<String, u64>,
     pub digests: Digests,
-    /// Those that are writing their shares of it.
+    /// The followers that are writing their shares of this checkpoint.
     pub followers: Followers,
 }
 
@@ -84,7 +84,7 @@ struct Written {
 
 #[derive(Default)]
 pub(super) struct Checkpoints {
-    /// `None` if the run makes none.
+    /// When the next checkpoint is due. `None` if the run makes none.
     pub due: Option<Instant>,
     pub current: Option<Record>,
     /// The files that the stored note lists, even if the run has set that checkpoint aside.
@@ -105,7 +105,7 @@ impl Record {
         self.files.iter().map(|listing| listing.number)
     }
 
-    /// Fails with what is wrong with it.
+    /// Opens the checkpoint's files, or says what is wrong with them.
     pub fn open(&self, folder: &Arc<Folder>) -> Result<Opened, String> {
         let (mut files, mut manifest) = (BTreeMap::new(), Vec::new());
         for (place, listing) in (1..).zip(&self.files) {
@@ -163,7 +163,7 @@ fn write(draft: Draft, folder: &Arc<Folder>, ending: Ending) -> Result<Written> 
     let (started, followers) = (Instant::now(), draft.followers.clone());
     let (mut record, files) =
         write_files(draft, folder, ending).map_err(|cause| folder.cannot_write(&cause))?;
-    record.shares = followers.hear()?;
+    record.shares = followers.gather()?;
     for (name, size) in record.shares.iter_mut().flat_map(|share| std::mem::take(&mut share.sizes))
     {
         *record.sizes.entry(name).or_default() += size;
@@ -238,7 +238,7 @@ impl State {
         let rest = if interval(run).is_zero() { Duration::ZERO } else { REST * time_taken };
         self.checkpoints.due = Some(Instant::now() + interval(run).max(rest));
         if commit > delivered {
-            return followers.tell(Ok(false));
+            return followers.broadcast(Ok(false));
         }
         // Keys that a table could confuse are known only to a run that has seen all its rows.
         for (name, destination) in &run.watch.tally().destinations {
@@ -249,7 +249,7 @@ impl State {
         // Should storing the note seem to fail, it may still be there.
         files.iter().for_each(|file| file.keep());
         self.store_checkpoint(run, record)?;
-        followers.tell(Ok(true))
+        followers.broadcast(Ok(true))
     }
 
     /// Writes a follower's share of a checkpoint. Its files stay, since the leader may now list them.

@@ -28,7 +28,7 @@ pub struct Folding {
 
 pub struct Compacted {
     pub through: u64,
-    /// It has a page for each of the blocks.
+    /// The compacted blocks, one on each page.
     pub file: Arc<PageFile>,
     pub blocks: usize,
     pub foldings: BTreeMap<String, Folding>,
@@ -56,7 +56,7 @@ fn each_location(shape: &Shape, at: &Pointer, visit: &mut impl FnMut(&Pointer, &
 }
 
 impl Folding {
-    /// Fails with the reason why `source` needs every document.
+    /// The rules for folding `source`, or the reason why it needs every document.
     fn of(source: &Collection) -> Result<Folding, &'static str> {
         if source.kind == Kind::Log {
             return Err("reads it as a log");
@@ -188,7 +188,7 @@ pub fn compact(run: &Run, folder: &Path, through: u64) -> Result<Compacted> {
     Ok(compacted)
 }
 
-/// Makes one of a run of commits that have no documents.
+/// Merges consecutive commits that have no documents into one.
 #[derive(Default)]
 struct Marks {
     keeps_empty: bool,

@@ -89,16 +89,17 @@ impl Note {
 struct Head {
     /// The last commit.
     commit: u64,
-    /// The last whose changes need not be printed again.
+    /// The last commit whose changes need not be printed again.
     printed: u64,
-    /// The last that also reached every destination. Later ones are kept as they came.
+    /// The last commit that also reached every destination. Later ones are not compacted.
     delivered: u64,
     /// The size of the blocks, and of those that the last compaction wrote.
     bytes: u64,
     compacted_bytes: u64,
     /// The tables that have lost documents to compaction.
     foldings: BTreeMap<String, Folding>,
-    /// The documents since then, and by how many a compaction would have more for them.
+    /// How many documents have been stored since the last compaction. The next field is how many
+    /// more a compaction would keep because of them.
     #[serde(default)]
     documents: u64,
     #[serde(default)]
@@ -112,7 +113,7 @@ pub struct State {
     store: Store,
     notes: Notes,
     head: Head,
-    /// The input cannot be read again, so a commit must survive a power cut.
+    /// True if the input cannot be read again, so a commit must survive a power cut.
     must_sync: bool,
     writer: BlockWriter,
     is_read_only: bool,

@@ -20,7 +20,7 @@ const CHECKSUM_BYTES: usize = 8;
 /// Pages are gathered into writes of about this size.
 const WRITE_BYTES: usize = 256 << 10;
 
-/// Cloning one only shares it.
+/// A page's contents. Cloning must be cheap, and share them.
 pub trait Page: Clone + Send + 'static {
     fn size(&self) -> usize;
     fn encode(&self, out: &mut Vec<u8>);
@@ -45,7 +45,8 @@ impl Page for Bytes {
 
 /// Where the files of a process go.
 pub struct Folder {
-    /// Without one the files have no names, so that not even a kill leaves them behind.
+    /// The folder's path. Without one the files have no names, so that not even a kill leaves them
+    /// behind.
     path: Option<PathBuf>,
     next_number: AtomicU64,
 }
@@ -138,7 +139,7 @@ pub struct PageFile {
     pub folder: Arc<Folder>,
     pub number: u64,
     contents: Mutex<Contents>,
-    /// A checkpoint has named it, so only a later checkpoint removes it.
+    /// True once a checkpoint has named the file. Only a later checkpoint may then remove it.
     is_kept: AtomicBool,
 }
 
@@ -184,7 +185,7 @@ impl PageFile {
         self.contents.try_lock().map_or(0, |contents| contents.ends.len())
     }
 
-    /// The sum takes in the page's place, so that no other page can pass for it.
+    /// A page's checksum. It covers the page's place too, so that no other page can pass for it.
     fn checksum(&self, index: usize, page: &[u8]) -> [u8; CHECKSUM_BYTES] {
         xxh3_64_with_seed(page, self.number.rotate_left(32) ^ index as u64).to_le_bytes()
     }

@@ -13,7 +13,7 @@ use crate::error::counted;
 
 #[derive(Serialize, Deserialize)]
 struct Committed {
-    /// None for a fixture.
+    /// The collection that the file holds, or `None` for a fixture.
     collection: Option<String>,
     records: u64,
     sha256: String,
@@ -26,7 +26,8 @@ struct Committed {
 pub struct Prefix {
     collection: Option<String>,
     path: String,
-    /// Each run has its own note, so that a file is known at every length that a run left it.
+    /// The name of this run's note. Each run has its own, so that a file is known at every length
+    /// that a run left it.
     name: String,
     hash: Sha256,
     pub records: u64,

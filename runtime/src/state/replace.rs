@@ -28,7 +28,7 @@ use crate::spec::{Collection, CollectionId};
 
 /// The input's documents are numbered from here, and so sort after the stored ones.
 const FIRST_NEW: u64 = 1 << 63;
-/// It stands under the key of a rejected line, whose row stays as it is.
+/// Stands for a rejected line under its key, so that the key's row stays as it is.
 const REJECTED: &[u8] = b"!";
 
 /// The lines that take each table from the state's rows to the input's.
@@ -98,7 +98,7 @@ struct Comparison<'r> {
     run: &'r Arc<Run>,
     fold: Fold<'r>,
     tallies: BTreeMap<CollectionId, Tally>,
-    /// Those of the input's lines, by their numbers.
+    /// The origins of the input's lines, by their numbers.
     origins: Vec<Origin>,
     changes: Changes,
 }
@@ -297,7 +297,7 @@ impl Differences {
         })
     }
 
-    /// Adds at most one line to `chunk`. Gives what follows it, unless that is more lines.
+    /// Adds at most one line to `chunk`. Returns the step that follows, or `None` if more lines do.
     pub fn read_line(&mut self, run: &Run, chunk: &mut Chunk) -> Result<Option<Step>> {
         let Some(SortedLine { key, document, .. }) = self.lines.next_if(|_| true)? else {
             let now = run.flags.input.now;

@@ -14,7 +14,7 @@ pub struct Restore {
     reader: BlockReader,
     block: BlockId,
     documents: u64,
-    /// If not, all that has been delivered is taken as one commit.
+    /// False if all the commits that have been delivered can be replayed as one.
     keeps_commits: bool,
     keeps_times: bool,
     /// Until it is reached: the checkpoint's commit, and the sources that it does not restore.
@@ -44,7 +44,7 @@ impl Restore {
         self.checkpoint = Some((mark, computed));
     }
 
-    /// Adds at most one line to `chunk`. Gives what follows it, unless that is more lines.
+    /// Adds at most one line to `chunk`. Returns the step that follows, or `None` if more lines do.
     pub fn read_line(
         &mut self,
         run: &Run,

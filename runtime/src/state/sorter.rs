@@ -29,7 +29,7 @@ pub struct SortedLine {
 pub struct Sorter {
     lines: Vec<SortedLine>,
     charge: Charge,
-    /// Each has some lines in order, on this many pages.
+    /// The sorted runs on disk, each with its number of pages.
     runs: Vec<(Arc<PageFile>, usize)>,
     folder: Arc<Folder>,
 }

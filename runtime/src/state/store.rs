@@ -15,7 +15,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::error::{Error, Result};
 use crate::lambda::module::{Answer, Question};
 
-/// It also opens format 1, which has no checkpoint and no places, and upgrades it with its first write.
+/// The format that this build writes. It also opens format 1, which has no checkpoint and no
+/// places, and upgrades that with its first write.
 const FORMAT: i64 = 2;
 /// "flwc"
 const APPLICATION: i64 = 0x666c_7763;

@@ -19,7 +19,7 @@ use crate::diagnostic::{Diagnostic, Report};
 const TIMEOUT_SECONDS: u32 = 60;
 const MAX_WORKERS: u16 = 256;
 
-/// What a language's types are made of.
+/// The schemas and methods from which a module's types are generated.
 struct Interface<'c> {
     project: &'c Project,
     written: &'c BuiltSchema,
@@ -29,7 +29,8 @@ struct Interface<'c> {
 struct Reader<'c> {
     method: &'c Method,
     source: &'c BuiltSchema,
-    /// A test's ingests into the derivation come by a transform that the module does not know.
+    /// True for the transform through which tests ingest into the derivation. The module has no
+    /// method for it.
     is_inlet: bool,
 }
 

@@ -24,9 +24,9 @@ pub struct Project {
     pub entry: String,
     pub missing: Vec<Missing>,
     pub requirements: Vec<String>,
-    /// It is null only for Python in a single file that has none.
+    /// The module's `config`. It is null only for a single Python file that has none.
     pub config: Value,
-    /// Of the `config`, and of each transform's `lambda`.
+    /// The schemas of the `config` and of each transform's `lambda`.
     pub schemas: [Option<BuiltSchema>; 2],
     pub secrets: Vec<(Pointer, String)>,
     pub environment: BTreeMap<String, String>,
@@ -43,7 +43,7 @@ fn matches(pattern: &'static str) -> Regex {
     Regex::new(pattern).expect("the patterns are literals")
 }
 
-/// As pip takes it. It can be neither an option nor a path.
+/// Formats a dependency for pip, and refuses one that pip would read as an option or a path.
 fn requirement(name: &str, node: &Node) -> Result<String, Diagnostic> {
     static NAME: LazyLock<Regex> =
         LazyLock::new(|| matches(r"^[A-Za-z0-9][\w.-]*(\[[\w.,\s-]+\])?$"));
@@ -281,7 +281,8 @@ impl Project {
         Ok(())
     }
 
-    /// Going by its text. The worker refuses a module that comes by these methods in another way.
+    /// Whether the module's text defines a method that keeps state. The worker refuses a module
+    /// that gets such a method in another way, as by inheritance.
     pub fn keeps_state(&self) -> bool {
         static PYTHON: LazyLock<Regex> =
             LazyLock::new(|| matches(r"(?m)^\s+(async\s+)?def\s+(flush|start_commit)\s*\("));

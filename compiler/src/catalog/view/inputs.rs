@@ -19,7 +19,7 @@ pub struct InputColumn {
     field: FieldType,
     affinity: Affinity,
     is_hidden: bool,
-    /// The name of another field that SQL cannot tell from it.
+    /// Another field whose name is the same to SQL, which ignores case.
     pub namesake: Option<String>,
 }
 
@@ -29,7 +29,7 @@ pub struct Input {
     /// Where the query first names it.
     pub span: Span,
     pub columns: Vec<InputColumn>,
-    /// Its documents may have fields that its schema does not declare.
+    /// True if documents may have fields that the schema does not declare.
     pub is_open: bool,
     is_table: bool,
 }

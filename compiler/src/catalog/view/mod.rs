@@ -19,7 +19,7 @@ use crate::rel::Members;
 /// The key of a view that has at most one row. No document has it, so each takes its default.
 const ONLY_KEY: &str = "flowc_key";
 
-/// One view may read another, so many deep.
+/// The longest allowed chain of views that read one another.
 const MAX_DEPTH: usize = 200;
 
 pub struct View {
@@ -30,7 +30,7 @@ pub struct View {
     pub parameters: Vec<Vec<Option<Parameter>>>,
     /// Why it cannot be lowered, if that is known already.
     pub obstacle: Option<Unsupported>,
-    /// No two rows can have one key, so that need not be checked.
+    /// True if no two rows can have the same key, so the run need not check that.
     pub has_unique_key: bool,
     pub has_open_order: bool,
     pub is_volatile: bool,

@@ -60,7 +60,7 @@ pub struct Prepared {
     pub is_volatile: bool,
 }
 
-/// The columns that SQLite has seen a query read, after their tables.
+/// The table and the name of each column that SQLite's authorizer saw the query read.
 type Reads = Arc<Mutex<BTreeSet<(String, String)>>>;
 
 fn database(inputs: &[Input], reads: &Reads) -> Result<Connection, Diagnostic> {
@@ -129,7 +129,8 @@ impl Definer<'_> {
         }
     }
 
-    /// Gives the query a table for each collection that SQLite misses, until it misses none.
+    /// Prepares the query. Each time SQLite reports a missing table, adds one for that collection
+    /// and tries again.
     pub(super) fn prepare(&mut self, text: Text) -> Defined<Prepared> {
         let tokens: Vec<_> = sql::tokenize(&text.content).collect();
         let words = Words {
@@ -184,8 +185,8 @@ impl Definer<'_> {
         }
     }
 
-    /// If `fault` is that a column is missing, adds it to the inputs whose schemas are open and that
-    /// the query wants it of.
+    /// If `fault` reports a missing column, adds that column to the inputs with open schemas that
+    /// the query could mean.
     fn add_column(
         &self,
         words: &Words,

@@ -33,7 +33,7 @@ fn bind(prepared: &Prepared, tables: &[Table]) -> Lowered<Query> {
 
 /// For a query that only SQLite understands, the types of the columns that it says are passed through.
 fn types_by_origin(prepared: &Prepared, facts: &[infer::Input]) -> Vec<FieldType> {
-    // It names the origin in one branch of a compound.
+    // For a compound query, SQLite reports the origin in only one branch.
     let is_compound =
         ["UNION", "INTERSECT", "EXCEPT"].iter().any(|word| prepared.words.mention(word).is_some());
     let declared = |(table, column): &(String, String)| {

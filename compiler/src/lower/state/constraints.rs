@@ -64,9 +64,10 @@ fn value_checks(table: &Table, write: &Write, row: &[Scalar]) -> Vec<Scalar> {
 
 /// The conditions that an inserted row must meet.
 pub struct OfInsert {
-    /// These skip it.
+    /// A row that fails one of these is skipped.
     pub guards: Vec<Scalar>,
-    /// These stop the run. SQLite comes to the last only if the row's key is free.
+    /// A row that fails one of these stops the run. SQLite tests the last only if the row's key is
+    /// free.
     pub checks: Vec<Scalar>,
     pub checks_if_new: Vec<Scalar>,
 }

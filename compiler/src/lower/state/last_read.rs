@@ -3,7 +3,7 @@
 //! A change to one row changes the total of every later read in its group. If they all publish
 //! under the group's key, only the last can be seen, and so only that one need be kept right.
 
-use flowc_runtime::dataflow::{DocumentReducer, Reducer};
+use flowc_runtime::spec::dataflow::{DocumentReducer, Reducer};
 
 use crate::ir::{ColumnSet, Function, Scalar, Step};
 use crate::lower::publisher::{Publisher, facts_of};
@@ -45,7 +45,7 @@ impl Path {
 
 /// Leaves `publisher` as it is, and gives `None`, unless the rewrite is known to be right.
 pub fn keep_last_reads(scope: &mut Scope, publisher: &mut Publisher) -> Option<()> {
-    // To be set aside, each read has to be seen to fail.
+    // With `--rejects`, every read must run so that its failure is seen.
     (scope.is_table() && scope.on_failure == OnFailure::Stop).then_some(())?;
     let (transform, reads) = (publisher.statement.0, scope.rows(publisher.statement.0));
     let mut path = Path { steps: publisher.steps.clone(), ..Path::default() };

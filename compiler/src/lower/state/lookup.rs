@@ -1,7 +1,7 @@
 //! Lookups, which attach to each row of a stream what a scan would find as of that read: one row,
 //! some totals, or a list.
 
-use flowc_runtime::dataflow::Total;
+use flowc_runtime::spec::dataflow::Total;
 use flowc_runtime::sql::{Aggregate, Collation, SortKey, Value};
 
 use super::access::{Access, Scan, is_loaded_before, read_position, scans};
@@ -24,11 +24,11 @@ struct Entries {
     /// The statement that inserts them, if only one does.
     statement: Option<StatementId>,
     guards: Vec<Scalar>,
-    /// Of the table's columns, and then of the position at which the row was written.
+    /// The values of the table's columns, followed by the position at which the row was written.
     values: Vec<Scalar>,
-    /// Each a condition, a position and a sign.
+    /// Each time that the row enters or leaves the table: a condition, a position and a sign.
     changes: Vec<[Scalar; 3]>,
-    /// Every row is there before the read, whatever their arrivals.
+    /// True if every row is in the table before any read, whatever the order of arrival.
     always: bool,
 }
 

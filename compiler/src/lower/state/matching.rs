@@ -16,13 +16,13 @@ pub struct Equality {
     pub column: Option<usize>,
 }
 
-/// The conditions on a scan, by what they use.
+/// The conditions on a scan, grouped by the columns that they use.
 #[derive(Clone, Default)]
 pub struct Conditions {
     pub equalities: Vec<Equality>,
-    /// Of the scan's columns alone.
+    /// The conditions that use only the scan's columns.
     pub inner: Vec<Scalar>,
-    /// Of known columns alone.
+    /// The conditions that use only columns which are known before the scan.
     pub outer: Vec<Scalar>,
     pub others: Vec<Scalar>,
     /// The conditions that `equalities` came from.

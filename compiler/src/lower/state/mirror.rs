@@ -30,7 +30,7 @@ pub struct Mirror {
 pub struct Expiry {
     pub transform: usize,
     pub statement: usize,
-    /// Of the inserting transform's columns.
+    /// When the row is deleted, as a condition on the inserting transform's columns.
     pub condition: Scalar,
 }
 

@@ -30,7 +30,7 @@ use super::statement::Statement;
 use crate::ir::{Lowered, Query, Scalar, Unsupported, unsupported};
 use crate::rel::{OnFailure, RelId};
 
-/// What a derivation's statements come to.
+/// The result of lowering a derivation's statements.
 pub struct Queries {
     pub publishers: Vec<Publisher>,
     /// The roots that fail wherever a write would.
@@ -55,7 +55,7 @@ pub fn queries(scope: &mut Scope, statements: &[Statement]) -> Lowered<Queries> 
     }
 
     let merged = symmetric::symmetric_join(scope, &models, &queries).map(|merged| (merged, None));
-    // To be set aside, each read has to be seen to fail.
+    // With `--rejects`, every read must run so that its failure is seen, which rules out grouping.
     let may_group = merged.is_none() && scope.on_failure == OnFailure::Stop;
     let grouped =
         may_group.then(|| totals::grouped_totals(scope, &models, statements, &queries)).flatten();

@@ -21,7 +21,7 @@ use crate::simplify::conjuncts;
 pub enum Model {
     /// Nothing writes it.
     Empty,
-    /// Only the migrations do.
+    /// Only the migrations write the table.
     Seeded(Seeds),
     Mirror(Mirror),
     Versions(Versions),

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use flowc_runtime::dataflow::{PartitionedTable, Partitioning};
+use flowc_runtime::spec::dataflow::{PartitionedTable, Partitioning};
 use flowc_runtime::sql::{Affinity, Collation, Value};
 
 use super::matching::{Conditions, filters, spread_equalities};
@@ -109,7 +109,7 @@ fn confinement(scope: &Scope, statements: &[Statement]) -> Option<(Confinement, 
     let written: Vec<_> =
         statements.iter().filter_map(|statement| Some(statement.write.as_ref()?.table)).collect();
     let is_safe = |table: &Table| !table.entangled && table.seeds.is_empty();
-    // Before a lambda's first write, `changes()` tells of another document's.
+    // Before a lambda's first write, `changes()` reports on the previous document's write.
     let follows_write = |statement: &Statement| {
         statements.iter().any(|other| {
             other.transform == statement.transform
@@ -148,7 +148,7 @@ fn confine(scope: &Scope, uses: &[Use], found: Confinement) -> Option<Confinemen
             declared.collation,
         )
     };
-    // A constant would confine as well as anything, and divide nothing.
+    // A constant would be a valid partition value, but would put every read in one partition.
     let mut candidates: Vec<_> = used
         .values
         .iter()

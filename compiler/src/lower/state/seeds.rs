@@ -1,6 +1,6 @@
 //! The rows that a migration has put in a table.
 
-use flowc_runtime::dataflow::list_of;
+use flowc_runtime::spec::dataflow::list_of;
 use flowc_runtime::sql::Value;
 
 use crate::catalog::Table;
@@ -11,11 +11,11 @@ use crate::rel::{Rel, RelId};
 pub struct Seeds {
     pub rows: RelId,
     pub columns: Vec<ColumnId>,
-    /// It sorts as the rowid does.
+    /// A column that sorts the rows in rowid order.
     pub place: ColumnId,
 }
 
-/// It comes before the position of every read.
+/// The position at which seeded rows count as written, which is before every read.
 pub fn position() -> Scalar {
     Value::Blob(&[0]).into()
 }

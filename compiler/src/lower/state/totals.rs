@@ -3,8 +3,8 @@
 //! A running total changes for every later document when an earlier one changes. But if each
 //! document publishes its key's row and the last write wins, only the final total can be seen.
 
-use flowc_runtime::dataflow::{DocumentReducer, Reducer};
 use flowc_runtime::spec::Kind;
+use flowc_runtime::spec::dataflow::{DocumentReducer, Reducer};
 use flowc_runtime::sql::{Affinity, Collation};
 
 use super::constraints::{demand, null_failure};

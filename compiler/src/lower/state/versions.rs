@@ -3,7 +3,7 @@
 //! This covers overwriting from a log, accumulating, keeping the first row and deleting by key: a
 //! row's next version depends only on its last, and on the document that is being read.
 
-use flowc_runtime::dataflow::TableChange;
+use flowc_runtime::spec::dataflow::TableChange;
 use flowc_runtime::sql::Collation;
 
 use super::access::read_tables;
@@ -27,7 +27,8 @@ use crate::simplify::conjuncts;
 pub struct Versions {
     pub table: usize,
     pub writes: Vec<KeyedWrite>,
-    /// Each version as it enters the table and as it leaves. The next three are its columns.
+    /// A relation with a row for each version as it enters the table and as it leaves. The next
+    /// three fields are its columns.
     pub changes: RelId,
     pub change: TableChange<ColumnId>,
     pub written_at: ColumnId,
@@ -44,7 +45,7 @@ pub struct KeyedWrite {
     pub key: Vec<Scalar>,
     pub position: Scalar,
     pub write: Write,
-    /// What its row has to pass, if the key has none yet.
+    /// The conditions that the row must pass if its key has no row yet.
     checks_if_new: Vec<Scalar>,
 }
 

@@ -15,7 +15,7 @@ use crate::lower::stream;
 use crate::rel::{Match, Matching, Rel};
 use crate::simplify::conjuncts;
 
-/// A VALUES with up to so many rows is gone through for each row, rather than joined.
+/// A VALUES with at most this many rows is looped over for each input row, rather than joined.
 const FEW_ROWS: usize = 32;
 
 /// Whether a step gives rows that depend on no others.
@@ -75,7 +75,8 @@ impl Block {
         Some((home, self.pending.remove(at).0))
     }
 
-    /// What follows from an OR over several streams: what all its branches ask, and what they ask of each stream.
+    /// Derives conditions from an OR over several streams: those that all its branches share, and
+    /// one for each stream that every branch restricts.
     fn implied(&self, condition: &Scalar) -> Vec<Scalar> {
         let mut branches = disjuncts(condition);
         if branches.len() == 1 || self.home(&condition.free()).is_some() {

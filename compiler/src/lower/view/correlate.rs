@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use flowc_runtime::dataflow::Reducer;
+use flowc_runtime::spec::dataflow::Reducer;
 
 use super::links::Link;
 use super::{Lowering, Stream, ascending};
@@ -85,7 +85,7 @@ impl Lowering<'_, '_> {
         Ok(Correlated { rows, keys, outputs: query.outputs })
     }
 
-    /// The same for the input of `step`, which is left with expressions over those rows.
+    /// Correlates the input of `step`, and rewrites the step's expressions to use those rows.
     pub(super) fn correlate_input(
         &mut self,
         outer: &mut Stream,

@@ -1,6 +1,6 @@
 //! Lowers GROUP BY and aggregates, and so DISTINCT and the set operations too.
 
-use flowc_runtime::dataflow::Reducer;
+use flowc_runtime::spec::dataflow::Reducer;
 use flowc_runtime::sql::{Aggregate as Total, Collation, SortKey, Value};
 
 use super::{Lowering, Stream, ascending};
@@ -18,8 +18,9 @@ pub fn reducer_of(function: Total) -> Reducer {
 }
 
 impl Lowering<'_, '_> {
-    /// A row for each `key` of `rows`, and that row's key. Where a reducer has a choice, it takes the
-    /// first row if it goes `by_order`. Otherwise it goes by the values alone, which keeps less.
+    /// Adds a reduction of `rows` by `key`, and returns its rows and their key. Where a reducer may
+    /// choose any row, it takes the first if `by_order` is set. Otherwise it chooses by value,
+    /// which needs less state.
     pub(super) fn reduce(
         &mut self,
         name: &str,

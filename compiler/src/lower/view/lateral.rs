@@ -1,6 +1,6 @@
 //! Lowers a lambda's query as a subquery of each of its reads.
 
-use flowc_runtime::dataflow::Reducer;
+use flowc_runtime::spec::dataflow::Reducer;
 
 use super::{Lowering, Stream};
 use crate::ir::{Function, Lowered, Query, Scalar, Step, defined, substitute};

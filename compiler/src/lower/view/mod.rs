@@ -43,7 +43,7 @@ struct Stream {
     /// Columns that probably tell its rows apart. They only guide the order of joins.
     key: Option<ColumnSet>,
     is_filtered: bool,
-    /// It is within a recursion, where it can be read only once, and only by a join.
+    /// True within a recursion, where the stream can be read only once, and only by a join.
     is_looping: bool,
 }
 
@@ -56,7 +56,7 @@ struct Lowering<'l, 'a> {
     scans: BTreeMap<usize, Stream>,
     /// For a rank that a filter bounds, the greatest that passes.
     rank_limits: BTreeMap<ColumnId, i64>,
-    /// Some step needs rows that are equal to have places of their own.
+    /// True if some step needs equal rows to be numbered, so that each has its own position.
     numbers_rows: bool,
 }
 

@@ -1,6 +1,6 @@
 //! Lowers LIMIT and window functions, which both go by the order of rows.
 
-use flowc_runtime::dataflow::{Bound, Cut, Framed, WindowCall};
+use flowc_runtime::spec::dataflow::{Bound, Cut, Framed, WindowCall};
 
 use super::group::reducer_of;
 use super::links::Link;

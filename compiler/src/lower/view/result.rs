@@ -1,7 +1,7 @@
 //! From a view's rows to one document for each key.
 
-use flowc_runtime::dataflow::{DocumentReducer, Keep, OpaqueRead, Partitioning, Reducer};
 use flowc_runtime::lambda::view::last_arrival;
+use flowc_runtime::spec::dataflow::{DocumentReducer, Keep, OpaqueRead, Partitioning, Reducer};
 use flowc_runtime::spec::{FieldForm, RowShape};
 use flowc_runtime::sql::{Aggregate as Total, Value};
 
@@ -71,7 +71,7 @@ pub fn roots(scope: &mut Scope, view: &View, input: RelId, outputs: &[Scalar]) -
     )
 }
 
-/// The same by way of a reduction, which counts the rows of each key.
+/// As [`roots`], but through a reduction that counts the rows of each key, to detect duplicates.
 fn counted(scope: &mut Scope, input: RelId, template: &Template) -> Vec<RelId> {
     let (key_column, count, whole) =
         (scope.new_column("key"), scope.new_column("rows"), scope.new_document());

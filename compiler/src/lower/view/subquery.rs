@@ -1,6 +1,6 @@
 //! Turns each subquery that scans a table into a column of the rows that use it.
 
-use flowc_runtime::dataflow::Reducer;
+use flowc_runtime::spec::dataflow::Reducer;
 use flowc_runtime::sql::Aggregate as Total;
 
 use super::correlate::take_outer_conditions;

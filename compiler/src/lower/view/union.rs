@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use flowc_runtime::dataflow::Reducer;
+use flowc_runtime::spec::dataflow::Reducer;
 use flowc_runtime::sql::{Aggregate as Total, Collation, Rules, SortKey};
 
 use super::{Lowering, Stream, ascending};

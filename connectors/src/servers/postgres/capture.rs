@@ -24,7 +24,7 @@ pub struct Capture {
     name: String,
     login: Login,
     bindings: Vec<CapturedTable>,
-    /// As of the last transaction sent, which may not be durable yet.
+    /// The checkpoint as of the last transaction sent, which may not be durable yet.
     checkpoint: Option<Checkpoint>,
     /// When the run first reached the log, and the position that it had.
     present: Option<(Clock, u64)>,
@@ -72,7 +72,7 @@ impl Capturer for Capture {
                         && error.to_report().contains(RECAPTURE) =>
                 {
                     self.recapture = Recapture::SlotIsStuck;
-                    Err(Failure::Passing(error.to_string()))
+                    Err(Failure::Transient(error.to_string()))
                 }
                 other => other,
             }
@@ -203,7 +203,7 @@ impl Capture {
                 }
                 // A run was killed just after it asked for the slot.
                 Some(made) => {
-                    made.ok_or_else(|| Failure::Passing("the slot is still being made".into()))?
+                    made.ok_or_else(|| Failure::Transient("the slot is still being made".into()))?
                 }
             });
             link.remember(json!(checkpoint))?;

@@ -114,7 +114,7 @@ impl Route {
         })
     }
 
-    /// `None` for a truncation.
+    /// The row change that `message` describes, or `None` for a truncation.
     pub fn change<'m>(&self, message: &'m Message) -> Option<Change<'m>> {
         let (old, new) = match message {
             Message::Insert { tuple, .. } => (None, Some(tuple)),

@@ -21,10 +21,11 @@ pub struct Checkpoint {
     /// By collection, the [`version`] of each table that has been read. It is empty if the table
     /// has to be read again.
     pub tables: BTreeMap<String, String>,
-    /// By collection too. The first release did not store this.
+    /// By collection, each table as it was last seen. The first release did not store this.
     #[serde(default)]
     pub seen: BTreeMap<String, Seen>,
-    /// A state that began without them goes on so, since a key could otherwise have two spellings.
+    /// True if values take Estuary's forms. A state that began without them never switches, since
+    /// one key could then have two spellings.
     #[serde(default)]
     pub has_estuary_forms: bool,
 }

@@ -12,7 +12,7 @@ use super::quote;
 use crate::servers::config::SslMode;
 use crate::servers::{CONNECT_TIME, Login, with_causes, within};
 
-/// So that a value's text is the same on every server, in a snapshot and in the stream.
+/// These settings make a value's text the same on every server, in a snapshot and in the stream.
 const SETTINGS: [&str; 8] = [
     "DateStyle=ISO",
     "TimeZone=UTC",
@@ -71,7 +71,7 @@ impl Login {
         let connect = |secret| {
             ReplicationClient::connect_gated(adjust(self.replication(secret, slot, publication)))
         };
-        // SCRAM takes a password as SASLprep leaves it, which this client does not see to. The other
+        // SCRAM expects a password normalised by SASLprep, which this client does not do. The other
         // methods take it as it is.
         let prepared =
             stringprep::saslprep(&self.secret).ok().filter(|prepared| *prepared != self.secret);
@@ -101,7 +101,7 @@ impl Login {
         .with_buffer_size(1024)
     }
 
-    /// By the error's SQLSTATE, if the server sent one.
+    /// Decides whether an error is worth retrying, by its SQLSTATE if the server sent one.
     fn classify(&self, code: Option<&str>, message: String) -> Failure {
         let (user, mend) =
             (quote(self.user()), |hint: &str| Error::new(&message).hint(hint).into());
@@ -135,14 +135,14 @@ impl Login {
                 if message.contains("cache lookup")
                     || message.contains("could not open relation") =>
             {
-                Failure::Passing(message)
+                Failure::Transient(message)
             }
             // The connection, a conflict, resources, a slot in use, or a shutdown.
             code if ["08", "40", "53", "57", "55006", "55P03", "25006"]
                 .iter()
                 .any(|class| code.starts_with(class)) =>
             {
-                Failure::Passing(message)
+                Failure::Transient(message)
             }
             _ => Error::new(message).into(),
         }
@@ -178,7 +178,7 @@ impl Login {
                     .into()
             }
             PgWireError::MessageTooLarge { .. } => Error::new(error.to_string()).into(),
-            _ => Failure::Passing(error.to_string()),
+            _ => Failure::Transient(error.to_string()),
         }
     }
 }
@@ -195,12 +195,13 @@ impl Connection {
         Ok(connection)
     }
 
-    /// Behind a pooler, a session's settings would go to whoever has the server's connection next.
+    /// Connects without session settings, which a pooler would pass on to the connection's next
+    /// user.
     pub async fn without_settings(login: &Login) -> Attempt<Connection> {
         let (host, port) = (login.host(), login.config.port.unwrap_or(PORT));
         let connect = async {
             let unreachable = |cause: std::io::Error| {
-                Failure::Passing(format!("cannot reach {host}:{port}: {cause}"))
+                Failure::Transient(format!("cannot reach {host}:{port}: {cause}"))
             };
             let socket = TcpStream::connect((host, port)).await.map_err(unreachable)?;
             let keepalive = socket2::TcpKeepalive::new().with_time(Duration::from_secs(30));

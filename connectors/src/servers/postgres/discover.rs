@@ -32,7 +32,7 @@ pub fn discover(task: &Capture, catalog: &Path) -> Result<Vec<Discovered>> {
         Ok((tables, Types::load(&connection).await?))
     });
     let (mut tables, types) = found.map_err(|failure| match failure {
-        Failure::Passing(cause) => Error::new(cause),
+        Failure::Transient(cause) => Error::new(cause),
         Failure::Final(error) => error,
     })?;
     tables.retain(|table| !["flow_watermarks", "flowc_checkpoints"].contains(&table.name.as_str()));

@@ -77,11 +77,11 @@ pub struct Documents {
     source: CollectionId,
     table: CapturedTable,
     members: Vec<Member>,
-    /// How many of them sort before `_meta`.
+    /// How many of the members sort before `_meta`.
     before_meta: usize,
     text: Vec<u8>,
     warnings: Warnings,
-    /// Nothing upstream keeps a new row from having the key of another.
+    /// True if no upstream constraint keeps a new row from having another row's key.
     pub checks_new_keys: bool,
 }
 

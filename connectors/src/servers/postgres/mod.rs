@@ -27,7 +27,8 @@ fn quote(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 
-/// It means the same whether or not `standard_conforming_strings` is on.
+/// Quotes `text` as an SQL string that means the same whether or not `standard_conforming_strings`
+/// is on.
 fn literal(text: &str) -> String {
     let escape = if text.contains('\\') { "E" } else { "" };
     format!("{escape}'{}'", text.replace('\\', "\\\\").replace('\'', "''"))

@@ -30,7 +30,7 @@ const ROWS_IN_PIECE: u64 = 50_000;
 const SAMPLED_PAGES: f64 = 200.0;
 /// After so many transactions, their 32-bit numbers may no longer say which came first.
 const MOST_TRANSACTIONS: u64 = 1 << 30;
-/// It starts a row that the server has sent whole, since it is newer than the saved piece.
+/// Marks a row that the server has sent whole, because it is newer than the saved piece.
 const NEW: u8 = b'+';
 
 pub struct Pieces {
@@ -67,7 +67,8 @@ fn cannot_save(cause: io::Error) -> Error {
 }
 
 impl Pieces {
-    /// What was saved serves only for the same `server`, and the same `version` of the table.
+    /// Plans the pieces of a table. Saved pieces are reused only for the same `server` and the same
+    /// `version` of the table.
     pub async fn plan(
         connection: &Connection,
         Reading { binding, table, partitions }: &Reading,
@@ -273,7 +274,8 @@ impl Reader<'_> {
         Ok((piece.transaction, piece.reused))
     }
 
-    /// The piece as it is now, made from the `earlier` one. `None` if that does not serve.
+    /// Brings the `earlier` piece up to date by fetching only its new rows. `None` if it cannot be
+    /// reused.
     async fn resume(
         &self,
         connection: &Connection,

@@ -19,7 +19,8 @@ pub struct Saved {
     pieces: BTreeMap<usize, SavedPiece>,
 }
 
-/// Its file is named after these, and has its rows as `COPY` gave them.
+/// A piece on disk. The file's name holds these fields, and its contents are the rows as `COPY`
+/// gave them.
 pub struct SavedPiece {
     path: PathBuf,
     /// Every transaction before this one had ended when it was read.
@@ -77,7 +78,7 @@ impl Saved {
 }
 
 impl SavedPiece {
-    /// Reading to its end checks its checksum.
+    /// Opens the piece. Its checksum is verified when it has been read to the end.
     pub fn open(&self) -> io::Result<impl BufRead + use<>> {
         Ok(BufReader::with_capacity(128 << 10, zstd::Decoder::new(File::open(&self.path)?)?))
     }

@@ -28,7 +28,7 @@ pub struct Reading {
 }
 
 pub struct Snapshot {
-    /// It has just the transactions that were committed before this.
+    /// The snapshot holds exactly the transactions that were committed before this position.
     pub lsn: u64,
     pub time: Clock,
     pub rows: Transaction,
@@ -120,7 +120,8 @@ async fn join_with(first: &Connection, readings: &[Reading]) -> Attempt<Connecti
     another.query(&locking(readings)).await.map(|_| another)
 }
 
-/// It does not wait, since waiting for one lock while holding another could deadlock a statement of the source's.
+/// The statement that locks the tables. It does not wait, since waiting for one lock while holding
+/// another could deadlock with the source's own statements.
 fn locking(readings: &[Reading]) -> String {
     let paths: Vec<_> = readings.iter().map(|reading| whole(&reading.table)).collect();
     format!("LOCK TABLE {} IN ACCESS SHARE MODE NOWAIT", paths.join(", "))
@@ -133,7 +134,7 @@ async fn hold_still(
     publication: &str,
     readings: &[Reading],
 ) -> Attempt<()> {
-    let altered = || Failure::Passing("a table was altered just as it was to be read".into());
+    let altered = || Failure::Transient("a table was altered just as it was to be read".into());
     let bindings: Vec<_> = readings.iter().map(|reading| reading.binding.clone()).collect();
     let locked = connection.client.batch_execute(&locking(readings)).await;
     locked.map_err(|error| match error.code().map(|code| code.code()) {

@@ -61,16 +61,18 @@ pub struct Stream<'s> {
     /// The table of each binding, as the system catalog last had it.
     tables: Vec<SourceTable>,
     relations: BTreeMap<u32, Described>,
-    /// By relation. They are worked out again whenever a relation or a table has changed.
+    /// The routes of each relation, by its oid. They are worked out again whenever a relation or a
+    /// table has changed.
     routes: BTreeMap<u32, Vec<Route>>,
     open: Option<Open>,
-    /// Waits for the stream to reach it. Changes to a table that has never been read are left out until then.
+    /// A snapshot that waits for the stream to reach its position. Until then, changes to a table
+    /// that has never been read are left out.
     snapshot: Option<Snapshot>,
     /// Whether pieces of a snapshot may be on disk.
     may_have_saved: bool,
     /// The bindings whose changes are left out until their tables have been read again.
     suspended: BTreeSet<usize>,
-    /// `None` if a review is due at once.
+    /// When the tables' definitions were last reviewed. `None` if a review is due at once.
     reviewed: Option<Instant>,
     /// The last position that was sent, and when.
     sent: (Option<u64>, Instant),
@@ -129,8 +131,10 @@ impl<'s> Stream<'s> {
             }
             let Ok(event) = tokio::time::timeout(WAKE, client.recv()).await else { continue };
             let event = event.map_err(|error| self.connection.login.stream_failure(&error))?;
-            self.take(event.ok_or_else(|| Failure::Passing("the server ended the stream".into()))?)
-                .await?;
+            self.take(
+                event.ok_or_else(|| Failure::Transient("the server ended the stream".into()))?,
+            )
+            .await?;
         }
     }
 

@@ -18,7 +18,7 @@ pub struct SourceTable {
     pub name: String,
     pub is_partitioned: bool,
     pub is_readable: bool,
-    /// Without generated ones, which logical replication does not send.
+    /// The columns, without generated ones, which logical replication does not send.
     pub columns: Vec<SourceColumn>,
     pub generated: Vec<String>,
     pub unique_keys: Vec<UniqueKey>,
@@ -32,7 +32,7 @@ pub struct SourceTable {
 #[derive(Clone, PartialEq, Deserialize)]
 pub struct SourceColumn {
     pub name: String,
-    /// It stays the same when the column is renamed.
+    /// The column's number, which stays the same when it is renamed.
     pub number: i16,
     pub type_oid: u32,
     pub is_nullable: bool,
@@ -42,7 +42,7 @@ pub struct SourceColumn {
 pub struct UniqueKey {
     pub oid: u32,
     pub is_primary: bool,
-    /// If not, it is `DEFERRABLE`, and two rows may share it within a transaction.
+    /// False for a `DEFERRABLE` key, which two rows may share within a transaction.
     pub is_immediate: bool,
     pub columns: Vec<String>,
 }
@@ -52,17 +52,18 @@ pub struct Relation {
     pub oid: u32,
     schema: String,
     name: String,
-    /// It holds rows, rather than partitions.
+    /// True if the relation holds rows, rather than partitions.
     is_leaf: bool,
     pub is_logged: bool,
-    /// Its replica identity is the whole row.
+    /// True if its replica identity is the whole row.
     pub is_full: bool,
     /// The columns of an old row that the log has.
     pub identity: Vec<String>,
-    /// Its identity has a generated column, with which PostgreSQL 18 refuses published updates.
+    /// True if its replica identity has a generated column. PostgreSQL 18 then refuses published
+    /// updates.
     pub is_blocked: bool,
-    /// `None` unless the publication sends every change under its name. Changes whenever the
-    /// publication may have left some out.
+    /// A token that changes whenever the publication may have left out some changes. `None` unless
+    /// it sends every change under this relation's name.
     pub coverage: Option<String>,
 }
 

@@ -30,19 +30,19 @@ pub enum Kind {
     Jsonb,
     Address,
     Interval,
-    /// One of dates or of times.
+    /// A range of dates or times.
     TimeRange,
     Enum,
     Text,
     Composite,
-    /// With the byte between its items.
+    /// An array, with the delimiter between its items.
     Array(Box<Kind>, u8),
 }
 
 /// What a column is to its collection.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
-    /// Its values must stay distinct.
+    /// The column is part of the key, so its values must stay distinct.
     Key,
     /// Its schema takes any string.
     AnyText,
@@ -58,9 +58,9 @@ const MAX_JSON_DEPTH: usize = 120;
 #[derive(Deserialize)]
 struct Described {
     oid: u32,
-    /// That of a domain, or 0.
+    /// The oid of a domain's base type, or 0.
     base: u32,
-    /// That of an array, or 0.
+    /// The oid of an array's item type, or 0.
     item: u32,
     delimiter: char,
     /// `c` for a composite, and `e` for an enum.
@@ -281,8 +281,8 @@ fn write_json(out: &mut Vec<u8>, text: &str, forms: &Forms) -> Option<&'static s
     }
 }
 
-/// What stands for a date or a time that RFC 3339 cannot write. Estuary takes a year past 9999 for a
-/// slip of the hand, and gives the earliest time for it.
+/// The value that replaces a date or a time which RFC 3339 cannot write. Estuary treats a year past
+/// 9999 as a typing error, and gives the earliest time for it.
 fn beyond_years(text: &str, forms: &Forms) -> Option<&'static str> {
     let is_early = text == "-infinity" || text.ends_with(" BC");
     let is_late = text == "infinity" || forms.is_postgres_text && !is_early;

@@ -26,7 +26,7 @@ struct Snowflake {
     database: String,
     schema: String,
     timestamp_type: &'static str,
-    /// A time is stored without its offset, and so is first turned into UTC.
+    /// True if times are stored without an offset, and so must be converted to UTC first.
     normalizes: bool,
     /// The transaction in hand. It is sent only as it is committed, and so holds its locks briefly.
     transaction: Option<Vec<Step>>,

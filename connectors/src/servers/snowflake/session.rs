@@ -11,12 +11,12 @@ use snowflake_connector_rs::{
 
 use crate::servers::{CONNECT_TIME, Login, wait, with_causes, within};
 
-/// A token lasts an hour. So a transaction starts on one that is no older than the first of these,
-/// and then has the second.
+/// A token lasts an hour. A transaction starts on a token no older than this, and then has
+/// [`STATEMENT_TIME`] to finish.
 const RENEWAL: Duration = Duration::from_secs(5 * 60);
 const STATEMENT_TIME: Duration = Duration::from_secs(50 * 60);
 /// The codes of a session that has gone or expired, of a lock that was not had in time, and of an incident.
-const PASSING: [&str; 5] = ["390111", "390112", "390114", "000625", "000603"];
+const TRANSIENT: [&str; 5] = ["390111", "390112", "390114", "000625", "000603"];
 
 pub struct Session {
     client: Client,
@@ -40,9 +40,9 @@ fn failure(error: &snowflake_connector_rs::Error) -> Failure {
             | ErrorKind::SessionExpired
             | ErrorKind::Cancelled,
             _,
-        ) => Failure::Passing(message),
-        _ if error.snowflake_code().is_some_and(|code| PASSING.contains(&code)) => {
-            Failure::Passing(message)
+        ) => Failure::Transient(message),
+        _ if error.snowflake_code().is_some_and(|code| TRANSIENT.contains(&code)) => {
+            Failure::Transient(message)
         }
         _ if message.contains("privileges") || message.contains("not authorized") => mend(
             "grant the role USAGE on the warehouse, the database and the schema, and CREATE TABLE on the schema",

@@ -59,7 +59,7 @@ impl Stage {
         used.chunks(STEPS_IN_STATEMENT).map(source)
     }
 
-    /// Should this fail, the next load of the table does it.
+    /// Drops the stage. If that fails, the next load of the table drops it.
     pub fn remove(self, session: &mut Session) {
         drop(session.execute(&format!("DROP TABLE IF EXISTS {}", self.path)));
     }

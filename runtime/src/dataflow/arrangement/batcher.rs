@@ -132,7 +132,8 @@ impl Batcher {
         sorted.take_merged()
     }
 
-    /// The next part of that. The last comes with the whole batch, and then it starts afresh.
+    /// Returns the next part of the sorted updates. The last part comes with the whole batch, and
+    /// the batcher then starts afresh.
     pub fn next_part(&mut self) -> Option<(Part, Option<StoredBatch>)> {
         let (batch, mut next) = self.parts.take().or_else(|| Some((self.sort()?, 0)))?;
         let part = Part::take(&batch, &mut next);

@@ -8,7 +8,8 @@ use super::{Merging, StoredBatch};
 use crate::dataflow::rows::{Document, Key, Update, leading_bytes};
 use crate::dataflow::storage::{Pages, Storage};
 
-/// It turns a page only when there is more to add, so the last key and update are always at hand.
+/// Builds a batch. It starts a new page only when there is more to add, so the last key and update
+/// can still be edited.
 pub struct Builder {
     batch: SortedBatch,
     hashes: Vec<[u8; 4]>,
@@ -159,7 +160,7 @@ impl Builder {
         self.add_entry([start, row, document, difference(diff)]);
     }
 
-    /// Keeps `document`, and gives the word that an entry knows it by.
+    /// Stores `document`, and returns the number by which an entry refers to it.
     #[inline]
     fn number(&mut self, document: Option<&Document>) -> u32 {
         let Some(document) = document else { return 0 };

@@ -27,8 +27,10 @@ impl Place<'_> {
     }
 }
 
-/// It starts after the key's last update. A batch is searched for the key only once the cursor goes
-/// back as far as that batch's positions, so recent changes leave old batches unread.
+/// A cursor over one key's updates, which starts after the last of them.
+///
+/// A batch is searched for the key only once the cursor goes back as far as that batch's positions,
+/// so recent changes leave old batches unread.
 #[derive(Clone)]
 pub struct Cursor<'t> {
     key: Key<'t>,
@@ -88,8 +90,8 @@ impl<'t> Cursor<'t> {
         self.places.iter().map(|place| place.find(position, leading).abs_diff(place.next)).sum()
     }
 
-    /// Seeks `position`, unless one batch has more than `most` updates on the way. It gives `pass`
-    /// those on the way, in no order, and negated if it goes back.
+    /// Seeks `position`, unless that would pass more than `most` updates in one batch. Each update
+    /// on the way is given to `pass`, in no order, and negated if the cursor moves back.
     #[inline]
     pub fn pass_to(
         &mut self,

@@ -10,7 +10,7 @@ use crate::dataflow::rows::{Key, Update};
 const SCAN_KEYS: u64 = 256;
 
 pub struct Pinned {
-    /// The oldest comes first.
+    /// The batches, oldest first.
     pub(super) batches: Vec<Rc<SortedBatch>>,
     pub(super) wasted: Option<Rc<Cell<usize>>>,
 }
@@ -50,7 +50,8 @@ impl Pinned {
         cursor
     }
 
-    /// The last word on `key`, in a trace whose rows replace each other. An empty row says that it is gone.
+    /// The newest update of `key`, in a trace whose rows replace each other. An empty row means
+    /// that the key was deleted.
     #[inline]
     pub fn latest(&self, key: Key<'_>) -> Option<Update<'_>> {
         self.batches.iter().rev().find_map(|batch| batch.find(key))?.peek()

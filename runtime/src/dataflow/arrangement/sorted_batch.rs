@@ -31,7 +31,8 @@ pub(super) struct Summary {
     pub shelves: usize,
     /// How many more documents its updates add than they take back.
     pub net_documents: isize,
-    /// No position in it starts with greater bytes, so a seek past them can leave it unread.
+    /// The leading bytes of the greatest position in the batch. A seek past them can leave the
+    /// batch unread.
     pub last_position: u64,
 }
 
@@ -43,7 +44,8 @@ pub struct SortedBatch {
     pub(super) keys: Pages<Bytes>,
     /// Each position and row. The entry goes on with the row's start, its document and the difference.
     pub(super) updates: Pages<Bytes>,
-    /// A merge takes over whole shelves, so it neither copies documents nor writes them again.
+    /// The documents, in arrays that are called shelves. A merge takes over whole shelves, so it
+    /// neither copies documents nor writes them again.
     pub(super) shelves: Vec<Pages<Block>>,
     pub(super) storage: Storage,
 }
@@ -133,7 +135,8 @@ impl SortedBatch {
         &page[start as usize..row as usize]
     }
 
-    /// An entry has one more than its document's number, or 0 if it has none.
+    /// The document that an entry's `word` refers to. The word is the document's number plus one,
+    /// or 0 for none.
     #[inline(always)]
     pub(super) fn document(&self, word: u32) -> Option<&Document> {
         let number = (word as usize).checked_sub(1)?;

@@ -11,7 +11,7 @@ const MANY: usize = 256;
 const RANGE_BITS: u32 = 8;
 /// Small enough that the open batches of all the ranges fit in cache together.
 const RANGE_ROWS: usize = 64;
-/// How many updates ahead their bytes are asked for, as they are copied in sorted order.
+/// How many updates ahead of the current one are prefetched, as they are copied in sorted order.
 const AHEAD: usize = 8;
 
 #[derive(Clone, Default)]

@@ -20,7 +20,7 @@ type Operators = BTreeMap<(String, usize), ByteBuf>;
 #[derive(Serialize, Deserialize)]
 pub struct Manifest {
     pub(super) collections: BTreeMap<String, Fingerprint>,
-    /// For each worker of the process.
+    /// The saved operators of each worker of this process.
     pub(super) workers: Vec<Operators>,
 }
 
@@ -32,7 +32,8 @@ pub struct Share {
 }
 
 impl Manifest {
-    /// Fails with the reason why a run of this `build`, on so many `workers`, cannot use it.
+    /// Reads the manifest. Fails with the reason if a run of this `build`, with this many
+    /// `workers`, cannot use it.
     pub fn read(checkpoint: &Opened, build: &str, workers: usize) -> Result<Manifest, String> {
         if checkpoint.record.build != build {
             return Err("it is from another build of flowc".into());

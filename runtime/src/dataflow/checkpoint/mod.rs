@@ -12,7 +12,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 pub use manifest::{Manifest, Saver, Share};
-pub use recovery::{Outline, Recovery};
+pub use recovery::Recovery;
 
 use super::Flow;
 use super::storage::{Archive, Persist};

@@ -8,49 +8,32 @@ use serde_json::json;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{Manifest, Saver, Share};
+use crate::dataflow::Compiled;
 use crate::dataflow::source::Layout;
-use crate::dataflow::{Compiled, View};
 use crate::run::Run;
 use crate::run::mutex::lock;
+use crate::spec::dataflow::{Outline, View};
 use crate::spec::{CollectionId, Kind};
 use crate::state::PageFile;
 
-/// What the compiler says of a derivation's operators, for a restart.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Outline {
-    pub id: CollectionId,
-    /// A hash of its code, but for the slots in which it finds its input.
-    pub code: String,
-    pub has_state: bool,
-    /// Its state has rows that are laid out as its inputs' are.
-    pub stores_input: bool,
-    /// Its SQL uses something of a connection that an image of the database lacks.
-    pub cannot_be_saved: bool,
-    pub shares_with: Vec<CollectionId>,
-    /// The numbers of the operators that its rows, or a sharer's, come from.
-    pub dumping: Vec<usize>,
-    /// The inputs that reach its output without passing through any state. `None` if a part of its
-    /// output comes from an operator that has forgotten it.
-    pub passes_on: Option<Vec<(CollectionId, View)>>,
-}
-
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) struct Fingerprint {
-    /// Of the collection as the catalog has it, and of all that it reads.
+    /// A hash of the collection's definition, and of all that it reads.
     definition: u128,
-    /// Of how its state is laid out.
+    /// A hash of how its state is laid out.
     plan: u128,
 }
 
-/// Each list has an entry for every collection.
+/// What a restart does with each collection. Each list is indexed by collection.
 pub struct Recovery {
     /// Whether the run starts from a checkpoint at all.
     pub resumes: bool,
-    /// Those whose operators start empty. For a source, the stored input is read from its start.
+    /// True for a collection whose operators start empty. For a source, the stored input is then
+    /// read from its start.
     pub is_computed: Vec<bool>,
     /// The numbers of the operators of each that give all their rows, unless they are computed.
     pub dumping: Vec<Vec<usize>>,
-    /// Those whose sinks get all their rows.
+    /// True for a collection whose sinks get all its rows, and not only new changes.
     pub is_written: Vec<bool>,
     pub saver: Saver,
     shares: Mutex<Vec<Share>>,

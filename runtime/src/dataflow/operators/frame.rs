@@ -1,5 +1,5 @@
-//! The frames of timely operators. A stateful one absorbs a commit's input, and then emits what has
-//! changed.
+//! Wraps flowc's operators as timely operators. A stateful one absorbs a commit's input, and then
+//! emits what has changed.
 
 use std::cell::RefCell;
 use std::rc::Rc;

@@ -14,17 +14,18 @@ use timely::dataflow::operators::Operator;
 use timely::dataflow::operators::vec::{Filter, Map};
 use timely::order::Product;
 
-use super::program::{Blame, Program};
+use super::program::Program;
 use crate::dataflow::rows::{Row, Update, hash};
 use crate::dataflow::worker::Stage;
 use crate::dataflow::{Collection, Flow, Time};
+use crate::spec::dataflow::Blame;
 use crate::sql::endless_recursion;
 
 const MAX_ROUNDS: u64 = 10_000;
 /// One commit may take so many bytes of rows round the loop on each worker, and a multiple of its input.
 const MAX_BYTES: usize = 512 << 20;
 const TIMES_INPUT: usize = 64;
-/// What a row is taken to need beside its own bytes.
+/// The estimated overhead of a row, beside its own bytes.
 const ROW_BYTES: usize = 64;
 
 /// A key, and a row without a document.
@@ -33,7 +34,7 @@ type Looping<'i> = VecCollection<'i, Product<Time, u64>, Keyed>;
 
 /// One recursive SELECT. Its last program gives the next rows, keyed as the first rows are.
 pub struct Branch<'b, 's> {
-    /// It takes a row of the CTE.
+    /// The program that runs first, on a row of the CTE.
     pub first: Program,
     pub hops: &'b [Hop<'b, 's>],
 }

@@ -12,16 +12,17 @@ use differential_dataflow::operators::join::{Fresh, JoinTactic, join_with_tactic
 
 use super::frame::Stateful;
 use super::outputs::{Outputs, Port};
-use super::program::{Blame, Program, Runner};
+use super::program::{Program, Runner};
 use crate::dataflow::arrangement::{Arrangement, Pinned, Restored, StoredBatch};
 use crate::dataflow::checkpoint::Gate;
 use crate::dataflow::meter::Meter;
 use crate::dataflow::rows::Batch;
 use crate::dataflow::{Collection, Flow, Time};
+use crate::spec::dataflow::Blame;
 
 /// A part ends once it has looked at this many keys and pairs.
 const PART_WORK: usize = 2048;
-/// How many rows ahead their documents are asked for.
+/// How many rows ahead of the current one documents are prefetched.
 const AHEAD: usize = 6;
 
 /// A batch of input number `side`, to be matched with all the `others` of the other input.

@@ -7,11 +7,12 @@ use std::sync::Arc;
 
 use super::frame::{Restorable, Stateful};
 use super::outputs::{Outputs, Port};
-use super::program::{Blame, Program, Runner};
+use super::program::{Program, Runner};
 use crate::dataflow::arrangement::{Batcher, Pinned, Run, Scan, Trace};
 use crate::dataflow::rows::{Batch, Row, Update};
 use crate::dataflow::storage::{Archive, Persist};
 use crate::dataflow::{Collection, Flow};
+use crate::spec::dataflow::Blame;
 
 struct LeftJoin {
     inputs: [Batcher; 2],

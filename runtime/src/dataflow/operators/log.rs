@@ -28,7 +28,7 @@ struct LogOperator {
     transforms: Vec<usize>,
     derivation: LogDerivation,
     database: KeptDatabase,
-    /// The others get no reads.
+    /// Only the first worker gets any reads.
     is_on_first_worker: bool,
     offered: Vec<(usize, Entry)>,
     ending: Rc<Cell<Ending>>,

@@ -3,16 +3,10 @@
 use foldhash::HashSet;
 use timely::dataflow::operators::Exchange;
 
-use super::program::{Blame, Program};
+use super::program::Program;
 use crate::dataflow::rows::{Batch, Header, Row, Update};
 use crate::dataflow::{Collection, Flow};
-
-/// Which of the rows that a program emits for one input count.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Keep {
-    All,
-    LastPerKey,
-}
+use crate::spec::dataflow::{Blame, Keep};
 
 /// Says which of `keys` are followed by an equal one, unless none is.
 #[inline]

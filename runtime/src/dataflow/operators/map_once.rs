@@ -7,11 +7,12 @@ use std::sync::Arc;
 
 use super::frame::{Restorable, Stateful};
 use super::outputs::{Outputs, Port};
-use super::program::{Blame, Evaluator, Program};
+use super::program::{Evaluator, Program};
 use crate::dataflow::arrangement::{Batcher, Scan, StagedTrace};
 use crate::dataflow::rows::{Batch, Key, Row, Update};
 use crate::dataflow::storage::{Archive, Persist};
 use crate::dataflow::{Collection, Flow};
+use crate::spec::dataflow::Blame;
 
 struct MapOnce {
     program: Evaluator,

@@ -26,13 +26,10 @@ mod unit;
 mod versions;
 mod window;
 
-pub use as_of::{Gather, Total};
+pub use as_of::Gather;
 pub use frame::{Addressed, Restorable, Stateful, to_addressee};
 pub use iterate::{Branch, Hop};
-pub use map::{Keep, superseded};
+pub use map::superseded;
 pub use outputs::{Outputs, Port};
-pub use program::{Blame, Emitter, Program};
-pub use reduce::{DocumentReducer, Reduce, Reducer};
-pub use sqlite::{PartitionedTable, Partitioning};
-pub use top_k::Cut;
-pub use window::{Bound, Framed, WindowCall, window_over};
+pub use program::Emitter;
+pub use window::window_over;

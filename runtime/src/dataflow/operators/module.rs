@@ -26,7 +26,7 @@ struct Operator {
     run: Arc<Run>,
     id: CollectionId,
     table: ModuleTable<Vec<u8>>,
-    /// The others get no reads.
+    /// Only the first worker gets any reads.
     is_on_first_worker: bool,
     pending: Vec<Arc<Batch>>,
     ending: Rc<Cell<Ending>>,

@@ -11,21 +11,11 @@ use crate::input::origin::Origin;
 use crate::run::{Identity, Run};
 use crate::semantics::key;
 use crate::spec::CollectionId;
+use crate::spec::dataflow::Blame;
 use crate::sql::{Context, Outcome, Value};
 
 /// Turns its input into any number of rows. Where there is one input row, the second is empty.
 pub type Program = for<'a> fn(&'a Context, [Row<'a>; 2], &mut Emitter<'_, 'a>) -> Outcome<'a, ()>;
-
-/// What a program's failure is put down to. The slots are those of its first input row.
-#[derive(Clone, Copy)]
-pub enum Blame {
-    /// A transform's read of the document whose identity is in this slot.
-    Read { transform: usize, identity: usize },
-    /// The result of the key that is in this slot.
-    Result { key: usize },
-    /// The program cannot fail, unless a check elsewhere fails too and says where.
-    Derivation,
-}
 
 pub(super) fn identity(slot: Value<'_>) -> Identity {
     match slot {

@@ -1,22 +1,24 @@
-//! Joins points to the intervals that hold them, at a cost that goes by the matches.
+//! Joins points to the intervals that contain them, at a cost in proportion to the matches.
 //!
-//! Points are in order, so an interval seeks its own. Intervals are in an interval tree over the
-//! bits of their ends: each is filed under the bits that its two ends share. A point that starts
-//! with those bits can miss only the end on its own side, so it reads a node from that end until
-//! the first miss.
+//! Points are kept in order, so an interval finds its points with one seek. Intervals are kept in
+//! an interval tree over the bits of their ends: each is filed under the leading bits that its two
+//! ends share. A point that starts with those bits can fall outside only at the end on its own
+//! side. So it reads the node's intervals in order of that end, until the first that misses.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::frame::{Restorable, Stateful};
 use super::outputs::{Outputs, Port};
-use super::program::{Blame, Program, Runner};
+use super::program::{Program, Runner};
 use crate::dataflow::arrangement::{Batcher, Pinned, Scan, StagedTrace, Trace};
 use crate::dataflow::rows::{Batch, Key, Update};
 use crate::dataflow::storage::{Archive, Persist};
 use crate::dataflow::{Collection, Flow};
+use crate::spec::dataflow::Blame;
 
-/// An interval's lower end is its position, and its upper end is in this slot. Both are within it.
+/// The slot that holds an interval's upper end. The lower end is its position. Both ends are
+/// inclusive.
 const UPPER_END: usize = 0;
 
 fn bit(bytes: &[u8], place: u32) -> bool {

@@ -10,7 +10,7 @@ use timely::dataflow::operators::vec::Map;
 
 use super::frame::{Restorable, Stateful};
 use super::outputs::{Outputs, Port};
-use super::program::{Blame, Program, identity};
+use super::program::{Program, identity};
 use crate::dataflow::arrangement::{Batcher, Scan, Trace};
 use crate::dataflow::rows::{Batch, Row, Update};
 use crate::dataflow::storage::{Archive, Persist};
@@ -22,6 +22,7 @@ use crate::lambda::Database;
 use crate::run::Run;
 use crate::run::rejection::Rejection;
 use crate::spec::CollectionId;
+use crate::spec::dataflow::Blame;
 
 /// The faults that were raised before an attempt, and that count again after it.
 pub struct Attempt(Faults);

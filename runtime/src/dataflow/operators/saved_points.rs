@@ -7,7 +7,7 @@
 
 use std::sync::Arc;
 
-/// Points are at least so many reads apart, and at least as many as saving one costs.
+/// The fewest reads between two points. A point that is costly to save waits for more.
 const MIN_READS: usize = 64;
 /// The gap between two points may grow to this many times the reads that follow them.
 const THINNING: usize = 3;

@@ -25,28 +25,8 @@ use crate::run::Run;
 use crate::run::rejection::Rejection;
 use crate::semantics::arrival;
 use crate::spec::CollectionId;
+use crate::spec::dataflow::{PartitionedTable, Partitioning};
 use crate::sql::Value;
-
-/// How the reads of a table derivation are divided.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Partitioning {
-    /// No lambda writes, so each read stands alone.
-    ByRead,
-    /// A partition has the rows of these tables that hold its value.
-    ByValue(Vec<PartitionedTable>),
-    /// There is one partition, and emptying it is starting a new database.
-    Whole,
-}
-
-/// Statements on one table. The first two are given a partition's value, and the last a row.
-#[derive(Clone, Debug, PartialEq)]
-pub struct PartitionedTable {
-    pub delete: String,
-    pub select: String,
-    pub insert: String,
-    /// How many columns it has.
-    pub width: usize,
-}
 
 struct Replayer {
     run: Arc<Run>,
@@ -203,7 +183,8 @@ struct Partitions {
     published: StagedTrace,
     /// What the partitions that have just been settled publish, and no longer publish.
     changes: Batcher,
-    /// For the partitions that have had many reads, unless no point can be of use.
+    /// The saved points of the partitions that have had many reads. `None` if no point could be
+    /// used.
     saved: Option<BTreeMap<Vec<u8>, SavedPoints>>,
     faults: Faults,
 }

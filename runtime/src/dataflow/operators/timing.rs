@@ -26,7 +26,8 @@ use crate::sql::Value;
 struct Release {
     delay: Clock,
     ending: Rc<Cell<Ending>>,
-    /// Both have one key. A position is a clock, and for a row then its hash.
+    /// This trace and the next use a single key. Their positions are clocks, followed for a row by
+    /// its hash.
     clocks: StagedTrace,
     rows: StagedTrace,
     /// The latest clock that had been released by the end of the last commit.

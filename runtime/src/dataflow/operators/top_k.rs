@@ -12,15 +12,8 @@ use crate::dataflow::arrangement::{Batcher, Pinned, Run, Scan, StagedTrace, Trac
 use crate::dataflow::rows::{Batch, Update};
 use crate::dataflow::storage::{Archive, Persist};
 use crate::dataflow::{Collection, Flow};
+use crate::spec::dataflow::Cut;
 use crate::sql::Value;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Cut {
-    /// Keeps so many rows.
-    Take(i64),
-    /// Keeps all but so many.
-    Skip(i64),
-}
 
 impl Cut {
     fn keeps(self, boundary: Option<Update<'_>>, position: &[u8]) -> bool {

@@ -10,11 +10,12 @@ use smallvec::SmallVec;
 
 use super::frame::{Restorable, Stateful};
 use super::outputs::{Outputs, Port};
-use super::program::{Blame, Evaluator, Program};
+use super::program::{Evaluator, Program};
 use crate::dataflow::arrangement::{Batcher, Pinned, Run, Scan, StagedTrace};
 use crate::dataflow::rows::{Batch, Row, TableChange, Update, consolidate};
 use crate::dataflow::storage::{Archive, Persist};
 use crate::dataflow::{Collection, Flow};
+use crate::spec::dataflow::Blame;
 use crate::sql::Value;
 
 /// The slot of a write that says which statement it is of.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::row::{Document, Row, pack};
+use crate::row::{Document, Row, pack};
 use crate::sql::Value;
 
 /// A key's hash, which is the same in every process and every release.
@@ -161,7 +161,7 @@ impl Batch {
         self.push_with(place, diff, document.cloned(), |out| pack(out, values, text));
     }
 
-    /// The same, for a row that no operator will look up or pair with another.
+    /// As [`Batch::push_values`], for a row that no operator will look up or pair with another.
     #[inline]
     pub fn push_unkeyed(&mut self, diff: isize, values: &[Value<'_>], document: Option<&Document>) {
         self.push_values((Key::hash_only(0), &[]), diff, values, document);

@@ -4,7 +4,7 @@ use hashbrown::HashTable;
 
 use super::{Key, prefetch};
 
-/// The state of fewer keys than this is in cache already.
+/// Below this many keys, their state is in the CPU cache already and is not prefetched.
 const MANY: usize = 1024;
 
 /// State that lies partly behind pointers.
@@ -33,7 +33,7 @@ pub struct KeyMap<T> {
     entries: Vec<Entry<T>>,
 }
 
-/// The table looks at both ends of a 64-bit hash.
+/// Widens a hash, because the table uses both the high and the low bits of 64.
 #[inline]
 fn spread(hash: u32) -> u64 {
     u64::from(hash).wrapping_mul(0x9e37_79b9_7f4a_7c15)

@@ -3,20 +3,21 @@
 use std::hash::BuildHasher;
 
 use crate::dataflow::operators::superseded;
-use crate::dataflow::{Keep, Row};
+use crate::dataflow::rows::Row;
 use crate::json::text::{self, Gaps, Splicer};
 use crate::semantics::{change, key};
+use crate::spec::dataflow::Keep;
 use crate::sql::{Context, Outcome, Value};
 
 /// Gives the documents that one row stands for, each after its key.
 pub type Render = for<'a> fn(&'a Context, [Row<'a>; 2], &mut Lines) -> Outcome<'a, ()>;
 
-/// What is made of the keys.
+/// What is recorded of each document's key.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Keys {
     #[default]
     Kept,
-    /// Only enough to tell that those of one row all differ.
+    /// Only a hash, which is enough to tell that the keys of one row all differ.
     Hashed,
     Ignored,
 }
@@ -40,12 +41,12 @@ pub struct Lines {
 }
 
 impl Lines {
-    /// Bare documents, which can be had one by one with their keys.
+    /// Collects bare documents, which can be read back one by one with their keys.
     pub(super) fn keyed() -> Lines {
         Lines::default()
     }
 
-    /// Only the text, ready to be written.
+    /// Collects only the output's text, with each document between its prefix and its suffix.
     pub(super) fn framed(
         (prefix, suffix): (&[u8], &'static [u8]),
         keep: Keep,

@@ -15,18 +15,19 @@ pub use lines::Lines;
 
 use super::arrangement::Batcher;
 use super::meter::Meter;
-use super::rows::{Batch, Update, consolidate};
+use super::rows::{Batch, Row, Update, consolidate};
 use super::storage::{Cache, Storage};
-use super::{Collection, Flow, Keep, Row};
+use super::{Collection, Flow};
 use crate::error::{Error, Result};
 use crate::input::chunk::Ending;
 use crate::output::{BUFFER_BYTES, Writer};
 use crate::run::Run;
+use crate::spec::dataflow::Keep;
 use crate::spec::{CollectionId, Kind};
 use crate::sql::Context;
 use lines::Render;
 
-/// How many rows ahead their documents are asked for, since those are seldom in cache by now.
+/// How many rows ahead documents are prefetched, since they have seldom stayed in the CPU cache.
 const AHEAD: usize = 4;
 /// About how many spilled rows are read back at once.
 const PART_ROWS: usize = 1024;
@@ -35,7 +36,7 @@ pub struct Sink {
     id: CollectionId,
     render: Render,
     keep: Keep,
-    /// It writes each commit, rather than the final state.
+    /// True if the sink writes each commit's changes, rather than the final state.
     pub of_changes: bool,
     cx: Context,
     held: Rc<RefCell<Batcher>>,

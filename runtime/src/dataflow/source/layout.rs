@@ -3,13 +3,13 @@
 use memchr::memmem::Finder;
 use smallvec::SmallVec;
 
-use super::Merge;
 use crate::json::{self, Pointer, Scanner, text};
 use crate::run::Run;
 use crate::schema::Schema;
 use crate::semantics::change::{Admitted, BEFORE, Effect, OP};
 use crate::semantics::clock::{self, Clock};
-use crate::spec::{Coercion, Collection, CollectionId, Kind};
+use crate::spec::dataflow::{Field, Merge};
+use crate::spec::{Collection, CollectionId, Kind};
 use crate::sql::{Context, Value, document};
 
 pub type Captured<'a> = [Option<&'a [u8]>];
@@ -28,21 +28,12 @@ pub struct Source {
     pub merge: Merge,
 }
 
-/// One slot of a source's rows.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Field {
-    /// A place among the source's `members`.
-    pub member: usize,
-    /// If it has one, the slot holds the member [decoded](document::decode) with it, and not as JSON.
-    pub coercion: Option<Coercion>,
-}
-
 /// What one derivation needs of a source. A run keeps only what its derivations use.
 pub struct Use {
     pub derivation: CollectionId,
-    /// It is needed only if the derivation's own output is.
+    /// True if these fields are only written out, so `--name` can skip them.
     pub to_write: bool,
-    /// Places among the source's `fields`.
+    /// Indexes into the source's `fields`.
     pub fields: &'static [usize],
     pub document: bool,
 }
@@ -54,7 +45,7 @@ pub struct Layout {
     pub prefix: Vec<u8>,
     pub labels: Vec<Vec<u8>>,
     pub meta: usize,
-    /// Each part, with its default.
+    /// Each part of the key, with its default.
     pub key: Vec<(Place, Vec<u8>)>,
     pub clock: Option<Place>,
     /// The fields that hold `_meta` and the clock's member, if any do.
@@ -172,7 +163,8 @@ impl Layout {
         self.labels.iter().map(|label| text::member(document, label)).collect()
     }
 
-    /// What a valid document does, unless that takes a closer look.
+    /// The fast path for deciding what a valid document does to its source. `None` if it needs the
+    /// general path.
     #[inline]
     pub fn admit(&self, collection: &Collection, members: &Captured) -> Option<Admitted> {
         let (mut op, mut uuid) = (None, None);

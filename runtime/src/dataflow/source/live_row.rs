@@ -6,13 +6,14 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::layout::{Layout, time_in};
-use super::merge::{Merge, is_live, live_document, live_meta};
+use super::merge::{is_live, live_document, live_meta};
 use crate::dataflow::rows::{Document, Header, OwnedRow, Prefetch, Row, pack};
 use crate::error::Result;
 use crate::json::{self, Members};
 use crate::reduce::Reduction;
 use crate::semantics::clock::Clock;
 use crate::spec::Collection;
+use crate::spec::dataflow::Merge;
 use crate::sql::{Context, Value};
 
 /// What a source keeps for one key.

@@ -16,7 +16,7 @@ use crate::spec::Collection;
 
 /// What the map takes for a row, beside the row's own bytes.
 const ENTRY_BYTES: usize = 192;
-/// The map is not rid of fewer keys than this.
+/// The map is not flushed while it has fewer keys than this.
 const MANY: usize = 1 << 14;
 
 pub struct LiveRows {

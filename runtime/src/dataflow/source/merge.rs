@@ -4,19 +4,8 @@ use std::borrow::Cow;
 
 use crate::json::text;
 use crate::semantics::change::{BEFORE, META, OP};
+use crate::spec::dataflow::Merge;
 use crate::sql::{Context, Value};
-
-/// How an update is reduced into a row.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Merge {
-    Replace,
-    /// The earlier value stays.
-    Keep,
-    /// By member, each as listed under its label or else replaced.
-    Members(Vec<(Vec<u8>, Merge)>),
-    /// By the schema's strategies, on whole documents.
-    General,
-}
 
 impl Merge {
     /// How the member `label` is merged, if both objects have it.

@@ -7,6 +7,5 @@ mod merge;
 mod reader;
 mod upsert;
 
-pub use layout::{Captured, Field, Layout, Source, Use};
-pub use merge::Merge;
+pub use layout::{Captured, Layout, Source, Use};
 pub use reader::{ParsedChunk, Reader};

@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::Merge;
 use super::layout::{Captured, Layout, Source};
 use crate::dataflow::rows::{Batch, Header, Key, hash, pack};
 use crate::error::Error;
@@ -23,6 +22,7 @@ use crate::run::Run;
 use crate::semantics::change::{Admitted, Effect, Refusal};
 use crate::semantics::clock::{Clock, Stamp};
 use crate::semantics::{arrival, key};
+use crate::spec::dataflow::Merge;
 use crate::sql::{Context, Value};
 
 /// One input document, on its way to the worker that owns its key.
@@ -42,7 +42,7 @@ pub struct Event {
 pub struct ParsedChunk {
     pub sequence: u64,
     pub events: Vec<Event>,
-    /// One for each event.
+    /// One row for each event.
     pub rows: Batch,
     /// The clock of every document of the chunk that has one: its ordinal, source and line.
     pub clocks: Arc<[(u64, usize, Origin, Clock)]>,
@@ -55,7 +55,7 @@ pub struct Reader {
     run: Arc<Run>,
     layouts: Vec<Layout>,
     worker: usize,
-    /// For each worker.
+    /// The events and the rows gathered so far, for each worker.
     parts: Vec<(Vec<Event>, Batch)>,
     clocks: Vec<(u64, usize, Origin, Clock)>,
     canonical: Vec<u8>,

@@ -11,6 +11,7 @@ use super::layout::{Layout, Source};
 use super::live_row::Scratch;
 use super::live_rows::LiveRows;
 use super::reader::{Event, ParsedChunk};
+use crate::dataflow::Flow;
 use crate::dataflow::arrangement::Scan;
 use crate::dataflow::checkpoint::Gate;
 use crate::dataflow::meter::Meter;
@@ -18,11 +19,11 @@ use crate::dataflow::operators::{Addressed, Outputs, Port, Stateful};
 use crate::dataflow::rows::{Batch, Header, Update};
 use crate::dataflow::storage::{Archive, Persist};
 use crate::dataflow::worker::{Faults, Stage};
-use crate::dataflow::{Flow, View};
 use crate::input::origin::Origin;
 use crate::run::Run;
 use crate::semantics::change::Effect;
 use crate::semantics::clock::{Clock, ClockTracker};
+use crate::spec::dataflow::View;
 use crate::sql::Value;
 
 /// One worker's part of one source.

@@ -42,7 +42,7 @@ pub struct Storage {
 }
 
 impl Cache {
-    /// One of so many `workers`' equal shares.
+    /// A cache with one worker's share of the memory, which `workers` share equally.
     pub fn new(
         memory: Arc<Memory>,
         folder: Arc<Folder>,

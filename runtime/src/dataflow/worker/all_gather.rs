@@ -12,7 +12,7 @@ use timely::worker::Worker;
 
 pub struct AllGather<T: ExchangeData + Clone> {
     input: InputHandle<u64, CapacityContainerBuilder<Vec<(u64, T)>>>,
-    /// Each with its round. A quick worker may already be in the next.
+    /// The messages received, each with its round. A quick worker may already be in the next round.
     received: Rc<RefCell<Vec<(u64, T)>>>,
 }
 

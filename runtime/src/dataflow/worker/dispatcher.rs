@@ -15,7 +15,8 @@ use crate::run::mutex::lock;
 
 pub struct Dispatcher {
     state: Mutex<State>,
-    /// A worker reads a block of each before it waits for the state.
+    /// The files that can be read ahead. A worker reads a block of each before it waits for the
+    /// lock.
     files: Arc<ReadAhead>,
     /// The commit ends early once this many chunks have been cut.
     limit: AtomicU64,
@@ -34,7 +35,8 @@ struct State {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct InputProgress {
     pub chunks: u64,
-    /// Of their text, in a cluster.
+    /// A hash of the input's text, by which the processes of a cluster check that they read the
+    /// same.
     pub digest: u64,
     pub ended_by: Step,
 }
@@ -59,7 +61,7 @@ impl Dispatcher {
         }
     }
 
-    /// What one of so many `workers` is to do next in `commit`.
+    /// Assigns a worker its next task in `commit`. `workers` is how many there are.
     pub fn take(&self, commit: u64, workers: usize, chunk: &mut Chunk) -> Assignment {
         self.files.help(workers);
         let State { feed, commits, progress } = &mut *lock(&self.state);

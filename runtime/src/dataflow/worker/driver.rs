@@ -235,7 +235,7 @@ impl<'w> Driver<'w> {
         self.vote(false).map(drop)
     }
 
-    /// The same, and says whether any of them `is_in_favour`.
+    /// As [`Self::agree`], and also returns whether any worker `is_in_favour`.
     fn vote(&mut self, is_in_favour: bool) -> Result<bool> {
         let all = self.on_faults.poll(self.worker, (self.faults.take(), is_in_favour));
         let (faults, votes): (Vec<_>, Vec<_>) = all.into_iter().unzip();

@@ -30,7 +30,7 @@ pub struct Follower {
     saving: Mutex<Option<Saver>>,
 }
 
-fn hear<T: serde::de::DeserializeOwned>(leader: &mut Channel) -> Result<T> {
+fn receive<T: serde::de::DeserializeOwned>(leader: &mut Channel) -> Result<T> {
     leader.receive::<Result<T>>()?
 }
 
@@ -44,13 +44,13 @@ fn save_shares(
         let state = state.as_mut().expect("only a run with a state makes checkpoints");
         let written = state.write_share(run, draft, ending);
         leader.send(&written.as_ref().map_err(|error| error.clone().at(run.process_name())))?;
-        let (share, counts) = (written?, hear(&mut leader)?);
+        let (share, counts) = (written?, receive(&mut leader)?);
         // The leader's record is the one that a restart goes by, so the run can do without this one.
         if counts && let Err(error) = state.store_checkpoint(run, share) {
             run.remark(format_args!("warning: {error}"));
         }
     }
-    hear(&mut leader)
+    receive(&mut leader)
 }
 
 impl Follower {
@@ -61,7 +61,7 @@ impl Follower {
     ) -> Result<(Arc<Follower>, Recovery)> {
         let (mut state, mut checkpoint) = (None, None);
         if let Some(folder) = &run.flags.live.state {
-            let Welcome { state_id, shares } = hear(&mut leader)?;
+            let Welcome { state_id, shares } = receive(&mut leader)?;
             let share = shares.into_iter().nth(run.flags.process() - 1);
             let opened = State::open_share(folder, run, state_id, share.clone());
             let found = share.filter(|_| opened.is_ok()).map(|share| {
@@ -75,7 +75,7 @@ impl Follower {
             leader.send(&reply.map(|_| objection))?;
             (state, checkpoint) = (Some(opened?), found.and_then(Result::ok));
         }
-        let Start { resumes, written } = hear(&mut leader)?;
+        let Start { resumes, written } = receive(&mut leader)?;
         let recovery = Recovery::new(run, compiled, checkpoint.filter(|_| resumes), written);
         run.remark(
             "note: process 0 reads the input and writes the output; this one computes its share",

@@ -39,8 +39,8 @@ fn open_checkpoint(
 ) -> Result<Option<(Opened, Manifest)>> {
     let mut objections: Vec<Option<String>> = Vec::new();
     if followers.count() > 0 {
-        followers.tell(Ok(Welcome { state_id: state.id()?, shares: state.shares() }))?;
-        objections = followers.hear()?;
+        followers.broadcast(Ok(Welcome { state_id: state.id()?, shares: state.shares() }))?;
+        objections = followers.gather()?;
     }
     Ok(state.open_checkpoint(run, |found| {
         let (theirs, own) = (found.record.shares.len() + 1, followers.count() + 1);
@@ -54,8 +54,8 @@ fn open_checkpoint(
 }
 
 impl Leader {
-    /// Opens the input and the output, and starts to serve the followers at the far ends of `links`.
-    /// Of so many `processes` that each read the input, this one takes its turn.
+    /// Opens the input and the output, and starts to serve the followers on `links`. In a plain
+    /// replay, `processes` each read the whole input, and this one parses its share.
     pub fn start(
         run: &Arc<Run>,
         compiled: &Compiled,
@@ -66,11 +66,12 @@ impl Leader {
             links.into_iter().map(|link| (link.requests, link.checkpoints)).unzip();
         let followers = Followers::new(checkpoints);
         let (leader, recovery) = Leader::open(run, compiled, &followers, processes)
-            .inspect_err(|error| drop(followers.tell::<()>(Err(error.clone()))))?;
+            .inspect_err(|error| drop(followers.broadcast::<()>(Err(error.clone()))))?;
         let leader = Arc::new(leader);
         for mut channel in requests {
             let leader = leader.clone();
-            // It ends with its connection. Should that be too soon, timely loses its own and says so.
+            // The thread ends when its connection closes. If that is early, timely loses its own
+            // connection too and reports it.
             std::thread::spawn(move || drop(leader.serve(&mut channel)));
         }
         Ok((leader, recovery))
@@ -93,7 +94,7 @@ impl Leader {
 
         let (resumes, written) = (checkpoint.is_some(), output.needs_all_rows());
         let claims =
-            followers.tell(Ok(Start { resumes, written: written.clone() })).and_then(|()| {
+            followers.broadcast(Ok(Start { resumes, written: written.clone() })).and_then(|()| {
                 if processes > 1 { claim_outputs(&run.flags) } else { Ok(Vec::new()) }
             });
         let claims = claims.inspect_err(|_| output.abandon())?;
@@ -166,8 +167,8 @@ impl Role for Leader {
     fn finish(&self) -> Result<()> {
         let outcome =
             self.dispatcher.with_feed(|feed| self.output.finish(feed, &lock(&self.discards)));
-        // The run is whole, whether or not they hear it.
-        drop(self.followers.tell(outcome.clone()));
+        // The run has finished, whether or not the followers get this message.
+        drop(self.followers.broadcast(outcome.clone()));
         outcome
     }
 

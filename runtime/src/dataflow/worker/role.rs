@@ -76,8 +76,8 @@ pub enum Request<'r> {
     Write(Parcel<'r>),
 }
 
-/// The leader's first word, unless it has failed to open its state or the run has none. Each follower
-/// replies with the reason why it cannot use its share, if there is one.
+/// The leader's first message, unless it has failed to open its state or the run has none. Each
+/// follower replies with the reason why it cannot use its share, if there is one.
 #[derive(Serialize, Deserialize)]
 pub struct Welcome {
     pub state_id: u64,
@@ -85,7 +85,7 @@ pub struct Welcome {
     pub shares: Vec<CheckpointRecord>,
 }
 
-/// The leader's second word, which is all that a follower needs to recover as the leader does.
+/// The leader's second message, which is all that a follower needs to recover as the leader does.
 #[derive(Serialize, Deserialize)]
 pub struct Start {
     pub resumes: bool,

@@ -19,13 +19,13 @@ const TWO_READINGS: &str =
 pub struct Spelling {
     pub(super) date_order: Option<DateOrder>,
     pub(super) decimal_mark: Option<DecimalMark>,
-    /// Nothing suggests that `1.234` could be over a thousand.
+    /// True if nothing in the file suggests that `1.234` could be over a thousand.
     pub(super) is_point_usual: bool,
     pub(super) guesses: bool,
 }
 
 impl Spelling {
-    /// As programs write.
+    /// The spelling that programs use.
     pub const PLAIN: Spelling = Spelling {
         date_order: None,
         decimal_mark: Some(DecimalMark::Point),

@@ -19,7 +19,7 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// Reads the text in pieces that end with a row.
 struct Pieces {
     text: Box<dyn Read + Send>,
-    /// It starts with a row, on that line.
+    /// The text that has been read but not yet cut off. It starts with a row.
     rest: Vec<u8>,
     line: u64,
     is_at_end: bool,
@@ -31,7 +31,8 @@ struct Layout {
     delimiter: u8,
     /// The byte by which lines are counted.
     newline: u8,
-    /// Files that were joined end to end each have it.
+    /// The header line, which is skipped if it comes again, as in files that were joined end to
+    /// end.
     header: Vec<u8>,
     is_padded: bool,
     names: Vec<String>,
@@ -49,10 +50,10 @@ fn last_row_end(text: &[u8], delimiters: &[u8]) -> (usize, Option<usize>) {
         if opened.take().is_some() {
             outside = quote + 1;
         } else if quote == outside {
-            // It doubles the quote that seemed to close the cell.
+            // This quote is the second of a doubled pair, so the cell did not end after all.
             opened = Some(quote);
         } else if b"\r\n".iter().chain(delimiters).any(|before| *before == text[quote - 1]) {
-            // Any other stands for itself, as in `5" disk`.
+            // Any other quote is a literal character, as in `5" disk`.
             stretches.push(outside..quote);
             opened = Some(quote);
         }
@@ -128,7 +129,7 @@ impl Pieces {
     }
 }
 
-/// `usual` is the delimiter that the file's format suggests.
+/// Reads CSV from `text`. `usual` is the delimiter that the file's format suggests.
 pub fn read(text: Box<dyn Read + Send>, usual: u8, source: Source) -> Result<Blocks> {
     let mut pieces =
         Pieces { text, rest: Vec::new(), line: 1, is_at_end: false, source: source.clone() };

@@ -449,7 +449,7 @@ impl Reader {
         Ok(Some(epoch.to_rfc3339(value.as_i64().unwrap_or_default().into())?.into()))
     }
 
-    /// What a `count` that has no schema is of, if its size leaves little doubt.
+    /// Guesses the unit of a time `count` that has no schema, if its magnitude leaves little doubt.
     fn likely_epoch(&self, count: i64, target: &Target, column: &str) -> Result<Epoch, Misfit> {
         /// The seconds from 1970 to 1980 and to 2200.
         const LIKELY: std::ops::Range<i64> = 315_532_800..7_258_118_400;

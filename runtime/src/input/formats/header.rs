@@ -8,7 +8,7 @@ use crate::error::{Result, counted};
 use crate::json::Format;
 use crate::run::flags::DecimalMark;
 
-/// The header must be among so many rows.
+/// The header must be within this many rows of the start.
 const HEADER_ROWS: usize = 30;
 
 pub struct Header {
@@ -16,7 +16,7 @@ pub struct Header {
     pub names: Vec<String>,
     /// Where in the sample it starts and ends.
     pub span: std::ops::Range<usize>,
-    /// It has a space after each delimiter, as someone would type it.
+    /// True if the row has a space after each delimiter, as someone would type it.
     pub is_padded: bool,
 }
 
@@ -57,7 +57,8 @@ fn best<T, S: Ord>(items: impl Iterator<Item = T>, score: impl Fn(&T) -> S) -> O
 }
 
 impl Header {
-    /// The `sample` is whole rows. `usual` is the delimiter that the file's format suggests.
+    /// Finds the header in `sample`, which must be whole rows. `usual` is the delimiter that the
+    /// file's format suggests.
     pub fn find(sample: &[u8], usual: u8, source: &Source) -> Result<Header> {
         if let Some(kind) = crate::input::line::binary_kind(sample) {
             return Err(source.error(kind));

@@ -31,7 +31,7 @@ pub struct Typing {
     /// The parts of the key that a file has to give.
     key: Vec<Pointer>,
     is_table: bool,
-    /// There is no schema yet, so a cell of text takes the type that it looks like.
+    /// True if there is no schema yet, so a cell of text takes the type that it looks like.
     guesses: bool,
 }
 
@@ -108,7 +108,7 @@ pub struct Source {
     pub typing: Arc<Typing>,
     spelling: Spelling,
     warnings: Warnings,
-    /// Its rows are wanted as they come, so none is waited for.
+    /// True if rows must be passed on as they come, without waiting for more.
     pub(super) is_streaming: bool,
 }
 
@@ -148,7 +148,8 @@ impl Template {
         Template(places.chunk_by(|a, b| a.0[depth] == b.0[depth]).map(member).collect())
     }
 
-    /// `cell` appends a column's value, or gives false to leave it out. Gives whether any is not null.
+    /// Writes the object. `cell` appends a column's value, or returns false to leave it out.
+    /// Returns whether any value is not null.
     #[inline]
     pub fn write(
         &self,
@@ -290,7 +291,8 @@ pub struct Unreadable {
 }
 
 impl Unreadable {
-    /// No line of a file starts so, since each is trimmed, and no JSON does.
+    /// Marks an unreadable record. No real line starts like this, since lines are trimmed, and no
+    /// JSON does.
     const MARK: &[u8] = b"\n!";
 
     #[inline]

@@ -24,12 +24,13 @@ use crate::spec::Kind;
 use crate::spec::task::Capture;
 use crate::state::{Note, State};
 
-/// How many transactions may wait before the captures do.
+/// How many transactions may be queued before the captures are made to wait.
 const WAITING: usize = 256;
 /// A commit takes no further transaction once it has this many documents, or is this old.
 const COMMIT_DOCUMENTS: u64 = 50_000;
 const COMMIT_TIME: Duration = Duration::from_millis(200);
-/// Both are so many times as large during a backlog, since a commit reads each page of the state only once.
+/// During a backlog both limits grow by this factor, since a commit reads each page of the state
+/// only once.
 const BACKLOG_FACTOR: u32 = 4;
 /// How often time alone makes a commit, if anything has a `readDelay`.
 const TICK: Duration = Duration::from_secs(1);
@@ -109,7 +110,7 @@ impl Intake {
             };
             let thread = std::thread::spawn(move || {
                 let watch = &link.run.watch;
-                if let Err(error) = watch.persist(&link.peer, || capturer.follow(&link))
+                if let Err(error) = watch.retry(&link.peer, || capturer.follow(&link))
                     && !watch.is_stopping()
                     && !link.is_closed()
                 {
@@ -135,7 +136,7 @@ impl Intake {
         }
     }
 
-    /// Adds at most one line to `chunk`. Gives what follows it, unless that is more lines.
+    /// Adds at most one line to `chunk`. Returns the step that follows, or `None` if more lines do.
     pub fn read_line(&mut self, chunk: &mut Chunk, state: &mut State) -> Result<Option<Step>> {
         let Some((spool, time)) = &mut self.in_hand else {
             return self.between_transactions(state);

@@ -28,7 +28,7 @@ const HELD_BYTES: usize = 256 << 10;
 pub type OpenCapture = fn(&Capture, Option<&Path>) -> Result<Box<dyn Capturer>>;
 
 pub trait Capturer: Send {
-    /// Connects, and sends transactions until the link closes. After a passing failure it is
+    /// Connects, and sends transactions until the link closes. After a transient failure it is
     /// called again, and goes on from the last that it sent.
     fn follow(&mut self, link: &Link) -> Attempt<()>;
 

@@ -35,7 +35,7 @@ pub struct Held {
     rejection: Option<Box<Rejection>>,
 }
 
-/// `P` is a read's position, by which they sort.
+/// The present reads of a module, with what each published. They sort by their position, `P`.
 pub struct ModuleTable<P> {
     id: CollectionId,
     pub held: BTreeMap<P, Held>,
@@ -97,7 +97,7 @@ impl<P: Ord + Clone> ModuleTable<P> {
         Ok(())
     }
 
-    /// Makes `reads` its only ones.
+    /// Replaces all the reads by `reads`.
     pub fn replace(&mut self, run: &Run, mut reads: BTreeMap<P, Read>) -> Result<()> {
         let mut removed = Vec::new();
         for (position, Held { read, .. }) in &self.held {

@@ -14,7 +14,7 @@ pub type Answer = Arc<[u8]>;
 #[derive(Default)]
 pub struct Answers {
     pub is_stored: bool,
-    /// From earlier runs, and not yet asked for.
+    /// The answers from earlier runs that this run has not asked for yet.
     pub earlier: HashMap<Question, Answer>,
     /// Those whose reads have been taken back, each with the commit that did so.
     released: HashMap<Question, (Answer, u64)>,

@@ -13,12 +13,13 @@ use crate::spec::module::{Language, Module};
 /// The most that is sent to a worker at once.
 const BATCH_READS: usize = 1000;
 const BATCH_BYTES: usize = 4 << 20;
-/// Without a shuffle key, workers take turns with so many reads. Small commits then start only one.
+/// Without a shuffle key, workers take turns at this many reads each. Small commits then start only
+/// one worker.
 const TURN: usize = 256;
 
 pub struct Pool {
     pub module: Module,
-    /// Each is started when it gets its first read.
+    /// The workers. Each is started when it gets its first read.
     workers: Vec<Option<Worker>>,
     /// An exception in a read is an answer, and the worker goes on.
     survives_exceptions: bool,
@@ -28,7 +29,7 @@ pub struct Pool {
 pub type Take<'t, T> = &'t (dyn Fn(Vec<u8>) -> T + Sync);
 
 impl Pool {
-    /// `threads` is how many workers the run has.
+    /// Makes a pool. `threads` is the run's `--workers`.
     pub fn new(module: &Module, threads: usize, sets_failures_aside: bool) -> Pool {
         let size = match (module.workers, module.language) {
             _ if module.keeps_state => 1,

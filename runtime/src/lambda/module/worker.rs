@@ -20,12 +20,13 @@ const END_TIME: Duration = Duration::from_secs(2);
 
 pub struct Worker {
     process: Child,
-    /// It kills the worker and its children once its input closes, which it does even if flowc is killed.
+    /// A process that kills the worker and its children once its input closes, which happens even
+    /// if flowc is killed.
     watchdog: Option<Child>,
     language: Language,
     /// Threads do the reading and the writing, so that neither can keep flowc waiting.
     requests: Sender<Vec<u8>>,
-    /// As many come at a time as are there, since waking a thread costs more than a reply.
+    /// The replies, in batches, since waking a thread costs more than handling a reply.
     replies: Receiver<Vec<Vec<u8>>>,
     received: std::vec::IntoIter<Vec<u8>>,
     timeout: Duration,
@@ -175,7 +176,7 @@ impl Worker {
         }
     }
 
-    /// Gives no replies if it has died.
+    /// Waits up to `limit` for replies. Returns none if the worker has died.
     fn receive_within(&mut self, limit: Duration) -> Result<Vec<Vec<u8>>> {
         let (started, language) = (Instant::now(), self.language);
         // A child of the module's may hold the pipe open after the worker has died.
@@ -194,7 +195,7 @@ impl Worker {
         }
     }
 
-    /// Gives how it ended.
+    /// Ends the worker, after giving it `grace` to exit, and describes how it ended.
     fn end(&mut self, grace: Duration) -> String {
         let started = Instant::now();
         while started.elapsed() < grace && matches!(self.process.try_wait(), Ok(None)) {

@@ -9,13 +9,13 @@ use crate::semantics::clock::{self, Clock};
 use crate::spec::Collection;
 use crate::spec::task::{Column, ColumnKind, Content, DestinationTable};
 
-/// No destination has an earlier one.
+/// The earliest date that every destination can store.
 pub(super) const FIRST_DAY: &str = "0001-01-01";
 
 pub struct Row<'c> {
-    /// One for each column. A boolean is `true` or `false`, and a time is RFC 3339.
+    /// One cell for each column. A boolean is `true` or `false`, and a time is RFC 3339.
     pub cells: Vec<Option<Cow<'c, str>>>,
-    /// Only its key is given, and it is to leave the table. Never so in a delta table.
+    /// True if the row is to be deleted, and so has only its key. Never true in a delta table.
     pub is_gone: bool,
 }
 

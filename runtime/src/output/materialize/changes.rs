@@ -30,7 +30,8 @@ pub struct Change<'c> {
 }
 
 impl<'c> Change<'c> {
-    /// About the order of a database's index, which is filled several times as fast in order as at random.
+    /// A sort key that is close to the order of a database's index, which fills several times as
+    /// fast in order as at random.
     pub fn order(&self) -> (usize, &'c [u8]) {
         (self.key.iter().skip(1).take_while(|byte| byte.is_ascii_digit()).count(), self.key)
     }
@@ -50,7 +51,8 @@ impl<'c> Change<'c> {
 /// Some changes to one collection, with at most one for each key.
 #[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct Changes {
-    /// For each: whether it had a document, the lengths of its key and its new document, and those.
+    /// For each change: whether the key had a document, the lengths of the key and the new
+    /// document, and then their bytes.
     #[serde(with = "serde_bytes")]
     packed: Vec<u8>,
     /// What they add to the sum of the hashes of the collection's documents.

@@ -119,7 +119,7 @@ pub fn create(database: &mut dyn Database) -> Attempt<()> {
     if exist(database)? { Ok(()) } else { database.create(&table()) }
 }
 
-/// By the path of their tables.
+/// Reads every table's checkpoint, keyed by the table's path.
 pub fn read(database: &mut dyn Database) -> Attempt<BTreeMap<String, Checkpoint>> {
     let sql = format!(
         "SELECT {}, {} FROM {}",

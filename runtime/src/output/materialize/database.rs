@@ -36,7 +36,7 @@ pub trait Database: Send {
     fn column_type(&self, column: &Column) -> String;
 
     fn execute(&mut self, sql: &str) -> Attempt<()>;
-    /// `sql` gives columns of text.
+    /// Runs `sql`, whose columns must all be text.
     fn query(&mut self, sql: &str) -> Attempt<Vec<Vec<String>>>;
 
     /// Whether the table has the [`MARK`], or `None` if there is no such table.
@@ -46,7 +46,8 @@ pub trait Database: Send {
     /// Stores some rows by their keys, which differ, or adds them to a delta table.
     fn write(&mut self, table: &DestinationTable, rows: &[Row], version: u64) -> Attempt<()>;
 
-    /// Also waits for any other flowc that is writing here, if that can be done.
+    /// Begins a transaction. Where the database allows, it also waits for any other flowc that is
+    /// writing here.
     fn begin(&mut self) -> Attempt<()>;
 
     fn commit(&mut self) -> Attempt<()> {

@@ -35,7 +35,7 @@ use writer::DestinationWriter;
 
 /// How much may wait for one destination.
 const QUEUE_BYTES: usize = 32 << 20;
-/// How often a destination that waits for its schedule looks whether it is awaited.
+/// How often a destination that waits for its schedule checks whether anyone is waiting for it.
 const POLL: Duration = Duration::from_millis(100);
 
 struct Queue {
@@ -50,7 +50,7 @@ pub(crate) struct Delivery {
     gathered: Mutex<Commit>,
     /// The digest of each collection as of the last commit.
     digests: Mutex<BTreeMap<CollectionId, u64>>,
-    /// That of each collection at the run's checkpoint, if all its tables can go on from there.
+    /// Each collection's digest at the run's checkpoint, if all its tables can resume from there.
     resumable: BTreeMap<CollectionId, Option<u64>>,
     queues: Mutex<Vec<Queue>>,
 }

@@ -15,7 +15,7 @@ struct Sqlite(Connection);
 fn failure(error: rusqlite::Error) -> Failure {
     match error.sqlite_error_code() {
         Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => {
-            Failure::Passing("another program is writing the file".into())
+            Failure::Transient("another program is writing the file".into())
         }
         _ => Error::new(error.to_string()).into(),
     }

@@ -23,7 +23,7 @@ const BATCH_BYTES: usize = 8 << 20;
 pub struct TrackedTable {
     pub table: DestinationTable,
     pub feed: CollectionId,
-    /// As this run last left it.
+    /// The table's checkpoint, as this run last left it.
     pub checkpoint: Checkpoint,
     pub keys: SharedKeys,
 }
@@ -35,15 +35,15 @@ pub enum Alteration {
 
 pub struct Update<'c> {
     pub alteration: Alteration,
-    /// The commits make all of its rows, and any others must go.
+    /// True if the commits hold all of the table's rows, so any others must be deleted.
     replaces: bool,
     pub commits: &'c [Arc<Commit>],
-    /// It may have rows from after its checkpoint.
+    /// True if the table may have rows from after its checkpoint.
     pub may_be_torn: bool,
     pub last_version: u64,
     /// The digest of its rows as they were found, and the commit that wrote them, if they can stay.
     found: Option<(u64, u64)>,
-    /// With the layout and the digest that it will have, and the version that it has.
+    /// The checkpoint with the table's new layout and digest, but still its old version.
     pub checkpoint: Checkpoint,
 }
 
@@ -308,7 +308,7 @@ impl TrackedTable {
             }
             database.write(&self.table, &rows, version).map_err(|failure| match failure {
                 Failure::Final(error) => error.at(format!("table `{}`", self.table.name)).into(),
-                passing => passing,
+                transient => transient,
             })?;
             count += rows.len() as u64;
         }

@@ -56,7 +56,7 @@ impl DestinationWriter {
         &mut self,
         checkpoint: Option<(&CheckpointRecord, u64)>,
     ) -> Result<Vec<(CollectionId, Option<u64>)>> {
-        let found = self.persist(|writer, database, _| writer.compare(database, &[]))?;
+        let found = self.retry(|writer, database, _| writer.compare(database, &[]))?;
         let survey = |(kept, found): (&TrackedTable, Update)| {
             let digest = checkpoint.and_then(|(record, last)| {
                 let digest = *record.digests.get(&self.name)?.get(&kept.table.name)?;
@@ -81,14 +81,15 @@ impl DestinationWriter {
             .any(|capture| capture.delivered_to.is_none_or(|time| time < tally.asked_at))
     }
 
-    /// `attempt` is told whether it follows one that failed.
-    fn persist<T>(
+    /// Retries `attempt` until it succeeds or fails for good. It is told whether it follows a
+    /// failed attempt.
+    fn retry<T>(
         &mut self,
         mut attempt: impl FnMut(&mut DestinationWriter, &mut dyn Database, bool) -> Attempt<T>,
     ) -> Result<T> {
         let (watch, task, mut has_failed) =
             (self.run.watch.clone(), Peer::Destination(self.name.clone()), false);
-        watch.persist(&task, || {
+        watch.retry(&task, || {
             let is_retry = std::mem::replace(&mut has_failed, true);
             let mut database = self.connection.take().map_or_else(&mut self.dialer, Ok)?;
             let outcome = attempt(self, &mut *database, is_retry)?;
@@ -97,18 +98,19 @@ impl DestinationWriter {
         })
     }
 
-    /// The first call has every commit since the checkpoint, or since the collections were empty.
+    /// Writes `commits`. The first call must have every commit since the checkpoint, or since the
+    /// collections were empty.
     pub fn write(&mut self, commits: &[Arc<Commit>]) -> Result<()> {
-        self.persist(|writer, database, _| {
+        self.retry(|writer, database, _| {
             writer.tables.iter_mut().try_for_each(|kept| {
                 Ok(kept.keys.update(database, &kept.table, kept.feed, commits)?)
             })
         })?;
         let (rows, checkpoints) = match self.is_in_step {
-            false => self.persist(|writer, database, _| writer.catch_up(database, commits))?,
+            false => self.retry(|writer, database, _| writer.catch_up(database, commits))?,
             true => {
                 let version = self.next_version(commits);
-                self.persist(|writer, database, is_retry| {
+                self.retry(|writer, database, is_retry| {
                     writer.go_on(database, commits, version, is_retry)
                 })?
             }

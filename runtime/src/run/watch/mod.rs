@@ -30,8 +30,8 @@ pub struct Watch {
     tally: Mutex<Tally>,
     /// Takes the error that ends the run at once.
     pub(crate) alarm: OnceLock<mpsc::Sender<Result<()>>>,
-    /// By how many the commit in hand raises the documents that a compaction would keep, as far as
-    /// the engine knows.
+    /// The engine's estimate of how many more documents a compaction would keep because of the
+    /// current commit.
     pub(crate) lasting_documents: AtomicIsize,
 }
 
@@ -62,7 +62,7 @@ pub(crate) struct Tally {
 pub(crate) struct Delivered {
     pub commit: u64,
     pub rows: u64,
-    /// Those that have had a key which another could be stored like.
+    /// The tables that have had a key which the destination could confuse with another.
     pub tables_with_shared_keys: BTreeSet<String>,
 }
 
@@ -167,7 +167,7 @@ impl Watch {
         self.stop.load(Relaxed)
     }
 
-    /// Sleeps, unless the run is stopping. Says whether it is.
+    /// Sleeps for `pause`, unless the run is stopping. Returns whether it is stopping.
     fn rest(&self, pause: Duration) -> bool {
         let started = Instant::now();
         while started.elapsed() < pause && !self.is_stopping() {

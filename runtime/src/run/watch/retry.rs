@@ -12,9 +12,9 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub enum Failure {
-    /// It may work later.
-    Passing(String),
-    /// Someone has to mend something.
+    /// A transient failure, which is worth retrying.
+    Transient(String),
+    /// A failure that someone has to fix.
     Final(Error),
 }
 
@@ -28,7 +28,7 @@ impl From<Error> for Failure {
 
 impl Watch {
     /// Repeats `attempt` for `task` with growing pauses, until it ends one way or the other.
-    pub(crate) fn persist<T>(
+    pub(crate) fn retry<T>(
         &self,
         task: &Peer,
         mut attempt: impl FnMut() -> Attempt<T>,
@@ -42,7 +42,7 @@ impl Watch {
                     return Ok(outcome);
                 }
                 Err(Failure::Final(error)) => return Err(error.at(task)),
-                Err(Failure::Passing(cause)) => cause.chars().take(400).collect::<String>(),
+                Err(Failure::Transient(cause)) => cause.chars().take(400).collect::<String>(),
             };
             self.mark_down(task);
             // An attempt that went on for a while was working, unless it was waiting for a timeout.

@@ -26,7 +26,7 @@ pub struct Pulse {
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct PeerPulse {
-    /// `None` until it has been tried.
+    /// Whether the server can be reached. `None` until it has been tried.
     pub is_up: Option<bool>,
     pub down_since: Option<Clock>,
     /// For a capture: every destination has all that the source had committed before this time.
@@ -58,7 +58,7 @@ impl Pulse {
         }
     }
 
-    /// That of the run which has the state in `folder`, once it has given one.
+    /// Reads the pulse of the run that has the state in `folder`, if it has written one.
     pub fn read(folder: &Path) -> Option<Pulse> {
         serde_json::from_slice(&std::fs::read(folder.join(PULSE)).ok()?).ok()
     }

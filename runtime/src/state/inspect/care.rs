@@ -111,7 +111,7 @@ pub fn retire(
         match (connectors.capture)(task, path.as_deref())?.retire(checkpoint) {
             Ok(done) => say(format!("capture `{name}`: {done}")),
             Err(Failure::Final(error)) => Err(error.at(format_args!("capture `{name}`"))),
-            Err(Failure::Passing(cause)) => Err(Error::new(format!("capture `{name}`: {cause}"))
+            Err(Failure::Transient(cause)) => Err(Error::new(format!("capture `{name}`: {cause}"))
                 .hint("make sure that the server is up and that nothing reads the slot, and try again")),
         }
     };

@@ -117,7 +117,7 @@ fn print_source(
     out.flush().map_err(failed)
 }
 
-/// The collection is that of the last run, unless there is a `catalog`.
+/// Shows a collection as the last run defined it, or as `catalog` does if one is given.
 pub fn show(
     folder: &Path,
     catalog: Option<Pipeline>,
@@ -144,7 +144,7 @@ pub fn show(
     let input = InputFlags {
         names: vec![name.into()],
         workers: compiled.as_ref().and_then(|(_, workers)| u16::try_from(*workers).ok()),
-        // It is never opened.
+        // This only selects the plan for `--rejects`. The file is never opened.
         rejects: last.has_rejects.then(|| "rejects".into()),
         ..InputFlags::default()
     };

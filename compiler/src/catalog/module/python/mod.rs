@@ -28,7 +28,8 @@ pub fn package(collection: &str) -> String {
     collection.split('/').map(identifier).collect::<Vec<_>>().join(".")
 }
 
-/// On Estuary, the models of a `config` and of a `lambda` fill these in.
+/// Fills in the schema's defaults, as the Pydantic models of a `config` and a `lambda` do on
+/// Estuary.
 pub fn add_defaults(settings: &mut Value, schema: &Option<BuiltSchema>) {
     for (name, property) in schema.iter().flat_map(|built| &built.shape.properties) {
         if let Some(default) = &property.shape.default

@@ -49,7 +49,7 @@ impl Body {
     }
 }
 
-/// The class `name`, after one for each `$anchor`.
+/// Generates the class `name`, preceded by a class for each `$anchor`.
 pub fn models(name: &str, built: &BuiltSchema) -> String {
     let mut writer =
         Writer { built, prefix: name, anchored: BTreeMap::new(), module: Body::default() };
@@ -193,7 +193,7 @@ impl Writer<'_> {
 
     fn class(&mut self, name: &str, shape: &Shape) -> String {
         let (mut body, mut fields) = (Body::default(), String::new());
-        // A property that needs no other name has first claim on its own.
+        // Properties whose names are valid identifiers go first, so that they keep those names.
         let mut properties: Vec<_> = shape.properties.iter().collect();
         properties.sort_by_key(|(property, _)| {
             identifier(property) != **property || property.starts_with('_')

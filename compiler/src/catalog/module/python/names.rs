@@ -1,10 +1,10 @@
-//! Makes Python names of a catalog's.
+//! Converts a catalog's names to Python identifiers.
 
 const KEYWORDS: &str = "False None True and as assert async await break class continue def del \
     elif else except finally for from global if import in is lambda nonlocal not or pass raise \
     return try while with yield";
 
-/// Python takes fewer of Unicode's letters and digits than Rust calls so.
+/// Python allows fewer characters in identifiers than Rust's `is_alphanumeric` accepts.
 fn is_allowed(c: char) -> bool {
     unicode_ident::is_xid_continue(c)
 }

@@ -11,7 +11,7 @@ const INTERFACE: &str = include_str!("interface.ts.template");
 pub const MANIFEST: &str =
     "{\n  \"imports\": {\n    \"flow/\": \"./flow_generated/typescript/\"\n  }\n}\n";
 
-/// It drops all but letters and digits, and makes a capital of what follows each such gap.
+/// Keeps only letters and digits, and capitalises the first one after each gap.
 fn camel_case(name: &str) -> String {
     let capitalised = |(at, word): (usize, &str)| {
         let mut letters = word.chars();
@@ -33,7 +33,7 @@ pub fn names_of(transform: &str) -> (String, String, &'static [&'static str]) {
     )
 }
 
-/// A name as that of a member: in quotes, unless it is an identifier.
+/// Formats a name as an object's member: in quotes, unless it is an identifier.
 fn member(name: &str) -> String {
     let mut letters = name.chars();
     let starts_well = letters.next().is_some_and(|c| c == '_' || unicode_ident::is_xid_start(c));

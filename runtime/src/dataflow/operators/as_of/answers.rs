@@ -109,8 +109,9 @@ impl Answers {
     }
 }
 
-/// The position of the earlier commits' last read before `position`, and how many rows the table
-/// holds there. If the summary has been at or past that read, its count may be out of date.
+/// Finds the last read of earlier commits before `position`. Returns its position, and how many
+/// rows the table holds there. That count may be out of date if the summary has already reached
+/// that read.
 fn landmark<'t>(
     mut reads: Cursor<'t>,
     position: &[u8],

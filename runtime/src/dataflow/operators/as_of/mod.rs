@@ -14,11 +14,11 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-pub use summary::{Gather, Total};
+pub use summary::Gather;
 
 use super::frame::{Restorable, Stateful};
 use super::outputs::{Outputs, Port};
-use super::program::{Blame, Program};
+use super::program::Program;
 use crate::dataflow::arrangement::{
     Batcher, Pinned, Run, Scan, SortedBatch, StagedTrace, StoredBatch,
 };
@@ -26,6 +26,7 @@ use crate::dataflow::rows::{Batch, Update};
 use crate::dataflow::storage::{Archive, Persist};
 use crate::dataflow::{Collection, Flow};
 use crate::run::memory::Charge;
+use crate::spec::dataflow::Blame;
 use crate::sql::Context;
 use answers::Answers;
 use summary::Summary;
@@ -47,7 +48,7 @@ enum Memory {
     Nothing,
 }
 
-/// What a cached summary is taken to hold, beside its listed rows.
+/// The estimated size of a cached summary, apart from its listed rows.
 const SNAPSHOT_BYTES: usize = 512;
 
 /// The reads or the entries of the commit in hand, with the number of their next key.
@@ -175,8 +176,9 @@ impl Restorable for AsOf {
 }
 
 impl<'s> Flow<'s> {
-    /// What `program` emits for each of `reads`, beside what `gather` makes of the `entries` with its
-    /// key that are in the table at its position. State: both inputs, or for a log the table's rows.
+    /// Looks up each of `reads` in a table, and runs `program` on the read and its answer. The
+    /// answer is what `gather` makes of the `entries` that have the read's key and are in the table
+    /// at its position. State: both inputs, or for a log the table's rows.
     pub fn as_of(
         &self,
         [reads, entries]: [&Collection<'s>; 2],

@@ -7,7 +7,8 @@ use smallvec::SmallVec;
 use crate::dataflow::operators::counts::count;
 use crate::dataflow::operators::sum::SqlSum;
 use crate::dataflow::rows::{Row, pack, push_listed};
-use crate::sql::{Aggregate, Collation, Context, Value, summand, summed};
+use crate::spec::dataflow::Total;
+use crate::sql::{Aggregate, Context, Value, summand, summed};
 
 /// The slot whose bytes order the rows of a [`Gather::List`].
 const RANK: usize = 0;
@@ -21,21 +22,6 @@ pub enum Gather {
     Totals(&'static [Total]),
     /// One slot that lists the rows, up to a limit, in the order of their first slots.
     List(Option<usize>),
-}
-
-/// An aggregate that can be kept up to date.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Total {
-    All(Aggregate),
-    /// It takes each value once, however many rows have it.
-    Distinct(Aggregate, Collation),
-}
-
-impl Total {
-    pub fn function(self) -> Aggregate {
-        let (Total::All(function) | Total::Distinct(function, _)) = self;
-        function
-    }
 }
 
 enum Running {

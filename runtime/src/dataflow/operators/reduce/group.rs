@@ -6,12 +6,12 @@ use smallvec::SmallVec;
 use super::fold::Fold;
 use super::pick::{Candidates, Pick, Recorder};
 use super::reducer::{State, Term};
-use super::{DocumentReducer, Reduce};
 use crate::dataflow::rows::{Document, Prefetch, Row, Update, prefetch};
 use crate::error::Result;
 use crate::semantics::arrival::push_number;
 use crate::semantics::publish::cannot_reduce;
 use crate::spec::Collection;
+use crate::spec::dataflow::{DocumentReducer, Reduce};
 use crate::sql::{Context, Value};
 
 #[derive(Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! The schema's `reduce`, and grouped totals, as aggregates that retract.
 //!
-//! An input row has a slot for each [`Reducer`], and an output row has the key and their results.
+//! An input row has a slot for each reducer, and an output row has the key and their results.
 //! One trace has each key's output row, with its accumulators as a note. Sums need no more. For the
 //! reducers that must fall back when a row goes, another trace has the candidates, in order of rank.
 
@@ -12,30 +12,14 @@ mod reducer;
 mod results;
 mod sorted;
 
-pub use reducer::Reducer;
-
-use super::program::{Blame, Program};
+use super::program::Program;
 use crate::dataflow::rows::{KeyMap, Row, Update};
 use crate::dataflow::{Collection, Flow};
+use crate::spec::dataflow::{Blame, DocumentReducer, Reduce};
 use group::Group;
 use hashed::HashedGroups;
 use results::Results;
 use sorted::SortedGroups;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum DocumentReducer {
-    None,
-    Last,
-    /// Any strategies at all, applied to whole documents in order.
-    Fold,
-}
-
-#[derive(Clone)]
-pub struct Reduce {
-    /// The name and the reducer of each slot.
-    pub slots: Vec<(String, Reducer)>,
-    pub document: DocumentReducer,
-}
 
 impl<'s> Flow<'s> {
     /// One row for each key of `input`. State: that row with its accumulators, and the candidates

@@ -13,7 +13,7 @@ use crate::sql::Value;
 pub struct Recorder<'r> {
     pub key: Key<'r>,
     pub path: &'r mut Vec<u8>,
-    /// `None` if candidates are not kept, or are there already.
+    /// Where new candidates go. `None` if candidates are not kept, or have been recorded already.
     pub staged: Option<&'r mut Batcher>,
 }
 
@@ -32,7 +32,7 @@ impl Recorder<'_> {
 pub struct Candidates<'c> {
     pub key: Key<'c>,
     pub path: &'c mut Vec<u8>,
-    /// `None` if nothing is ever taken back.
+    /// The trace of candidates. `None` if nothing is ever taken back.
     pub trace: Option<&'c Pinned>,
 }
 
@@ -73,7 +73,7 @@ pub struct Pick {
     rank_length: u32,
     #[serde(skip)]
     pub document: Option<Document>,
-    /// The best may have been taken back. Even so, no candidate outranks it.
+    /// True if the best value may have been taken back. No candidate outranks it even then.
     #[serde(skip)]
     is_stale: bool,
 }

@@ -11,38 +11,8 @@ use crate::dataflow::operators::sum::{SqlSum, Sum};
 use crate::dataflow::rows::Update;
 use crate::json::{self, Pointer, order, text};
 use crate::schema::Violation;
-use crate::sql::{Aggregate, Collation, Context, Value};
-
-/// How one field is reduced. Rows that lack the field do not count, unless it says so.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Reducer {
-    /// The same in every row of a group.
-    Same,
-    /// The value of the first row, even if it is NULL.
-    Earliest,
-    First,
-    Last,
-    Min,
-    Max,
-    Sum,
-    /// Merges objects: these members each in their own way, and the others alike.
-    Merge(Vec<(String, Reducer)>, Box<Reducer>),
-    /// Takes the objects that are least by this key, and reduces those.
-    MinBy(Vec<Pointer>, Box<Reducer>),
-    MaxBy(Vec<Pointer>, Box<Reducer>),
-    /// The value of the last row, even if it is NULL.
-    Latest,
-    /// The value of the last row that the group has ever had, which is enough to place an error.
-    Witness,
-    /// The rest are for SQL values, and not for fields.
-    Add,
-    /// A count or one of the sums, as SQL has them.
-    Total(Aggregate),
-    /// Joins lists into one, in no order that means anything.
-    List,
-    Least(Collation),
-    Greatest(Collation),
-}
+use crate::spec::dataflow::Reducer;
+use crate::sql::{Context, Value};
 
 /// One row's value, on its way into a reduction or out of it.
 #[derive(Clone, Copy)]
@@ -70,8 +40,8 @@ pub struct Merged {
     members: BTreeMap<String, (isize, State)>,
 }
 
-/// Its candidates are the objects by rank and position, and apart from those the candidates of
-/// each rank's ties.
+/// The state of an extreme by a key. Its candidates are the objects, ordered by rank and position.
+/// The reduction of each rank's tied objects has candidates of its own.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Ranked {
     /// The greatest rank, how many objects have it, and their reduction.
@@ -138,7 +108,8 @@ fn rank_by_key(key: &[Pointer], object: &[u8], rank: &mut Vec<u8>) {
 }
 
 impl State {
-    /// The recorder's path leads to this state. What it holds afterwards is undefined.
+    /// Applies one term. The recorder's path must lead to this state, and is left with undefined
+    /// contents.
     #[inline]
     pub fn update(&mut self, reducer: &Reducer, term: Term<'_>, recorder: &mut Recorder) {
         let Term { value, position, diff } = term;

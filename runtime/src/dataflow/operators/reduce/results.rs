@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::Group;
 use super::pick::{Candidates, Recorder};
-use super::{Group, Reduce};
 use crate::dataflow::Flow;
 use crate::dataflow::arrangement::{Batcher, Pinned};
 use crate::dataflow::operators::Port;
@@ -16,6 +16,7 @@ use crate::dataflow::worker::{Faults, Stage};
 use crate::run::Run;
 use crate::run::rejection::Rejection;
 use crate::spec::CollectionId;
+use crate::spec::dataflow::Reduce;
 use crate::sql::{Context, Value};
 
 pub struct Results {

@@ -13,13 +13,13 @@ use crate::dataflow::storage::{Archive, Persist, Storage};
 pub struct SortedGroups {
     pub results: Results,
     pub input: Batcher,
-    /// Nothing will ever be taken back, so no candidates are kept.
+    /// True if nothing will ever be taken back, so no candidates are kept.
     only_appends: bool,
     /// Whether a group can get more rows once it has been settled.
     is_lasting: bool,
     groups: Trace,
     candidates: Trace,
-    /// What the commit in hand has for those two traces.
+    /// The current commit's updates to the trace of groups and to the trace of candidates.
     new_groups: Builder,
     new_candidates: Builder,
     /// The candidates of the part in hand.

@@ -11,55 +11,8 @@ use serde_bytes::ByteBuf;
 
 use crate::dataflow::operators::sum::SqlSum;
 use crate::dataflow::rows::{Row, Update, pack};
+use crate::spec::dataflow::{Bound, Framed, WindowCall};
 use crate::sql::{Aggregate, Context, Value};
-
-/// One end of a frame. A distance is negative before the current row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Bound<T = usize> {
-    Unbounded,
-    Rows(i64),
-    Groups(i64),
-    /// These two are for a RANGE. They have the bytes of a row's value once the offset is added.
-    Preceding(T),
-    Following(T),
-}
-
-impl<T> Bound<T> {
-    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Bound<U> {
-        match self {
-            Bound::Unbounded => Bound::Unbounded,
-            Bound::Rows(distance) => Bound::Rows(distance),
-            Bound::Groups(distance) => Bound::Groups(distance),
-            Bound::Preceding(shifted) => Bound::Preceding(change(shifted)),
-            Bound::Following(shifted) => Bound::Following(change(shifted)),
-        }
-    }
-}
-
-/// What is computed over a frame.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Framed {
-    /// How many rows it has, how many and one more, and how many groups.
-    RowNumber,
-    Rank,
-    DenseRank,
-    /// A count, a sum or an extreme.
-    Total(Aggregate),
-    /// The value of the row with this number, from 1.
-    Nth(i64),
-    Last,
-    /// The values, which are lists, as one.
-    List,
-}
-
-/// Each `T` is a value of a row: at run time, the number of its slot.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct WindowCall<T = usize> {
-    pub function: Framed,
-    pub value: T,
-    pub start: Bound<T>,
-    pub end: Bound<T>,
-}
 
 fn peers(row: Row<'_>) -> &[u8] {
     row.get(0).expect_bytes()
@@ -113,7 +66,8 @@ impl Edge {
 pub struct State {
     pub start: Edge,
     pub end: Edge,
-    /// Its rows, or its groups. If none ever leaves, they are counted only as far as that matters.
+    /// The frame's size in rows or groups. If no row ever leaves, counting stops once it no longer
+    /// matters.
     size: i64,
     sum: SqlSum,
     /// An extreme or the last value, packed, and the position of its row.
@@ -131,7 +85,7 @@ pub struct Slider<'r, R: Iterator<Item = Update<'r>>> {
 }
 
 impl<'r, R: Iterator<Item = Update<'r>> + Clone> Slider<'r, R> {
-    /// `after` gives the rows after a position, or all of them.
+    /// Starts from `state`. `after` returns the rows after a position, or all rows for `None`.
     pub fn new(call: WindowCall, state: State, after: impl Fn(Option<&[u8]>) -> R) -> Self {
         let [starts, ends] = [&state.start, &state.end]
             .map(|edge| after(edge.passed.as_deref().map(Vec::as_slice)).peekable());
@@ -234,7 +188,7 @@ impl<'r, R: Iterator<Item = Update<'r>> + Clone> Slider<'r, R> {
         self.starts.clone().take(self.state.size as usize)
     }
 
-    /// Makes it the frame of `current`, which is the row after the last that it was for.
+    /// Moves the frame to `current`, which must be the row after the one that it was last moved to.
     pub fn advance(&mut self, current: Row<'_>, starts_group: bool) {
         let WindowCall { start, end, .. } = self.call;
         self.state.start.count(start, -1, -i64::from(starts_group));

@@ -9,15 +9,14 @@ mod frame;
 
 use std::sync::Arc;
 
-pub use frame::{Bound, Framed, WindowCall};
-
 use super::frame::{Restorable, Stateful};
 use super::outputs::{Outputs, Port};
-use super::program::{Blame, Program, Runner};
+use super::program::{Program, Runner};
 use crate::dataflow::arrangement::{Batcher, Pinned, Run, Scan, StagedTrace, Trace};
 use crate::dataflow::rows::{Batch, Key, Row, Update, pack};
 use crate::dataflow::storage::{Archive, Persist};
 use crate::dataflow::{Collection, Flow};
+use crate::spec::dataflow::{Blame, WindowCall};
 use crate::sql::{Context, Value};
 use frame::{Slider, State, slide};
 
@@ -56,8 +55,9 @@ impl Window {
         self.runner.run.commits_matter.then(|| self.results.staged.open().push(results));
     }
 
-    /// Meets the first of the `pending` changes to the partition that `run` has all the changes of,
-    /// and as many more as it comes upon. Gives those that are left.
+    /// Recomputes the results around the first of the `pending` changes, and any later ones that it
+    /// reaches on the way. `run` has all the changes to the partition. Returns the changes that are
+    /// left.
     fn repair<'c>(
         &mut self,
         run: &Run<'_>,
@@ -224,8 +224,8 @@ impl<'s> Flow<'s> {
     }
 }
 
-/// The same within one program. Each of `rows` has its partition, its slots and what it carries.
-/// Peers keep their order.
+/// Computes window functions within one row's program. Each of `rows` has its partition, its slots
+/// and the values that it carries. Peers keep their order.
 pub fn window_over<'a, T, const SLOTS: usize, const CALLS: usize>(
     cx: &'a Context,
     calls: &[WindowCall; CALLS],

@@ -3,12 +3,19 @@
 //! A slot is four bytes, and its low three bits say what it holds. A small integer is in the slot
 //! itself. Text is a span, either of the bytes that follow the slots or of the row's document.
 
+mod layouts;
+mod list;
+mod prefetch;
+
 use std::cmp::Ordering;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::prefetch::prefetch;
+pub use layouts::{Header, OpaqueRead, Publication, TableChange};
+pub use list::{list_of, push_listed, unpack};
+pub use prefetch::prefetch;
+
 use crate::sql::Value;
 
 pub type Document = Arc<[u8]>;
@@ -34,17 +41,17 @@ const REAL: u32 = 8;
 /// Rows compare by content, so a row that is computed again cancels its earlier self.
 #[derive(Clone, Copy, Debug)]
 pub struct Row<'a> {
-    pub(in crate::dataflow) bytes: &'a [u8],
-    pub(in crate::dataflow) document: Option<&'a Document>,
+    pub(crate) bytes: &'a [u8],
+    pub(crate) document: Option<&'a Document>,
 }
 
 impl<'a> Row<'a> {
     /// Every slot of this row is NULL.
-    pub(in crate::dataflow) const EMPTY: Row<'static> = Row::of(&[]);
+    pub(crate) const EMPTY: Row<'static> = Row::of(&[]);
 
     /// A row that was packed without a document.
     #[inline]
-    pub(in crate::dataflow) const fn of(bytes: &'a [u8]) -> Self {
+    pub(crate) const fn of(bytes: &'a [u8]) -> Self {
         Row { bytes, document: None }
     }
 
@@ -78,13 +85,13 @@ impl<'a> Row<'a> {
 
     /// The text of the document, which is empty if the row has none.
     #[inline]
-    pub(in crate::dataflow) fn text(self) -> &'a [u8] {
+    pub(crate) fn text(self) -> &'a [u8] {
         self.document.map_or(&[], |document| document)
     }
 
     /// The row with the note that `write` appends, in `buffer`.
     #[inline]
-    pub(in crate::dataflow) fn with_note(
+    pub(crate) fn with_note(
         self,
         buffer: &'a mut Vec<u8>,
         write: impl FnOnce(&mut Vec<u8>),
@@ -103,20 +110,20 @@ impl<'a> Row<'a> {
 
     /// Splits a row that a trace holds into the row itself and the note that its operator added.
     #[inline]
-    pub(in crate::dataflow) fn split_note(self) -> (Row<'a>, &'a [u8]) {
+    pub(crate) fn split_note(self) -> (Row<'a>, &'a [u8]) {
         let (rest, length) = self.bytes.split_last_chunk().expect("the row has a note");
         let (bytes, note) = rest.split_at(u32::from_le_bytes(*length) as usize);
         (Row { bytes, ..self }, note)
     }
 
     #[inline]
-    pub(in crate::dataflow) fn prefetch(self) {
+    pub(crate) fn prefetch(self) {
         prefetch(self.bytes);
         prefetch(self.text());
     }
 
     #[inline]
-    pub(in crate::dataflow) fn to_owned(self) -> OwnedRow {
+    pub(crate) fn to_owned(self) -> OwnedRow {
         OwnedRow { bytes: self.bytes.into(), document: self.document.cloned() }
     }
 }

@@ -59,11 +59,7 @@ layout! {
 impl<'a> Header<Value<'a>> {
     /// The slots of `row`, which has `width` of them, with this header in place of its own.
     #[inline]
-    pub(in crate::dataflow) fn before(
-        self,
-        row: Row<'a>,
-        width: usize,
-    ) -> SmallVec<[Value<'a>; 16]> {
+    pub(crate) fn before(self, row: Row<'a>, width: usize) -> SmallVec<[Value<'a>; 16]> {
         let members = (Self::WIDTH..width).map(|index| row.get(index));
         self.slots().into_iter().chain(members).collect()
     }
