@@ -48,6 +48,10 @@ impl Part {
         self.batch.runs_from(self.keys.start).take(self.keys.len())
     }
 
+    pub fn hashes(&self) -> impl Iterator<Item = u32> + Clone {
+        self.keys.clone().map(|index| self.batch.hash(index))
+    }
+
     pub fn is_last(&self) -> bool {
         self.keys.end == self.batch.summary.keys
     }

@@ -7,6 +7,7 @@
 mod batcher;
 mod builder;
 mod cursor;
+mod lookahead;
 mod merger;
 mod page;
 mod pinned;

@@ -14,10 +14,16 @@ pub const KEYS: usize = 64;
 pub const UPDATES: usize = 64;
 pub const DOCUMENTS: usize = 16;
 
+/// Where the page has the entry of item number `index`, and the next one.
+#[inline(always)]
+pub fn entry_bytes<const N: usize>(page: &[u8], index: usize) -> &[u8] {
+    &page[page.len() - 4 * N * (index + 2)..][..8 * N]
+}
+
 /// The entry of item number `index`, and the next one.
 #[inline(always)]
 pub fn entries<const N: usize>(page: &[u8], index: usize) -> [[u32; N]; 2] {
-    let words = page[page.len() - 4 * N * (index + 2)..][..8 * N].as_chunks().0;
+    let words = entry_bytes::<N>(page, index).as_chunks().0;
     [N, 0].map(|first| std::array::from_fn(|word| u32::from_le_bytes(words[first + word])))
 }
 

@@ -11,6 +11,8 @@ use crate::dataflow::storage::{Archive, Bytes, Pages, Persist, Storage};
 /// A document's number has its shelf in the bits above these.
 pub(super) const SHELF_SHIFT: u32 = 27;
 pub(super) const MOST_SHELVES: usize = 32;
+/// How many hashes around a guess are compared at once.
+const NEAR: usize = 16;
 
 /// What happens where two batches have the same key.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -85,7 +87,7 @@ impl SortedBatch {
     }
 
     #[inline(always)]
-    fn hash(&self, index: usize) -> u32 {
+    pub(super) fn hash(&self, index: usize) -> u32 {
         u32::from_le_bytes(self.hashes.get(index / HASHES).as_chunks().0[index % HASHES])
     }
 
@@ -110,14 +112,38 @@ impl SortedBatch {
     /// The number of the first key whose hash is at least `hash`.
     #[inline]
     pub(super) fn first_from(&self, hash: u32) -> usize {
-        // Hashes are spread evenly, so each look at one says about how far off the wanted one is.
-        let keys = self.summary.keys;
-        let distance = |from: u32| ((i128::from(hash) - i128::from(from)) * keys as i128) >> 32;
-        let mut guess = distance(0) as usize;
-        for _ in 0..2 {
-            guess = guess.saturating_add_signed(distance(self.hash(guess)) as isize).min(keys - 1);
+        let guess = (0..2).fold(self.first_guess(hash), |guess, _| self.better_guess(guess, hash));
+        self.first_near(guess, hash)
+    }
+
+    /// About how many keys lie between two hashes, given that hashes are spread evenly.
+    #[inline(always)]
+    fn distance(&self, from: u32, to: u32) -> isize {
+        (((i128::from(to) - i128::from(from)) * self.summary.keys as i128) >> 32) as isize
+    }
+
+    #[inline(always)]
+    pub(super) fn first_guess(&self, hash: u32) -> usize {
+        self.distance(0, hash).cast_unsigned()
+    }
+
+    #[inline(always)]
+    pub(super) fn better_guess(&self, guess: usize, hash: u32) -> usize {
+        let distance = self.distance(self.hash(guess), hash);
+        guess.saturating_add_signed(distance).min(self.summary.keys - 1)
+    }
+
+    /// As [`Self::first_from`], for a key that is near number `guess`.
+    #[inline(always)]
+    pub(super) fn first_near(&self, guess: usize, hash: u32) -> usize {
+        // Counting takes no branches, so it is quicker than a search of these few.
+        let start = (guess % HASHES).saturating_sub(NEAR / 2);
+        let near = self.hashes.get(guess / HASHES).as_chunks().0[start..].first_chunk::<NEAR>();
+        let is_before = |own: &[u8; 4]| u32::from(u32::from_le_bytes(*own) < hash);
+        match near.map_or(0, |near| near.iter().map(is_before).sum::<u32>()) as usize {
+            before @ 1..NEAR => guess - guess % HASHES + start + before,
+            _ => gallop(0..self.summary.keys, guess, |index| self.hash(index) < hash),
         }
-        gallop(0..keys, guess, |index| self.hash(index) < hash)
     }
 
     /// The updates of `key`, if it has any.
@@ -133,6 +159,13 @@ impl SortedBatch {
         let page = self.updates.get(index / UPDATES);
         let [[start, row, _, _], _] = entries(page, index % UPDATES);
         &page[start as usize..row as usize]
+    }
+
+    #[inline(always)]
+    pub(super) fn position_and_row(&self, index: usize) -> &[u8] {
+        let page = self.updates.get(index / UPDATES);
+        let [[start, ..], [end, ..]] = entries::<4>(page, index % UPDATES);
+        &page[start as usize..end as usize]
     }
 
     /// The document that an entry's `word` refers to. The word is the document's number plus one,

@@ -135,6 +135,28 @@ fn a_newer_row_replaces_an_older_one_and_deleted_keys_leave_nothing() {
 }
 
 #[test]
+fn a_large_batch_finds_its_keys_however_their_hashes_are_spread() {
+    let spreads: [fn(u32) -> u32; 3] =
+        [|number| number.wrapping_mul(0x9e37_79b9), |number| number / 40, |number| !number];
+    for spread in spreads {
+        let (storage, numbers) = (storage(u64::MAX), 0..60_000u32);
+        let (mut trace, mut batcher) = (Trace::new(&storage), Batcher::new(&storage));
+        let is_stored = |number: u32| !number.is_multiple_of(3);
+        for number in numbers.clone().filter(|number| is_stored(*number)) {
+            let key = Key { hash: spread(number), bytes: &number.to_be_bytes() };
+            batcher.open().push(Update { key, position: &[], row: Row::of(&[1]), diff: 1 });
+        }
+        trace.insert(batcher.sort());
+        let pinned = trace.pin();
+        pinned.expect(numbers.clone().step_by(100).map(spread).chain([0, u32::MAX]));
+        for number in numbers {
+            let key = Key { hash: spread(number), bytes: &number.to_be_bytes() };
+            assert_eq!(pinned.latest(key).map(|found| found.key), is_stored(number).then_some(key));
+        }
+    }
+}
+
+#[test]
 fn cancelled_rows_that_cursors_keep_passing_are_merged_away() {
     let mut trace = StagedTrace::new(&storage(u64::MAX));
     let row = |number: u16| (0, number.to_be_bytes().to_vec(), 0, None);

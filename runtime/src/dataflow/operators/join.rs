@@ -24,6 +24,8 @@ use crate::spec::dataflow::Blame;
 const PART_WORK: usize = 2048;
 /// How many rows ahead of the current one documents are prefetched.
 const AHEAD: usize = 6;
+/// The matches of this many keys are prefetched together.
+const KEYS_AHEAD: usize = 256;
 
 /// A batch of input number `side`, to be matched with all the `others` of the other input.
 struct Meeting {
@@ -83,6 +85,10 @@ impl Meeting {
         let (batch, others) = (self.batch.pin(), Pinned::new(&self.others));
         let (mut matches, mut work) = (Vec::new(), 0);
         for run in batch.runs_from(self.next.0) {
+            if self.next.0.is_multiple_of(KEYS_AHEAD) && self.next.1 == 0 {
+                others
+                    .expect(batch.runs_from(self.next.0).take(KEYS_AHEAD).map(|run| run.key.hash));
+            }
             matches.clear();
             matches.extend(others.updates(run.key).inspect(|other| other.row.prefetch()));
             let mut upcoming = run.clone().skip(self.next.1).take_while(|_| !matches.is_empty());

@@ -68,6 +68,7 @@ impl Stateful for LeftJoin {
     fn flush(&mut self, out: &mut Outputs) -> bool {
         if let Some((part, whole)) = self.inputs[1].next_part() {
             let traces = [self.left.pin(), self.right.pin()];
+            traces.iter().for_each(|trace| trace.expect(part.hashes()));
             part.runs().for_each(|changes| self.change_right(changes, &traces, out.only()));
             drop((traces, part));
             self.right.insert(whole);
@@ -75,6 +76,7 @@ impl Stateful for LeftJoin {
         }
         let Some((part, whole)) = self.inputs[0].next_part() else { return false };
         let (right, is_left) = (self.right.pin(), whole.is_none());
+        right.expect(part.hashes());
         part.runs().for_each(|changes| self.match_left(changes, &right, out.only()));
         drop(part);
         self.left.insert(whole.filter(|_| self.runner.run.commits_matter));

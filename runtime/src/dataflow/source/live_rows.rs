@@ -57,9 +57,11 @@ impl LiveRows {
     }
 
     /// Gets ready to change the rows that have these `hashes`.
-    pub fn expect(&self, hashes: impl Iterator<Item = u32>) -> Earlier {
-        self.touched.expect(hashes);
-        Earlier([self.staged.spilled(), self.is_lasting.then(|| self.trace.pin())])
+    pub fn expect(&self, hashes: impl Iterator<Item = u32> + Clone) -> Earlier {
+        self.touched.expect(hashes.clone());
+        let trace = self.is_lasting.then(|| self.trace.pin());
+        trace.iter().for_each(|trace| trace.expect(hashes.clone()));
+        Earlier([self.staged.spilled(), trace])
     }
 
     /// Applies an event, and gives by how many that changes the number of rows.
@@ -142,7 +144,9 @@ impl LiveRows {
         self.stage();
         let Some((part, whole)) = self.staged.next_part() else { return false };
         let trace = self.trace.pin();
-        for Update { key, row, diff, .. } in part.runs().flatten() {
+        let changes = part.runs().flatten();
+        trace.expect(changes.clone().filter(|each| each.diff <= 0).map(|each| each.key.hash));
+        for Update { key, row, diff, .. } in changes {
             let old = (diff <= 0).then(|| trace.row_of(key)).flatten();
             let [old, new] = [old.map_or(Row::EMPTY, |old| old.row), row].map(without_note);
             if old != new {

@@ -48,6 +48,7 @@ impl SortedGroups {
     /// Emits the changes of the keys of `part`, and gives their new candidates.
     fn settle(&mut self, part: &Part, out: &mut Port) -> Option<StoredBatch> {
         let trace = self.groups.pin();
+        trace.expect(part.hashes());
         let stored: Vec<_> =
             part.runs().map(|run| trace.row_of(run.key).map(|old| old.row)).collect();
         stored.iter().flatten().for_each(|row| prefetch(row.bytes));
