@@ -54,17 +54,22 @@ impl Format {
         match self {
             Format::Uuid => crate::semantics::clock::is_uuid(text),
             Format::DateTime => crate::semantics::clock::parse_rfc3339(text).is_some(),
+            Format::Date => {
+                text.len() == 10 && {
+                    let mut midnight = *b"YYYY-MM-DDT00:00:00Z";
+                    midnight[..10].copy_from_slice(text);
+                    crate::semantics::clock::parse_rfc3339(&midnight).is_some()
+                }
+            }
             Format::Number if is_plain_decimal(text) => true,
             _ => std::str::from_utf8(text).is_ok_and(|text| self.accepts_uncommon(text)),
         }
     }
 
     fn accepts_uncommon(self, text: &str) -> bool {
-        let as_date_time = |whole: String| Format::DateTime.accepts(whole.as_bytes());
         match self {
-            Format::Uuid | Format::DateTime => self.accepts(text.as_bytes()),
-            Format::Date => text.len() == 10 && as_date_time(format!("{text}T00:00:00Z")),
-            Format::Time => as_date_time(format!("2016-12-31T{text}")),
+            Format::Uuid | Format::DateTime | Format::Date => self.accepts(text.as_bytes()),
+            Format::Time => Format::DateTime.accepts(format!("2016-12-31T{text}").as_bytes()),
             Format::Integer => decimal(text).is_some_and(|number| number.is_integer()),
             Format::Number => {
                 matches!(text, "NaN" | "Infinity" | "-Infinity") || decimal(text).is_some()

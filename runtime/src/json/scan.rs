@@ -233,11 +233,15 @@ impl<'a> Scanner<'a> {
         self.at += number.len();
         let unsigned = number.strip_prefix(b"-").unwrap_or(number);
         let whole = unsigned.iter().take_while(|byte| byte.is_ascii_digit()).count();
-        match (unsigned.first()?, &unsigned[whole..]) {
-            (b'1'..=b'9', []) if whole <= 18 => Some(Types::INTEGER),
-            // No shorter decimal has the same float as one of up to 15 digits.
-            (b'1'..=b'9', [b'.', middle @ .., b'1'..=b'9'])
-                if unsigned.len() <= 16 && middle.iter().all(u8::is_ascii_digit) =>
+        // No shorter decimal has the same float as one of up to 15 digits.
+        let is_short = unsigned.len() <= 16;
+        match unsigned.split_at(whole) {
+            ([b'1'..=b'9', ..], []) if whole <= 18 => Some(Types::INTEGER),
+            ([b'1'..=b'9', ..] | b"0", b".0") if is_short => Some(Types::NUMBER),
+            // A float that is this small may be written with an exponent.
+            (b"0", [b'.', b'0', b'0', b'0', b'0', ..]) => uncommon_number(number),
+            ([b'1'..=b'9', ..] | b"0", [b'.', middle @ .., b'1'..=b'9'])
+                if is_short && middle.iter().all(u8::is_ascii_digit) =>
             {
                 Some(Types::FRACTION)
             }
@@ -353,5 +357,23 @@ impl<'a> Object<'a> {
             scan.any()?;
         }
         Some(false)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_shortcuts_for_numbers_agree_with_serde_json() {
+        let runs = |digit: &str| Vec::from_iter((0..18).map(|count| digit.repeat(count)));
+        let parts = [runs("0"), runs("9"), runs("10")].concat();
+        for (whole, fraction) in parts.iter().flat_map(|a| parts.iter().map(move |b| (a, b))) {
+            for (sign, last) in [("", ""), ("", "0"), ("", "3"), ("-", ""), ("-", "7")] {
+                let text = format!("{sign}{whole}.{fraction}{last}");
+                let expected = uncommon_number(text.as_bytes());
+                assert!(Scanner::new(text.as_bytes()).number() == expected, "{text}");
+            }
+        }
     }
 }
