@@ -90,10 +90,10 @@ impl Pool {
                     sent.push(place);
                 }
                 worker.send(lines);
-                let replies =
-                    sent.iter().map(|place| worker.reply().map_err(|error| (*place, error)));
-                let replies = replies.collect::<Result<Vec<_>, Blamed>>()?;
-                taken.extend(replies.into_iter().map(take));
+                // Each reply is taken while the worker is making the later ones.
+                for place in sent {
+                    taken.push(take(worker.reply().map_err(|error| (place, error))?));
+                }
             }
             Ok(taken.into_iter())
         };
