@@ -48,8 +48,8 @@ impl Part {
         self.batch.runs_from(self.keys.start).take(self.keys.len())
     }
 
-    pub fn hashes(&self) -> impl Iterator<Item = u32> + Clone {
-        self.keys.clone().map(|index| self.batch.hash(index))
+    pub fn hashes(&self) -> impl Iterator<Item = u32> {
+        self.batch.hashes_from(self.keys.start).take(self.keys.len())
     }
 
     pub fn is_last(&self) -> bool {

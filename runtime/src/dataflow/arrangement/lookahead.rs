@@ -15,10 +15,11 @@ const LEAST_GAP: usize = 8;
 impl Pinned {
     /// Gets ready to look up the keys that have these `hashes`. It changes no result.
     pub fn expect(&self, hashes: impl Iterator<Item = u32>) {
-        let mut large = self.batches.iter().rev().filter(|batch| batch.summary.keys >= MANY);
-        let Some(newest) = large.next() else { return };
-        let mut hashes = Vec::from_iter(hashes);
-        std::iter::once(newest).chain(large).for_each(|batch| batch.expect(&mut hashes));
+        let large = || self.batches.iter().rev().filter(|batch| batch.summary.keys >= MANY);
+        if large().next().is_some() {
+            let mut hashes = Vec::from_iter(hashes);
+            large().for_each(|batch| batch.expect(&mut hashes));
+        }
     }
 }
 

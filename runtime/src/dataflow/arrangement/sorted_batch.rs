@@ -109,6 +109,11 @@ impl SortedBatch {
         (first..).map_while(|index| self.run(index))
     }
 
+    /// The hashes of the keys from number `first` on.
+    pub fn hashes_from(&self, first: usize) -> impl Iterator<Item = u32> {
+        (first..self.summary.keys).map(|index| self.hash(index))
+    }
+
     /// The number of the first key whose hash is at least `hash`.
     #[inline]
     pub(super) fn first_from(&self, hash: u32) -> usize {

@@ -86,8 +86,7 @@ impl Meeting {
         let (mut matches, mut work) = (Vec::new(), 0);
         for run in batch.runs_from(self.next.0) {
             if self.next.0.is_multiple_of(KEYS_AHEAD) && self.next.1 == 0 {
-                others
-                    .expect(batch.runs_from(self.next.0).take(KEYS_AHEAD).map(|run| run.key.hash));
+                others.expect(batch.hashes_from(self.next.0).take(KEYS_AHEAD));
             }
             matches.clear();
             matches.extend(others.updates(run.key).inspect(|other| other.row.prefetch()));
